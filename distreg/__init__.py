@@ -1,0 +1,1 @@
+"""Bayesian distributional regression from a formula."""

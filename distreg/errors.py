@@ -1,0 +1,74 @@
+"""Error and warning types."""
+
+import difflib
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+
+
+class DistregError(Exception):
+    """Base of every error that distreg raises."""
+
+
+class FormulaError(DistregError, ValueError):
+    """A formula that cannot be read or built.
+
+    Parameters
+    ----------
+    message : str
+        What is wrong, and the mend.
+    formula : str, optional
+        The whole formula, shown under the message.
+    span : tuple of int, optional
+        Start and end of the offending text, marked with carets.
+    """
+
+    def __init__(self, message: str, formula: str = "", span: tuple[int, int] = (0, 0)) -> None:
+        super().__init__(message, formula, span)
+        self.message, self.formula, self.span = message, formula, span
+
+    def __str__(self) -> str:
+        if not self.formula:
+            return self.message
+        start, end = self.span
+        return f"{self.message}\n    {self.formula}\n    {' ' * start}{'^' * max(end - start, 1)}"
+
+
+class DataError(DistregError, ValueError):
+    """Data that the model cannot use."""
+
+
+class OptionError(DistregError, ValueError):
+    """An unknown or invalid family, prior, method or other argument."""
+
+
+class InferenceError(DistregError, RuntimeError):
+    """A model that the chosen engine cannot fit."""
+
+
+class InferenceWarning(UserWarning):
+    """The numbers of a fit cannot be trusted."""
+
+
+class DataWarning(UserWarning):
+    """Rows were dropped, or a prediction goes beyond the data."""
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Raise a warning that points at the user's own line."""
+    warnings.warn(message, category, stacklevel=2, skip_file_prefixes=(f"{Path(__file__).parent}/",))
+
+
+def did_you_mean(name: object, choices: Iterable[str]) -> str:
+    """Return " Did you mean 'x'?" for the closest choice, or "" if none is close."""
+    by_folded = {choice.casefold().strip(): choice for choice in choices}
+    close = difflib.get_close_matches(str(name).casefold().strip(), by_folded, n=1)
+    return f" Did you mean {by_folded[close[0]]!r}?" if close else ""
+
+
+def check_choice(kind: str, name: object, choices: Iterable[str]) -> None:
+    """Raise an `OptionError` that lists the choices, unless `name` is one of them."""
+    valid = list(choices)
+    if name not in valid:
+        shown = ", ".join(map(repr, valid[:60])) + (", ..." if len(valid) > 60 else "")
+        raise OptionError(f"Unknown {kind} {name!r}.{did_you_mean(name, valid)} Valid: {shown}.")

@@ -1,0 +1,223 @@
+"""The registry of bases, and the factory that checks a smooth's options and builds it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import comb, inf, prod
+from numbers import Real
+
+import numpy as np
+
+from distreg.bases import raw
+from distreg.bases.checks import MAX_COLUMNS, weighted_rows, whole_number
+from distreg.bases.functions import Array, penalty_order
+from distreg.bases.knots import cycle, distinct_points
+from distreg.bases.shapes import SHAPES, shaped
+from distreg.bases.smooth import Smooth, single, tensor
+from distreg.errors import DataError, OptionError, check_choice
+
+
+@dataclass(frozen=True)
+class Basis:
+    """A kind of basis: its builder, its least `k` for one variable, and what it can take."""
+
+    build: Callable[..., raw.RawBasis]
+    least_k: int = 3
+    multivariate: bool = False
+    periodic: bool = False
+    takes_order: bool = False
+
+
+BASES = {
+    "tp": Basis(raw.thin_plate, multivariate=True),
+    "cr": Basis(raw.cubic),
+    "ps": Basis(raw.p_spline, least_k=4, takes_order=True),
+    "cc": Basis(raw.cyclic, least_k=4, periodic=True),
+}
+
+
+def make_smooth(
+    x: Array,
+    *,
+    kind: str = "s",
+    bs: tuple[str, ...] | None = None,
+    k: tuple[int, ...] | None = None,
+    order: int | None = None,
+    period: tuple[float | None, ...] | None = None,
+    scale: bool = True,
+    shape: str | None = None,
+    centre: bool = True,
+    weights: Array | None = None,
+) -> Smooth:
+    """Build a penalised smooth of the columns of `x`.
+
+    Parameters
+    ----------
+    x : ndarray of shape (n, d)
+    kind : {"s", "te", "ti"}
+        One isotropic basis, a tensor product, or a tensor product without its main effects.
+    bs : tuple of str, optional
+        Names from `BASES`: one for "s" (default "tp"), else one per variable (default "cr").
+    k : tuple of int, optional
+        Likewise, the dimension of each basis. The default is mgcv's, lowered to suit the number
+        of distinct values. A smooth has at most 1,000 columns.
+    order : {1, 2}, optional
+        The order of the differences that "ps" penalises; 2 by default.
+    period : tuple, optional
+        One per variable: the period where the basis is "cc", else None.
+    scale : bool
+        Whether an isotropic smooth of several variables standardises each one.
+    shape : str, optional
+        One of `SHAPES`, for "s" of one variable.
+    centre : bool
+        If False, the constant stays as the first column; "ti" never has one.
+    weights : ndarray of shape (n,), optional
+        Case weights.
+
+    Examples
+    --------
+    >>> x = np.linspace(0, 1, 50)[:, None]
+    >>> smooth = make_smooth(x, k=(5,))
+    >>> smooth.evaluate(x).shape
+    (50, 4)
+    >>> smooth.penalties
+    array([[0., 1., 1., 1.]])
+    """
+    x, weights = weighted_rows(x, weights)
+    d = x.shape[1]
+    check_choice("kind of smooth", kind, ("s", "te", "ti"))
+    groups = [list(range(d))] if kind == "s" else [[axis] for axis in range(d)]
+    if shape is not None:
+        _check_shape(shape, kind == "s" and d == 1, bs=bs, order=order, period=period)
+    if not scale and len(groups[0]) == 1:
+        raise OptionError("scale=False applies only to s() of two or more variables.")
+    names = _one_each("bs", bs or ("tp" if kind == "s" else "cr",), len(groups))
+    for name in names:
+        check_choice("basis", name, BASES)
+    bases = [BASES[name] for name in names]
+    if len(groups[0]) > 1 and not bases[0].multivariate:
+        raise OptionError(f"bs={names[0]!r} takes one variable. For several, use te() or bs='tp'.")
+    options = _order_option(order, bases)
+    periods = _periods(period, bases)
+
+    origin, unit, points, sizes = np.empty(d), np.empty(d), [], []
+    wanted = _one_each("k", k or (None,), len(groups))
+    for axes, basis, length, asked in zip(groups, bases, periods, wanted, strict=True):
+        origin[axes], unit[axes], found = _standardise(x[:, axes], weights, length, scale)
+        where = f" of variable {axes[0] + 1}" if len(groups) > 1 else ""
+        sizes.append(_choose_k(asked, basis, found, margin=kind != "s", where=where))
+        points.append(found)
+    if prod(sizes) > MAX_COLUMNS:
+        raise OptionError(
+            f"k={tuple(sizes)} makes {prod(sizes):,} columns, and a smooth has at most "
+            f"{MAX_COLUMNS:,}. Lower k, or use fewer variables."
+        )
+
+    standard = (x - origin) / unit
+    if shape is not None:
+        functions, penalties = shaped(shape, points[0], sizes[0], standard, weights)
+    else:
+        raws = [
+            basis.build(found, size, **(options if basis.takes_order else {}))
+            for basis, found, size in zip(bases, points, sizes, strict=True)
+        ]
+        if len(raws) == 1:
+            functions, penalties = single(raws[0], standard, weights)
+        else:
+            functions, penalties = tensor(
+                raws, standard, weights, main_effects=kind == "te", centre=centre
+            )
+    if centre or kind == "ti":
+        functions, penalties = functions.combine(np.eye(functions.size)[:, 1:]), penalties[:, 1:]
+    limits = np.column_stack([x.min(axis=0), x.max(axis=0)])
+    limits[[axis for axis, length in enumerate(periods) if length]] = -inf, inf
+    return Smooth(functions, origin, unit, penalties, tuple(sizes), limits, shape)
+
+
+def _one_each[T](name: str, values: tuple[T, ...], count: int) -> tuple[T, ...]:
+    if len(values) not in (1, count):
+        allowed = "one value" if count == 1 else f"one value, or one for each of {count} variables"
+        raise OptionError(f"{name} takes {allowed}, not {len(values)}.")
+    return values if len(values) == count else values * count
+
+
+def _check_shape(shape: str, univariate: bool, **others: object) -> None:
+    check_choice("shape", shape, SHAPES)
+    if not univariate:
+        raise OptionError("shape= applies only to s() of one variable.")
+    for name, value in others.items():
+        if value not in (None, (None,)):
+            raise OptionError(f"{name}= does not apply with shape=, which has a basis of its own.")
+
+
+def _order_option(order: int | None, bases: list[Basis]) -> dict[str, int]:
+    if order is None:
+        return {}
+    if not any(basis.takes_order for basis in bases):
+        raise OptionError("order= applies only to bs='ps'.")
+    return {"order": whole_number("order", order, 1, 2)}
+
+
+def _periods(
+    period: tuple[float | None, ...] | None, bases: list[Basis]
+) -> tuple[float | None, ...]:
+    """Return the period of each basis, or None where it has none."""
+    if period is None or all(length is None for length in period):
+        period = (None,) * len(bases)
+    elif not any(basis.periodic for basis in bases):
+        raise OptionError("period= applies only to bs='cc'.")
+    elif len(period) == 1:
+        period = tuple(period[0] if basis.periodic else None for basis in bases)
+    for basis, length in zip(bases, _one_each("period", period, len(bases)), strict=True):
+        if basis.periodic and length is None:
+            raise OptionError(
+                "bs='cc' needs period=, the length of one cycle: 12 for months, 24 for hours, "
+                "365.25 for days or dates."
+            )
+        if length is not None and not basis.periodic:
+            raise OptionError("period= must be None for each variable whose basis is not 'cc'.")
+        if length is not None and not (isinstance(length, Real) and 0 < length < inf):
+            raise OptionError(f"period must be a positive number, not {length!r}.")
+    return period
+
+
+def _standardise(
+    x: Array, weights: Array, period: float | None, scale: bool
+) -> tuple[Array | float, Array | float, Array]:
+    """Return an origin and a unit for the variables of one basis, and their distinct points."""
+    lower, extent = x.min(axis=0), np.ptp(x, axis=0)
+    if not extent.all():
+        raise DataError(f"a variable is constant, at {lower[np.argmin(extent)]:g}. Leave it out.")
+    if period is not None:
+        start, phases = cycle(x[:, 0], period)
+        return start, period, phases[:, None]
+    origin, unit = lower, extent
+    if x.shape[1] > 1:
+        origin = lower + np.average(x - lower, axis=0, weights=weights)
+        variances = np.average((x - origin) ** 2, axis=0, weights=weights)
+        unit = np.sqrt(variances if scale else variances.mean())
+    return origin, unit, distinct_points((x - origin) / unit)
+
+
+def _choose_k(asked: int | None, basis: Basis, points: Array, *, margin: bool, where: str) -> int:
+    count, d = points.shape
+    free = comb(penalty_order(d) + d - 1, d)
+    if free >= MAX_COLUMNS:
+        raise OptionError(f"{d} variables are too many for one smooth. Use sums of smaller ones.")
+    values = f"distinct {'value' if d == 1 else 'point'}{'s' * (count > 1)}{where}"
+    values += " within a period" * basis.periodic
+    if count <= free:
+        mend = "Check period=, or use a factor" if basis.periodic else "Use a linear term instead"
+        raise DataError(
+            f"the data have only {count} {values}, and a smooth needs {free + 1}. {mend}."
+        )
+    least = max(basis.least_k, free + 1)
+    most = max(least, count + basis.periodic)
+    if asked is None:
+        return min(5 if margin else free + {1: 8, 2: 27}.get(d, 100), most)
+    k = whole_number("k", asked, least)
+    if k > most:
+        raise DataError(
+            f"k={k} is too high for the {count} {values} in the data. "
+            f"Use k={most} or less, or leave k out."
+        )
+    return k

@@ -1,0 +1,176 @@
+"""Sets of functions that can be evaluated and recombined: what a fitted basis stores."""
+
+from dataclasses import dataclass, replace
+from itertools import combinations_with_replacement
+from math import factorial
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.interpolate import BSpline, PPoly
+from scipy.spatial.distance import cdist
+
+Array = NDArray[np.float64]
+
+
+def chunks(rows: int, width: int) -> list[slice]:
+    """Cut `rows` rows of `width` numbers into pieces that stay in the processor's cache."""
+    step = max(2**16 // width, 2 * width)
+    return [slice(start, start + step) for start in range(0, rows, step)]
+
+
+@dataclass(frozen=True, eq=False)
+class Piecewise:
+    """Piecewise polynomials of one variable, linear or periodic beyond their breaks.
+
+    Attributes
+    ----------
+    breaks : ndarray of shape (pieces + 1,)
+    coefficients : ndarray of shape (degree + 1, pieces, size)
+        Highest power first, about the left end of each piece.
+    periodic : bool
+    """
+
+    breaks: Array
+    coefficients: Array
+    periodic: bool = False
+
+    @classmethod
+    def from_bsplines(cls, knots: Array, degree: int, lower: float, upper: float) -> "Piecewise":
+        """Return the B-splines on `knots` between `lower` and `upper`."""
+        spline = BSpline(knots, np.eye(len(knots) - degree - 1), degree)
+        breaks = np.unique(np.clip(knots, lower, upper))
+        taylor = [spline(breaks[:-1], nu) / factorial(nu) for nu in range(degree, -1, -1)]
+        return cls(breaks, np.array(taylor))
+
+    @property
+    def size(self) -> int:
+        """The number of functions."""
+        return self.coefficients.shape[2]
+
+    def evaluate(self, x: Array) -> Array:
+        """Return one column per function at `x`, of shape (n, 1)."""
+        polynomials, at = PPoly.construct_fast(self.coefficients, self.breaks), x[:, 0]
+        if self.periodic:
+            return polynomials(at, extrapolate="periodic")
+        inside = np.clip(at, self.breaks[0], self.breaks[-1])
+        values = polynomials(inside)
+        beyond = np.flatnonzero(at != inside)
+        values[beyond] += polynomials(inside[beyond], 1) * (at - inside)[beyond, None]
+        return values
+
+    def combine(self, matrix: Array) -> "Piecewise":
+        """Return the linear combinations in the columns of `matrix`."""
+        return replace(self, coefficients=self.coefficients @ matrix)
+
+    def integrate(self, times: int) -> "Piecewise":
+        """Return the powers 1, x, ... below `times`, then the functions integrated that often."""
+        result = self.coefficients
+        for _ in range(times):
+            result = PPoly(result, self.breaks).antiderivative().c
+            constant = np.zeros((*result.shape[:2], 1))
+            constant[-1] = 1
+            result = np.concatenate([constant, result], axis=2)
+        return Piecewise(self.breaks, result)
+
+
+def radial(x: Array, knots: Array) -> Array:
+    """Return the thin-plate kernel between points, up to a positive factor."""
+    squared = cdist(x, knots, "sqeuclidean")
+    return squared * (np.sqrt(squared) if x.shape[1] % 2 else np.log(squared + 1e-300))
+
+
+def penalty_order(dimension: int) -> int:
+    """Return the lowest order of derivative that gives a thin-plate spline a smooth look."""
+    return (dimension + 1) // 2 + 1
+
+
+def monomials(x: Array) -> Array:
+    """Return the polynomials that a thin-plate penalty leaves free, the constant first."""
+    dimension = x.shape[1]
+    return np.column_stack(
+        [
+            x[:, list(axes)].prod(axis=1)
+            for degree in range(penalty_order(dimension))
+            for axes in combinations_with_replacement(range(dimension), degree)
+        ]
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class ThinPlate:
+    """Thin-plate splines of several variables, linear beyond a box.
+
+    Attributes
+    ----------
+    knots : ndarray of shape (knots, d)
+    coefficients : ndarray of shape (monomials + knots, size)
+    box : ndarray of shape (d, 2)
+    """
+
+    knots: Array
+    coefficients: Array
+    box: Array
+
+    @property
+    def size(self) -> int:
+        """The number of functions."""
+        return self.coefficients.shape[1]
+
+    def evaluate(self, x: Array) -> Array:
+        """Return one column per function at `x`, of shape (n, d)."""
+        inside = np.clip(x, self.box[:, 0], self.box[:, 1])
+        values = self._unbounded(inside)
+        beyond = np.flatnonzero((x != inside).any(axis=1))
+        edge, outwards = inside[beyond], (x - inside)[beyond]
+        fraction = 1e-4 / np.abs(outwards).max(axis=1, keepdims=True)
+        step = fraction * outwards
+        values[beyond] += (self._unbounded(edge + step) - self._unbounded(edge - step)) / (
+            2 * fraction
+        )
+        return values
+
+    def _unbounded(self, x: Array) -> Array:
+        count = len(self.knots)
+        values = monomials(x) @ self.coefficients[:-count]
+        for rows in chunks(len(x), count):
+            values[rows] += radial(x[rows], self.knots) @ self.coefficients[-count:]
+        return values
+
+    def combine(self, matrix: Array) -> "ThinPlate":
+        """Return the linear combinations in the columns of `matrix`."""
+        return replace(self, coefficients=self.coefficients @ matrix)
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """Combinations of a constant and of every product of one function from each margin.
+
+    Attributes
+    ----------
+    margins : tuple of Piecewise
+    coefficients : ndarray of shape (1 + products, size)
+        The last margin varies fastest along the products.
+    """
+
+    margins: tuple[Piecewise, ...]
+    coefficients: Array
+
+    @property
+    def size(self) -> int:
+        """The number of functions."""
+        return self.coefficients.shape[1]
+
+    def evaluate(self, x: Array) -> Array:
+        """Return one column per function at `x`, of shape (n, d)."""
+        products = np.ones((len(x), 1))
+        for axis, margin in enumerate(self.margins):
+            outer = products[:, :, None] * margin.evaluate(x[:, [axis]])[:, None, :]
+            products = outer.reshape(len(x), outer.shape[1] * outer.shape[2])
+        return self.coefficients[0] + products @ self.coefficients[1:]
+
+    def combine(self, matrix: Array) -> "Tensor":
+        """Return the linear combinations in the columns of `matrix`."""
+        return replace(self, coefficients=self.coefficients @ matrix)
+
+
+Functions = Piecewise | ThinPlate | Tensor

@@ -1,0 +1,100 @@
+"""The raw bases: each is a set of functions and a penalty, neither centred nor scaled.
+
+A builder takes the distinct points, sorted and of shape (n, d), and `k`. One variable runs
+from 0 to 1; several are standardised.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from distreg.bases.algebra import arbitrary, complement, orient
+from distreg.bases.bsplines import clamped_bsplines, difference_matrix, even_bsplines
+from distreg.bases.functions import Array, Piecewise, ThinPlate, monomials, radial
+from distreg.bases.knots import quantiles, representatives
+
+THIN_PLATE_KNOTS = 200
+
+
+@dataclass(frozen=True, eq=False)
+class RawBasis:
+    """Functions and their penalty.
+
+    Attributes
+    ----------
+    functions : Piecewise or ThinPlate
+        The constant, any other unpenalised functions, then the penalised ones.
+    penalty : ndarray
+        Positive definite, for the penalised functions only.
+    nodes : ndarray of shape (at least size, d)
+        Points whose values determine a function. In a tensor product, the other margins'
+        penalties are summed over them.
+    """
+
+    functions: Piecewise | ThinPlate
+    penalty: Array
+    nodes: Array
+
+
+def thin_plate(points: Array, k: int) -> RawBasis:
+    """Thin-plate regression spline (Wood 2003): the kernel's `k` leading eigenvectors."""
+    knots = representatives(points, max(THIN_PLATE_KNOTS, 2 * k))
+    kernel, free = radial(knots, knots), monomials(knots)
+    values, vectors = np.linalg.eigh(kernel)
+    order = np.argsort(-np.abs(values))
+    leading = orient(vectors[:, order], values[order], arbitrary(len(knots), len(knots)))[:, :k]
+    loadings = leading @ complement(leading.T @ free)
+    if points.shape[1] == 1:
+        # A sum of |x - knot|^3 is a natural cubic spline: a row costs one piece, not every knot.
+        curvatures = np.abs(knots - knots.T) @ loadings
+        return _from_curvatures(knots[:, 0], np.pad(np.linalg.qr(curvatures[1:-1]).Q, _ENDS))
+    box = np.column_stack([points.min(axis=0), points.max(axis=0)])
+    functions = ThinPlate(knots, block_diag(np.eye(free.shape[1]), loadings), box)
+    return RawBasis(functions, loadings.T @ kernel @ loadings, knots)
+
+
+def cubic(points: Array, k: int) -> RawBasis:
+    """Natural cubic spline with `k` knots at quantiles of the distinct values."""
+    return _from_curvatures(quantiles(points[:, 0], k), np.pad(np.eye(k - 2), _ENDS))
+
+
+def cyclic(points: Array, k: int) -> RawBasis:
+    """Cubic spline of period 1, whose first and last of `k` knots are the same point."""
+    knots = quantiles(np.append(points, 1.0), k)
+    joined = np.eye(k - 1)[np.arange(k) % (k - 1)]
+    # The slope comes back to its start only if the curvature integrates to zero.
+    areas = _hat_products(knots).sum(axis=0) @ joined
+    raw = _from_curvatures(knots, joined @ complement(areas[:, None]))
+    # The value does so once the right multiple of x, the second function, is taken off.
+    closing = np.eye(k)
+    closing[1, 2:] = -raw.functions.evaluate(np.ones((1, 1)))[0, 2:]
+    functions = raw.functions.combine(np.delete(closing, 1, axis=1))
+    assert isinstance(functions, Piecewise)
+    return RawBasis(replace(functions, periodic=True), raw.penalty, raw.nodes[:-1])
+
+
+def p_spline(points: Array, k: int, order: int = 2) -> RawBasis:
+    """Cubic B-splines on even knots, with a difference penalty (Eilers and Marx 1996)."""
+    splines = even_bsplines(-0.001, 1.001, k)  # The margin that mgcv leaves.
+    free = np.vander(np.arange(k), order, increasing=True)
+    steps = np.linalg.pinv(difference_matrix(k, order))
+    nodes = np.linspace(0, 1, k)[:, None]
+    return RawBasis(splines.combine(np.hstack([free, steps])), np.eye(k - order), nodes)
+
+
+# A natural spline has no curvature at its first and last knots.
+_ENDS = ((1, 1), (0, 0))
+
+
+def _from_curvatures(knots: Array, curvatures: Array) -> RawBasis:
+    """Return 1, x and the cubic splines that have these second derivatives at the knots."""
+    functions = clamped_bsplines(knots, 1).combine(curvatures).integrate(2)
+    return RawBasis(functions, curvatures.T @ _hat_products(knots) @ curvatures, knots[:, None])
+
+
+def _hat_products(knots: Array) -> Array:
+    """Return the integrals of the products of the linear B-splines on `knots`."""
+    widths = np.diff(knots)
+    beside = np.diag(widths / 6, 1)
+    return np.diag(np.convolve(widths, [1 / 3, 1 / 3])) + beside + beside.T

@@ -1,0 +1,105 @@
+"""The fitted smooth, and the centring, diagonalising and scaling that every basis shares."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from distreg.bases.algebra import arbitrary, data_root, diagonalise, orthogonalise
+from distreg.bases.functions import Array, Functions, Piecewise, Tensor, chunks
+from distreg.bases.raw import RawBasis
+
+
+@dataclass(frozen=True, eq=False)
+class Smooth:
+    """A basis with diagonal penalties, made by `make_smooth`.
+
+    Attributes
+    ----------
+    functions : Piecewise, ThinPlate or Tensor
+        The columns, as functions of ``(x - origin) / unit``.
+    origin, unit : ndarray of shape (d,)
+    penalties : ndarray of shape (m, size)
+        The prior precision of column `j` is the sum over `i` of ``penalties[i, j] / sd[i]**2``.
+        Unpenalised columns come first and are orthonormal on the data. The others are orthogonal
+        to them there, and with every `sd` at 1 their prior variance averages 1 over the data.
+    k : tuple of int
+        The `k` in force: one per margin of a tensor product, else one.
+    limits : ndarray of shape (d, 2)
+        The range of the data, beyond which the columns are linear; infinite for a cycle.
+    shape : str or None
+        Holds when the coefficients of all columns with a penalty are non-negative. With those at
+        1 the smooth is a line, or a parabola, with a root mean square of 1 on the data.
+    """
+
+    functions: Functions
+    origin: Array
+    unit: Array
+    penalties: Array
+    k: tuple[int, ...]
+    limits: Array
+    shape: str | None
+
+    @property
+    def size(self) -> int:
+        """The number of columns."""
+        return self.functions.size
+
+    def evaluate(self, x: Array) -> Array:
+        """Return the columns, of shape (n, size), at `x`, of shape (n, d)."""
+        values = np.empty((len(x), self.size))
+        for rows in chunks(len(x), self.size):
+            values[rows] = self.functions.evaluate((x[rows] - self.origin) / self.unit)
+        return values
+
+
+def single(raw: RawBasis, x: Array, weights: Array) -> tuple[Functions, Array]:
+    """Return functions that are orthogonal on the data, the constant first, and their penalty."""
+    size, rank = raw.functions.size, len(raw.penalty)
+    root = data_root(raw.functions, x, weights)
+    matrix, norms = diagonalise(root, raw.penalty, _probes(raw))
+    matrix[:, -rank:] /= np.linalg.norm(norms)
+    return raw.functions.combine(matrix), np.repeat([[0.0, 1.0]], [size - rank, rank], axis=1)
+
+
+def tensor(
+    raws: Sequence[RawBasis], x: Array, weights: Array, *, main_effects: bool, centre: bool
+) -> tuple[Functions, Array]:
+    """Return a tensor product, the constant first, and one penalty per margin."""
+    margins, diagonals = zip(
+        *(_margin(raw, x[:, [axis]], weights, main_effects) for axis, raw in enumerate(raws)),
+        strict=True,
+    )
+    penalties = np.array([grid.ravel() for grid in np.meshgrid(*diagonals, indexing="ij")])
+    penalties = np.pad(penalties, ((0, 0), (1, 0)))
+    order = np.argsort(penalties.any(axis=0), kind="stable")
+    if main_effects:
+        order = np.delete(order, 1)  # The product of the margins' constants repeats the constant.
+    functions = Tensor(margins, np.eye(penalties.shape[1])[:, order])
+    penalties = penalties[:, order]
+    free = np.count_nonzero(~penalties.any(axis=0))
+    root = data_root(functions, x, weights)
+    # An uncentred interaction has no constant to give its means to.
+    first = 0 if main_effects or centre else 1
+    matrix = np.eye(functions.size)
+    matrix[first:, first:] = orthogonalise(root[:, first:], free - first)
+    variances = np.sum((root @ matrix[:, free:]) ** 2, axis=0) / penalties[:, free:].sum(axis=0)
+    return functions.combine(matrix), penalties * variances.sum()
+
+
+def _margin(raw: RawBasis, x: Array, weights: Array, constant: bool) -> tuple[Piecewise, Array]:
+    """Return functions that are orthonormal at the nodes, and their diagonal penalty."""
+    matrix = np.eye(raw.functions.size)
+    if not constant:
+        matrix = orthogonalise(data_root(raw.functions, x, weights), 1)[:, 1:]
+    root = raw.functions.evaluate(raw.nodes) @ matrix / np.sqrt(len(raw.nodes))
+    turn, norms = diagonalise(root, raw.penalty, _probes(raw) @ matrix)
+    turn[:, -len(norms) :] /= norms
+    functions = raw.functions.combine(matrix @ turn)
+    assert isinstance(functions, Piecewise)
+    # Each margin alone has a prior variance of 1, so that the margins' scales are comparable.
+    return functions, np.pad(np.sum(norms**2) / norms**2, (functions.size - len(norms), 0))
+
+
+def _probes(raw: RawBasis) -> Array:
+    return raw.functions.evaluate(arbitrary(raw.functions.size, raw.nodes.shape[1]))

@@ -5,7 +5,9 @@ import numpy as np
 from distreg.bases.functions import Array, Piecewise
 
 
-def even_bsplines(lower: float, upper: float, size: int, degree: int = 3) -> Piecewise:
+def even_bsplines(
+    lower: float, upper: float, size: int, degree: int = 3, margin: float = 0.0
+) -> Piecewise:
     """Return B-splines on evenly spaced knots, continued linearly beyond their range.
 
     Parameters
@@ -16,6 +18,8 @@ def even_bsplines(lower: float, upper: float, size: int, degree: int = 3) -> Pie
         The number of functions, more than `degree`.
     degree : int
         3 for cubic splines.
+    margin : float
+        How far outside the range to put the two knots at its ends.
 
     Returns
     -------
@@ -28,9 +32,9 @@ def even_bsplines(lower: float, upper: float, size: int, degree: int = 3) -> Pie
     array([[0.5, 0.5, 0. ],
            [0. , 0. , 1. ]])
     """
-    inner, step = np.linspace(lower, upper, size - degree + 1, retstep=True)
+    inner, step = np.linspace(lower - margin, upper + margin, size - degree + 1, retstep=True)
     outer = step * np.arange(1, degree + 1)
-    knots = np.concatenate([lower - outer[::-1], inner, upper + outer])
+    knots = np.concatenate([inner[0] - outer[::-1], inner, inner[-1] + outer])
     return Piecewise.from_bsplines(knots, degree, lower, upper)
 
 

@@ -76,7 +76,7 @@ def cyclic(points: Array, k: int) -> RawBasis:
 
 def p_spline(points: Array, k: int, order: int = 2) -> RawBasis:
     """Cubic B-splines on even knots, with a difference penalty (Eilers and Marx 1996)."""
-    splines = even_bsplines(-0.001, 1.001, k)  # The margin that mgcv leaves.
+    splines = even_bsplines(0, 1, k, margin=0.001)  # As mgcv.
     free = np.vander(np.arange(k), order, increasing=True)
     steps = np.linalg.pinv(difference_matrix(k, order))
     nodes = np.linspace(0, 1, k)[:, None]

@@ -77,7 +77,7 @@ def tensor(
         order = np.delete(order, 1)  # The product of the margins' constants repeats the constant.
     functions = Tensor(margins, np.eye(penalties.shape[1])[:, order])
     penalties = penalties[:, order]
-    free = np.count_nonzero(~penalties.any(axis=0))
+    free = int(np.sum(~penalties.any(axis=0)))
     root = data_root(functions, x, weights)
     # An uncentred interaction has no constant to give its means to.
     first = 0 if main_effects or centre else 1

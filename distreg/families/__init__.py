@@ -1,0 +1,33 @@
+"""Response distributions, their links, and their likelihood under censoring and truncation."""
+
+from distreg.families.defaults import Default, Sample
+from distreg.families.distribution import Distribution
+from distreg.families.base import Family
+from distreg.families.likelihood import RowKernel
+from distreg.families.links import Link
+from distreg.families.registry import NAMES, as_family, family, from_state, register
+from distreg.families.response import COUNT, NON_NEGATIVE, POSITIVE, REAL, UNIT, Response, Support
+from distreg.families.stable import complement, log
+
+__all__ = [
+    "COUNT",
+    "NAMES",
+    "NON_NEGATIVE",
+    "POSITIVE",
+    "REAL",
+    "UNIT",
+    "Default",
+    "Distribution",
+    "Family",
+    "Link",
+    "Response",
+    "RowKernel",
+    "Sample",
+    "Support",
+    "as_family",
+    "complement",
+    "family",
+    "from_state",
+    "log",
+    "register",
+]

@@ -1,0 +1,125 @@
+"""The mathematics of a family: the class to derive from when adding one."""
+
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from distreg.families import numeric
+from distreg.families.defaults import Default, Sample
+from distreg.families.links import LINKS
+from distreg.families.response import REAL, Array, Support, Tensor
+from distreg.families.stable import log_one_minus
+
+
+class Distribution:
+    """A parametric distribution. A subclass needs `name`, `links` and `logpdf`.
+
+    Methods take the parameters on their natural scale, in the order of `links`, followed by the
+    number of trials if `needs_trials`. `logpdf`, `logcdf` and `logsf` are elementwise PyTensor
+    expressions, asked only about values in the support. The other methods work on NumPy arrays.
+    What a subclass leaves out is computed numerically from the density, which should then have
+    a single mode. Instances are immutable, and equal when their attributes are.
+
+    Attributes
+    ----------
+    name : str
+        The name of the family.
+    links : dict
+        Each parameter's usual link, whose range is also the parameter's.
+    support : Support
+        The values that the response can take.
+    needs_trials : bool
+        Whether the response counts successes in a number of trials.
+    """
+
+    name: str
+    links: Mapping[str, str]
+    support: Support = REAL
+    needs_trials: bool = False
+    # The attributes below are described by `Family`, which passes them on.
+    response_kind: str = "number"
+    aliases: Mapping[str, tuple[str, ...]] = MappingProxyType({})
+    intercept_in: Mapping[str, str] = MappingProxyType({})
+    # The ends of a continuous support that have a probability of their own.
+    atoms: tuple[float, ...] = ()
+
+    def logpdf(self, *arguments: Tensor) -> Tensor:
+        """Return the log density, or log probability, at y (the first argument)."""
+        raise NotImplementedError(f"{type(self).__name__} must define logpdf")
+
+    def logcdf(self, *arguments: Tensor) -> Tensor:
+        """Return log P(Y <= y)."""
+        if type(self).logsf is not Distribution.logsf:
+            return log_one_minus(self.logsf(*arguments))
+        return numeric.integrated_tail(self, -1)(*arguments)
+
+    def logsf(self, *arguments: Tensor) -> Tensor:
+        """Return log P(Y > y)."""
+        if type(self).logcdf is not Distribution.logcdf:
+            return log_one_minus(self.logcdf(*arguments))
+        return numeric.integrated_tail(self, 1)(*arguments)
+
+    def quantile(self, *arguments: Any) -> Array:
+        """Return the smallest y with P(Y <= y) >= q (the first argument)."""
+        q, *values = arguments
+        return numeric.invert(self, np.log(q), np.log1p(-q), *values)
+
+    def mean(self, *values: Any) -> Array:
+        """Return E[Y]; infinite or NaN where there is none."""
+        return numeric.mean_between(self, -np.inf, np.inf, *values)
+
+    def mean_between(self, *arguments: Any) -> Array:
+        """Return E[Y | low < Y <= high], for the first two arguments."""
+        return numeric.mean_between(self, *arguments)
+
+    def random(self, *arguments: Any) -> Array:
+        """Draw with a Generator (the first argument), once for each element of the parameters."""
+        rng, *values = arguments
+        return self.quantile(numeric.uniform(rng, values[0].shape), *values)
+
+    def guess(self, *values: Any) -> Any:
+        """Return a value in the bulk of the distribution, from which to search for quantiles."""
+        return values[0] if type(self).mean is Distribution.mean else self.mean(*values)
+
+    def defaults(self, sample: Sample) -> Sequence[Default]:
+        """Return each parameter's start and default prior, on its usual link.
+
+        Unless overridden, the first parameter is taken for a location or a mean, and one named
+        ``sigma`` beside an identity link for a scale. Others get the same prior in any units.
+        """
+        first, *others = self.links
+        location, scale = sample.location_scale()
+        if self.links[first] == "log":
+            location, scale = sample.log_mean(), Default()
+        elif self.links[first] != "identity":
+            share = sample.share(sample.y, sample.trials)
+            location, scale = Default(float(LINKS[self.links[first]].apply(share))), Default()
+        return [location, *(scale if name == "sigma" else Default() for name in others)]
+
+    def options(self) -> dict[str, Any]:
+        """Return the JSON values from which `configure` makes this distribution again."""
+        return {}
+
+    def configure(self, **options: Any) -> "Distribution":
+        """Return the distribution with other `options`."""
+        return type(self)(**self.options() | options) if options else self  # type: ignore[call-arg]
+
+    def bind(self, levels: tuple[Any, ...]) -> "Distribution":
+        """Return the distribution over these categories."""
+        return self
+
+    def resolve(self, given: dict[str, Any]) -> tuple["Distribution", dict[str, Any]]:
+        """Translate other ways of writing the parameters in a direct call."""
+        return self, given
+
+    def derived(self, *values: Any) -> dict[str, Array]:
+        """Return further quantities that summaries show."""
+        return {}
+
+    def __eq__(self, other: object) -> bool:
+        return type(self) is type(other) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash((type(self), self.name))

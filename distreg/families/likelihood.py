@@ -1,0 +1,152 @@
+"""The log likelihood of each row as a function of the linear predictors.
+
+It is a sum of pieces: the density of an observed row, the probability of a censored row's range,
+less that of the range of truncation. Each piece covers only the rows that need it.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pytensor.tensor as pt
+
+from distreg.families import numeric
+from distreg.families.distribution import Distribution
+from distreg.families.links import LINKS
+from distreg.families.response import Array, Response, Tensor
+from distreg.families.stable import LOG_2
+from distreg.kernels import Kernel, substitute
+
+
+class _Piece(NamedTuple):
+    """One kind of term, with its rows (None for all) and their data."""
+
+    kind: str
+    sign: float
+    rows: Any
+    data: list[Array]
+
+
+def _between(d: Distribution, low: Tensor, high: Tensor, *values: Tensor) -> Tensor:
+    below = d.logcdf(low, *values)
+    left = below < -LOG_2
+    whole = pt.switch(left, d.logcdf(high, *values), d.logsf(low, *values))
+    part = pt.switch(left, below, d.logsf(high, *values))
+    return whole + pt.log1mexp(part - whole)
+
+
+@functools.cache
+def _expression(d: Distribution, links: tuple[str, ...], kind: str) -> tuple[Any, Any, Tensor]:
+    """Build one kind of term. Return its data, its linear predictors and itself."""
+    points = [pt.dscalar() for _ in range(1 + (kind == "between"))]
+    trials = [pt.dscalar()] * d.needs_trials
+    eta = [pt.dscalar(name) for name in d.links]
+    values = [LINKS[link].expression(x) for link, x in zip(links, eta, strict=True)]
+    function = functools.partial(_between, d) if kind == "between" else getattr(d, kind)
+    term = function(*points, *values, *trials)
+    for value, link, usual in zip(values, links, d.links.values(), strict=True):
+        (least, most), (lower, upper) = LINKS[link].range, LINKS[usual].range
+        if (least < lower or most > upper) and usual != "tan_half":
+            term = pt.switch((value > lower) & (value < upper), term, -np.inf)
+    return [*points, *trials], eta, term
+
+
+@functools.cache
+def _kernel(d: Distribution, links: tuple[str, ...], kind: str, wrt: tuple[int, ...]) -> Kernel:
+    data, eta, term = _expression(d, links, kind)
+    return numeric.make_kernel(d.name, data, eta, term, [eta[k] for k in wrt])
+
+
+def _pieces(d: Distribution, response: Response) -> list[_Piece]:
+    trials = [response.trials] if d.needs_trials and response.trials is not None else []
+    pieces = []
+
+    def add(kind: str, sign: float, where: Any, *points: Array) -> None:
+        if where.any():
+            rows: Any = None if where.all() else np.flatnonzero(where)
+            data = [np.asarray(x if rows is None else x[rows], float) for x in (*points, *trials)]
+            # A bound that all rows share need not be evaluated for each.
+            data = [x[:1] if kind != "logpdf" and (x == x[0]).all() else x for x in data]
+            pieces.append(_Piece(kind, sign, rows, data))
+
+    def add_range(sign: float, where: Any, least: Array, most: Array) -> None:
+        low, high = numeric.to_range(d, least, most, numeric.largest(d, trials))
+        has_low, has_high = low > -np.inf, high < np.inf
+        add("logcdf", sign, where & has_high & ~has_low, high)
+        add("logsf", sign, where & has_low & ~has_high, low)
+        add("between", sign, where & has_low & has_high, low, high)
+
+    exact = response.observed()
+    if response.censoring is not None and response.upper is not None:
+        exact = exact | (response.censoring == 2) & (response.upper == response.y)
+    add("logpdf", 1.0, exact, response.y)
+    if not exact.all():
+        add_range(1.0, ~exact, *response.extent())
+    if response.lower_bound is not None or response.upper_bound is not None:
+        add_range(-1.0, np.True_, *response.bounds())
+    return pieces
+
+
+class RowKernel:
+    """A family's log likelihood on fixed rows, in NumPy.
+
+    The methods take one array per parameter, on the link scale, of shape (chains, rows) or
+    (chains, 1). Results have shape (chains, rows), and no case weights.
+    """
+
+    def __init__(self, d: Distribution, links: tuple[str, ...], response: Response) -> None:
+        self._distribution, self._links = d, links
+        self._n = len(response.y)
+        self._pieces = _pieces(d, response)
+        self._whole = [(piece.rows is None, piece.sign) for piece in self._pieces] == [(True, 1)]
+        self._bound: dict[tuple[int, ...], list[Callable[..., list[Any]]]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_bound": {}}
+
+    def log_density(self, eta: Sequence[Array]) -> Array:
+        """Return each row's log likelihood."""
+        return self.gradient(eta, ())[0]
+
+    def gradient(self, eta: Sequence[Array], wrt: tuple[int, ...]) -> tuple[Array, list[Array]]:
+        """Return each row's log likelihood, and its derivatives in ``eta[k]`` for k in `wrt`."""
+        wrt = tuple(wrt)
+        if wrt not in self._bound:
+            self._bound[wrt] = [
+                _kernel(self._distribution, self._links, piece.kind, wrt).bind(*piece.data)
+                for piece in self._pieces
+            ]
+        shape = (*max(x.shape[:-1] for x in eta), self._n)
+        if self._whole:
+            results = self._bound[wrt][0](*eta)
+            results = [x if x.shape == shape else np.full(shape, x) for x in results]
+        else:
+            results = self._add_up(self._bound[wrt], eta, np.zeros((1 + len(wrt), *shape)))
+        return results[0], results[1:]
+
+    @np.errstate(all="ignore")
+    def _add_up(self, functions: Any, eta: Sequence[Array], totals: Array) -> list[Array]:
+        for (_, sign, rows, _), function in zip(self._pieces, functions, strict=True):
+            mine = [x if rows is None or x.shape[-1] == 1 else x.take(rows, axis=-1) for x in eta]
+            for total, result in zip(totals, function(*mine), strict=True):
+                total[..., slice(None) if rows is None else rows] += sign * result
+        # A range of truncation with no probability makes a row impossible, not certain.
+        totals[0][totals[0] == np.inf] = -np.inf
+        return list(totals)
+
+
+def log_likelihood(
+    d: Distribution, links: tuple[str, ...], eta: Sequence[Tensor], response: Response
+) -> Tensor:
+    """Return each row's log likelihood as a PyTensor vector."""
+    n = len(response.y)
+    tensors = [pt.as_tensor(x).astype("float64") for x in eta]
+    total = pt.zeros(n, dtype="float64")
+    for kind, sign, rows, data in _pieces(d, response):
+        inputs, predictors, term = _expression(d, links, kind)
+        mine = [x if rows is None or all(x.type.broadcastable) else x[rows] for x in tensors]
+        given = zip([*inputs, *predictors], [*map(pt.constant, data), *mine], strict=True)
+        term = sign * substitute(term, dict(given))
+        total = total + term if rows is None else total[rows].inc(term)
+    return total

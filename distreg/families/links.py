@@ -1,0 +1,146 @@
+"""Links between a parameter and its linear predictor."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from scipy import special
+
+from distreg.families.response import Array, Tensor
+from distreg.families.stable import log_cloglog, log_ndtr, note
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Link:
+    """A one-to-one map from a parameter to its linear predictor.
+
+    Attributes
+    ----------
+    name : str
+    range : tuple of float
+        The values that `inverse` can give.
+    expression : callable
+        `inverse` in PyTensor.
+    """
+
+    name: str
+    range: tuple[float, float]
+    _apply: Callable[[Any], Any]
+    _inverse: Callable[[Any], Any]
+    expression: Callable[[Tensor], Tensor]
+
+    @np.errstate(all="ignore")
+    def apply(self, x: Any) -> Array:
+        """Map a parameter to the link scale."""
+        return self._apply(np.asarray(x, float))
+
+    @np.errstate(all="ignore")
+    def inverse(self, eta: Any) -> Array:
+        """Map a linear predictor to the parameter's natural scale."""
+        return self._inverse(np.asarray(eta, float))
+
+    def __repr__(self) -> str:
+        return f"Link({self.name!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _named, (self.name,)
+
+
+def _named(name: str) -> Link:
+    return LINKS[name]
+
+
+def _exp(log: Tensor) -> Tensor:
+    return note(pt.exp(log), log=log, interior=True)
+
+
+def _probability(log_p: Tensor, log_q: Tensor) -> Tensor:
+    return note(_exp(log_p), complement=_exp(log_q))
+
+
+def _logistic(eta: Tensor) -> Tensor:
+    p, q = (note(pt.sigmoid(x), log=-pt.softplus(-x), interior=True) for x in (eta, -eta))
+    return note(p, complement=q, logit=eta)
+
+
+def _log_cauchy(eta: Tensor) -> Tensor:
+    return pt.log(pt.arctan2(1.0, -eta) / math.pi)
+
+
+def _one_to_two(eta: Tensor) -> Tensor:
+    return 1 + pt.sigmoid(eta)
+
+
+_REAL, _POSITIVE, _UNIT = (-math.inf, math.inf), (0.0, math.inf), (0.0, 1.0)
+
+LINKS = {
+    link.name: link
+    for link in (
+        Link("identity", _REAL, np.positive, np.positive, lambda eta: eta),
+        Link("log", _POSITIVE, np.log, np.exp, _exp),
+        Link(
+            "softplus",
+            _POSITIVE,
+            lambda x: x + np.log(-np.expm1(-x)),
+            lambda eta: np.logaddexp(0.0, eta),
+            pt.softplus,
+        ),
+        Link("sqrt", _POSITIVE, np.sqrt, np.square, pt.sqr),
+        Link("inverse", _REAL, np.reciprocal, np.reciprocal, lambda eta: 1 / eta),
+        Link("logit", _UNIT, special.logit, special.expit, _logistic),
+        Link(
+            "probit",
+            _UNIT,
+            special.ndtri,
+            special.ndtr,
+            lambda eta: _probability(log_ndtr(eta), log_ndtr(-eta)),
+        ),
+        Link(
+            "cloglog",
+            _UNIT,
+            lambda p: np.log(-np.log1p(-p)),
+            lambda eta: -np.expm1(-np.exp(eta)),
+            lambda eta: _probability(log_cloglog(eta), -pt.exp(eta)),
+        ),
+        Link(
+            "loglog",
+            _UNIT,
+            lambda p: -np.log(-np.log(p)),
+            lambda eta: np.exp(-np.exp(-eta)),
+            lambda eta: _probability(-pt.exp(-eta), log_cloglog(-eta)),
+        ),
+        Link(
+            "cauchit",
+            _UNIT,
+            lambda p: np.tan(np.pi * (p - 0.5)),
+            lambda eta: np.arctan2(1.0, -eta) / np.pi,
+            lambda eta: _probability(_log_cauchy(eta), _log_cauchy(-eta)),
+        ),
+        Link(
+            "tan_half",
+            (-math.pi, math.pi),
+            lambda x: np.tan(x / 2),
+            lambda eta: 2 * np.arctan(eta),
+            lambda eta: 2 * pt.arctan(eta),
+        ),
+        Link(
+            "logit_1_2",
+            (1.0, 2.0),
+            lambda x: special.logit(x - 1),
+            lambda eta: 1 + special.expit(eta),
+            _one_to_two,
+        ),
+    )
+}
+
+
+def alternatives(usual: str) -> list[str]:
+    """Return the links that suit a parameter with this usual link."""
+    span = LINKS[usual].range
+    if span in (_REAL, _POSITIVE):
+        return [name for name, link in LINKS.items() if link.range in (_REAL, _POSITIVE)]
+    same = [name for name, link in LINKS.items() if link.range == span]
+    return [*same, "identity", *(["log"] if span == _UNIT else [])]

@@ -1,0 +1,113 @@
+"""Distributions on the whole real line."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from scipy import special
+
+from distreg.families import numeric
+from distreg.families.defaults import DEGREES_OF_FREEDOM, Default, Sample
+from distreg.families.distribution import Distribution
+from distreg.families.incomplete import log_student_cdf, student_logpdf
+from distreg.families.response import Array, Tensor
+from distreg.families.stable import LOG_ROOT_2PI, log, log_ndtr, over
+
+
+class LocationScale(Distribution):
+    """The distribution of mu + sigma Z. A subclass describes Z, given any further parameters."""
+
+    links = {"mu": "identity", "sigma": "log"}
+    shapes: tuple[Default, ...] = ()
+    heavy_tailed = False
+
+    def z_logpdf(self, *arguments: Tensor) -> Tensor:
+        """Return the log density of Z."""
+        raise NotImplementedError
+
+    def z_logcdf(self, *arguments: Tensor) -> Tensor:
+        """Return log P(Z <= z)."""
+        raise NotImplementedError
+
+    def z_logsf(self, z: Tensor, *shapes: Tensor) -> Tensor:
+        """Return log P(Z > z); by symmetry unless overridden."""
+        return self.z_logcdf(-z, *shapes)
+
+    def z_quantile(self, q: Array, *shapes: Array) -> Array:
+        """Return a quantile of Z."""
+        return Distribution.quantile(self, q, 0.0, 1.0, *shapes)
+
+    def z_mean(self, *shapes: Array) -> Any:
+        """Return the mean of Z."""
+        return 0.0
+
+    def logpdf(self, y: Tensor, mu: Tensor, sigma: Tensor, *shapes: Tensor) -> Tensor:
+        return self.z_logpdf(over(y - mu, sigma), *shapes) - log(sigma)
+
+    def logcdf(self, y: Tensor, mu: Tensor, sigma: Tensor, *shapes: Tensor) -> Tensor:
+        return self.z_logcdf(over(y - mu, sigma), *shapes)
+
+    def logsf(self, y: Tensor, mu: Tensor, sigma: Tensor, *shapes: Tensor) -> Tensor:
+        return self.z_logsf(over(y - mu, sigma), *shapes)
+
+    def quantile(self, q: Array, mu: Array, sigma: Array, *shapes: Array) -> Array:
+        return mu + sigma * self.z_quantile(q, *shapes)
+
+    def mean(self, mu: Array, sigma: Array, *shapes: Array) -> Array:
+        return mu + sigma * self.z_mean(*shapes)
+
+    def guess(self, mu: Array, *others: Array) -> Array:
+        return mu
+
+    def defaults(self, sample: Sample) -> list[Default]:
+        return [*sample.location_scale(self.heavy_tailed), *self.shapes]
+
+
+class Gaussian(LocationScale):
+    """The normal distribution."""
+
+    name = "gaussian"
+
+    def z_logpdf(self, z: Tensor) -> Tensor:
+        return -0.5 * z**2 - LOG_ROOT_2PI
+
+    def z_logcdf(self, z: Tensor) -> Tensor:
+        return log_ndtr(z)
+
+    def z_quantile(self, q: Array) -> Array:
+        return special.ndtri(q)
+
+    def mean_between(self, low: Array, high: Array, mu: Array, sigma: Array) -> Array:
+        mass = numeric.log_between(self, low, high, mu, sigma)
+        first, last = (np.exp(numeric.logpdf(self, x, mu, sigma) - mass) for x in (low, high))
+        return mu + sigma**2 * (first - last)
+
+    def random(self, rng: np.random.Generator, mu: Array, sigma: Array) -> Array:
+        return rng.normal(mu, sigma)
+
+
+class Student(LocationScale):
+    """Student's t. Its "mean" for nu <= 1 is mu, the centre of symmetry."""
+
+    name = "student"
+    links = {"mu": "identity", "sigma": "log", "nu": "log"}
+    shapes = (DEGREES_OF_FREEDOM,)
+    heavy_tailed = True
+
+    def z_logpdf(self, z: Tensor, nu: Tensor) -> Tensor:
+        return student_logpdf(z, nu)
+
+    def z_logcdf(self, z: Tensor, nu: Tensor) -> Tensor:
+        return log_student_cdf(nu, z)
+
+    def z_quantile(self, q: Array, nu: Array) -> Array:
+        return np.where(q == 0, -math.inf, special.stdtrit(nu, q))
+
+    def mean_between(self, low: Array, high: Array, mu: Array, sigma: Array, nu: Array) -> Array:
+        open_ends = 1.0 * np.isinf(high) - np.isinf(low)
+        mean = np.where(np.isinf(low) & np.isinf(high), mu, super().mean_between(low, high, mu, sigma, nu))
+        return np.where((nu <= 1) & (open_ends != 0), open_ends * np.inf, mean)
+
+    def random(self, rng: np.random.Generator, mu: Array, sigma: Array, nu: Array) -> Array:
+        return mu + sigma * rng.standard_t(nu)

@@ -1,0 +1,171 @@
+"""Families by name."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from distreg.errors import OptionError, check_choice
+from distreg.families import counts, positive, real
+from distreg.families.distribution import Distribution
+from distreg.families.base import Family
+from distreg.families.links import LINKS, alternatives
+
+_REGISTRY: dict[str, Distribution] = {
+    d.name: d
+    for d in (
+        real.Gaussian(),
+        real.Student(),
+        positive.Gamma(),
+        positive.Lognormal(),
+        positive.Beta(),
+        counts.Bernoulli(),
+        counts.Poisson(),
+        counts.NegativeBinomial(),
+    )
+}
+NAMES = tuple(_REGISTRY)
+
+# What brms, gamlss, mgcv, glmmTMB and Bambi call them, in lower case.
+_ELSEWHERE = {
+    "gaussian": "normal no gaulss",
+    "student": "t tf student_t studentt scat",
+    "skew_normal": "sn1 skewnormal",
+    "exgaussian": "exgaus",
+    "logistic": "lo",
+    "gumbel": "rg gumbls",
+    "gev": "gen_extreme_value gevlss",
+    "shash": "shasho",
+    "asymmetric_laplace": "asym_laplace asymmetriclaplace laplace quantile",
+    "von_mises": "vonmises",
+    "gamma": "ga gammals",
+    "lognormal": "logno",
+    "exponential": "exp",
+    "weibull": "wei wei3",
+    "inverse_gaussian": "inverse.gaussian ig wald",
+    "loglogistic": "fisk",
+    "generalized_pareto": "gp gpd pareto",
+    "bccg": "bccgo lms",
+    "bct": "bcto",
+    "bcpe": "bcpeo",
+    "tweedie": "tw twlss",
+    "beta": "be betar beta_family",
+    "zero_inflated_beta": "bezi beinf0",
+    "one_inflated_beta": "beoi beinf1",
+    "zero_one_inflated_beta": "beinf zoib",
+    "bernoulli": "binary logit probit",
+    "binomial": "bi",
+    "beta_binomial": "bb betabinomial",
+    "poisson": "po",
+    "negative_binomial": "negbinomial negativebinomial nbi nb nbinom2 negbin",
+    "zero_inflated_poisson": "zip",
+    "zero_inflated_negative_binomial": "zero_inflated_negbinomial zinbi zinb",
+    "zero_inflated_binomial": "zibi",
+    "hurdle_poisson": "zap ziplss",
+    "hurdle_negative_binomial": "hurdle_negbinomial zanbi",
+    "hurdle_gamma": "zaga",
+    "cumulative": "ordinal ocat",
+    "categorical": "multinomial multinom mn3",
+}
+
+
+def _checked(d: Distribution) -> Distribution:
+    if not isinstance(getattr(d, "name", None), str) or not getattr(d, "links", None):
+        raise OptionError(f"{type(d).__name__} needs a name, and links for its parameters.")
+    for link in d.links.values():
+        check_choice("link", link, LINKS)
+    if d.name in NAMES and type(d) is not type(_REGISTRY[d.name]):
+        raise OptionError(f"{d.name!r} is the name of a built-in family. Choose another.")
+    return d
+
+
+def register[D: type[Distribution]](distribution: D) -> D:
+    """Make a subclass of `Distribution` available under its name. Use it as a decorator.
+
+    A saved fit holds only the name, so register the family again before loading the fit.
+    """
+    d = _checked(distribution())
+    _REGISTRY[d.name] = d
+    return distribution
+
+
+def _find(name: Any) -> Distribution:
+    if isinstance(name, type) and issubclass(name, Distribution):
+        name = name()
+    if isinstance(name, Distribution):
+        return _checked(name)
+    if not isinstance(name, str):
+        raise OptionError(f"A family is a name such as 'gaussian', or a Family; not {name!r}.")
+    for ours, theirs in _ELSEWHERE.items():
+        if name not in _REGISTRY and name.casefold() in theirs.split():
+            raise OptionError(f"Unknown family {name!r}. Did you mean {ours!r}?")
+    check_choice("family", name, _REGISTRY)
+    return _REGISTRY[name]
+
+
+def family(name: str | Distribution | type[Distribution], **settings: Any) -> Family:
+    """Return a family by name.
+
+    Parameters
+    ----------
+    name : str or Distribution
+        One of `distreg.families.NAMES`, or a family of your own.
+    **settings
+        A link for any parameter, as in ``mu="probit"``, and the family's options: ``quantile``
+        for asymmetric_laplace, ``link`` for cumulative, and ``levels`` for families of categories.
+
+    Examples
+    --------
+    >>> family("bernoulli", mu="probit").links
+    {'mu': 'probit'}
+    >>> family("poisson").quantile([0.1, 0.9], mu=4)
+    array([2., 7.])
+    """
+    d = _find(name)
+    levels = settings.pop("levels", None) if d.response_kind != "number" else None
+    if "link" in d.options() and "link" not in settings and settings.get("mu", "identity") != "identity":
+        settings["link"] = settings.pop("mu")
+    d = d.configure(**{key: settings.pop(key) for key in d.options() if key in settings})
+    d = Family(d).bind(levels).distribution
+    for parameter, link in settings.items():
+        check_choice(f"parameter or option of the {d.name} family", parameter, [*d.links, *d.options()])
+        if not isinstance(link, str):
+            raise OptionError(
+                f"{parameter}= takes the name of a link, not {link!r}. To fix a parameter in a "
+                f"model, pass priors={{{parameter!r}: {link!r}}} to fit."
+            )
+        usual = d.links[parameter]
+        labelled = d.response_kind in ("ordered", "nominal")
+        check_choice(f"link for {parameter}", link, [usual] if labelled else alternatives(usual))
+    changed = tuple((p, settings[p]) for p, usual in d.links.items() if settings.get(p, usual) != usual)
+    return Family(d, changed).bind(levels)
+
+
+def as_family(given: Any) -> Family:
+    """Return a family as it is, or look it up as `family` does."""
+    return given if isinstance(given, Family) else family(given)
+
+
+def from_state(state: Mapping[str, Any], given: Any = None) -> Family:
+    """Make a family again from its `Family.state`.
+
+    Parameters
+    ----------
+    state : dict
+        What `Family.state` returned.
+    given : Family or Distribution, optional
+        The user's own family, if the state is of one that is not registered.
+    """
+    name = state["name"]
+    if given is None and name not in _REGISTRY:
+        raise OptionError(
+            f"The family {name!r} is not built in, and a saved fit holds no code. Run its "
+            "definition again, with @distreg.families.register, before loading."
+        )
+    d = _REGISTRY[name] if given is None else as_family(given).distribution
+    levels = {} if state["levels"] is None else {"levels": state["levels"]}
+    parameters = family(d, **state["options"], **levels).parameters if d.name == name else ()
+    if set(parameters) != set(state["links"]):
+        raise OptionError(
+            f"The saved family is {name!r} with parameters {', '.join(state['links'])}, "
+            f"but the one at hand is {d.name!r} with {', '.join(d.links)}."
+        )
+    return family(d, **state["options"], **levels, **state["links"])

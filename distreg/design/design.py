@@ -1,0 +1,166 @@
+"""A fitted design, and the rows that it makes of any data."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from distreg import errors
+from distreg.design.columns import Array, ColumnInfo, Mask
+from distreg.design.frames import as_frame, column_names
+from distreg.design.groups import GroupTerm
+from distreg.design.response import ResponseTerm
+from distreg.design.table import Table
+from distreg.design.term import Block, Term
+from distreg.design.variables import Expression, checked
+from distreg.families import Response
+from distreg.formula.specs import columns_of
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """The right of one part of a formula.
+
+    Attributes
+    ----------
+    text : str
+        As typed; "1" for a parameter with no part.
+    terms : tuple of Term
+        The linear term, which may have no columns, then the others in the formula's order.
+    offsets : tuple
+        The expressions that are added with no coefficient.
+    """
+
+    text: str
+    terms: tuple[Term, ...]
+    offsets: tuple[Expression, ...] = ()
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        """The data columns that it reads."""
+        return columns_of([*self.terms, *self.offsets])
+
+    @property
+    def constant(self) -> bool:
+        """Whether it is an intercept and nothing else."""
+        return not self.columns and not self.offsets and self.terms[0].labels == ("Intercept",)
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """A design's arrays for the usable rows of some data. They may be shared: do not change them.
+
+    Attributes
+    ----------
+    keep : ndarray of bool
+        Marks these rows in the data.
+    n : int
+        Their number.
+    response : Response or None
+    blocks : dict
+        For each parameter, a block for each term; None for a group term that was left out.
+    offsets : dict
+        For each parameter, the sum of its offsets, or None.
+    """
+
+    keep: Mask
+    n: int
+    response: Response | None
+    blocks: dict[str, tuple[Block | None, ...]]
+    offsets: dict[str, Array | None]
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """A formula with everything that it learnt from the training rows, and none of those rows.
+
+    Attributes
+    ----------
+    formula : str
+    response : ResponseTerm
+    predictors : dict of str to Predictor
+        One for every parameter, in the family's order.
+    columns : dict of str to ColumnInfo
+        Each data column that the formula uses.
+    """
+
+    formula: str
+    response: ResponseTerm
+    predictors: dict[str, Predictor]
+    columns: dict[str, ColumnInfo]
+
+    def transform(
+        self,
+        data: Any,
+        *,
+        parameters: Sequence[str] | None = None,
+        response: str = "none",
+        groups: bool = True,
+        warn: bool = True,
+    ) -> Rows:
+        """Return the arrays for the rows of `data` that have every input needed.
+
+        Parameters
+        ----------
+        data : DataFrame, dict of columns, or Polars or Arrow table
+        parameters : sequence of str, optional
+            All by default. Only the columns that these use are needed.
+        response : {"none", "aux", "all"}
+            "aux" reads trials and truncation bounds. "all" also reads the response, its
+            censoring and, if their column is there, the weights.
+        groups : bool
+            If False, group terms get no block, and their columns are not needed.
+        warn : bool
+            Whether to raise a `DataWarning` for rows beyond the range of a smooth or spline.
+        """
+        errors.check_choice("response", response, ("none", "aux", "all"))
+        frame, names = as_frame(data), list(self.predictors if parameters is None else parameters)
+        needed: list[str] = []
+        for name in names:
+            errors.check_choice("parameter", name, self.predictors)
+            predictor = self.predictors[name]
+            terms = [term for term in predictor.terms if groups or not isinstance(term, GroupTerm)]
+            needed += columns_of([*terms, *predictor.offsets])
+        optional: tuple[str, ...] = ()
+        if response != "none":
+            needed += self.response.required(observed=response == "all")
+        if response == "all":
+            optional, weights = (
+                columns_of([self.response.upper]),
+                columns_of([self.response.weights]),
+            )
+            if set(weights) <= set(column_names(frame)):
+                needed += weights
+        table = Table.of(frame, [*needed, *optional])
+        keep, _ = table.complete(dict.fromkeys(needed))
+        table = table.take(keep)
+        rows = self.rows(table, keep, names, response=response, groups=groups)
+        if warn and table.beyond:
+            notes = list(dict.fromkeys(table.beyond))
+            errors.warn(
+                f"Extrapolating beyond the data of the fit: {'; '.join(notes[:5])}"
+                f"{'; and more' * (len(notes) > 5)}. Curves continue there as straight lines.",
+                errors.DataWarning,
+            )
+        return rows
+
+    def rows(
+        self, table: Table, keep: Mask, parameters: Iterable[str], *, response: str, groups: bool
+    ) -> Rows:
+        """Return the arrays for a table of complete rows: the one path for fits and predictions."""
+        made: dict[Term, Block | None] = {}
+        blocks, offsets = {}, {}
+        for name in parameters:
+            predictor = self.predictors[name]
+            for term in predictor.terms:
+                if term not in made:
+                    wanted = groups or not isinstance(term, GroupTerm)
+                    made[term] = term.block(table) if wanted else None
+            blocks[name] = tuple(made[term] for term in predictor.terms)
+            values = [checked(offset, table) for offset in predictor.offsets]
+            offsets[name] = np.sum(values, axis=0) if values else None
+        observed = response == "all"
+        read = None if response == "none" else self.response.read(table, observed=observed)
+        return Rows(keep, table.n, read, blocks, offsets)

@@ -1,0 +1,115 @@
+"""Accept the user's table, find its columns, and say why one is not there."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from distreg.design.text import fold, listing
+from distreg.errors import DataError, FormulaError, did_you_mean
+
+
+class UnknownColumnError(FormulaError, DataError):
+    """A formula names a column that the data lacks. Either of the two may be at fault."""
+
+
+def as_frame(data: Any) -> pd.DataFrame:
+    """Return a DataFrame, a dict of columns, or a Polars or Arrow table as a DataFrame."""
+    if isinstance(data, pd.DataFrame):
+        return data
+    if isinstance(data, Mapping):
+        one_row = all(map(pd.api.types.is_scalar, data.values()))
+        try:
+            return pd.DataFrame([data] if one_row else dict(data))
+        except ValueError as error:
+            raise DataError(f"The dict does not make a table: {error}.") from None
+    if hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns"):
+        import pyarrow
+
+        return pyarrow.table(data).to_pandas()
+    advice = " Read a file first, with pandas.read_csv." if isinstance(data, str) else ""
+    raise DataError(
+        "The data must be a pandas DataFrame, a dict of columns, or a Polars or Arrow table, not "
+        f"a {type(data).__name__}.{advice}"
+    )
+
+
+def column_names(frame: pd.DataFrame) -> list[str]:
+    """Return the columns' names as text, which is how a formula refers to them."""
+    if frame.columns.nlevels > 1:
+        raise DataError(
+            "The data's column names have several levels. Join them first: "
+            "data.columns = data.columns.map('_'.join)."
+        )
+    return [str(name) for name in frame.columns.tolist()]
+
+
+def select(frame: pd.DataFrame, names: Iterable[str]) -> dict[str, pd.Series]:
+    """Return the named columns, each of which must be there exactly once."""
+    labels: dict[str, list[Any]] = {}
+    for name, label in zip(column_names(frame), frame.columns.tolist(), strict=True):
+        labels.setdefault(name, []).append(label)
+    selected = {}
+    for name in names:
+        if name not in labels:
+            raise DataError(explain_absence(frame, name))
+        if len(labels[name]) > 1:
+            raise DataError(f"{len(labels[name])} columns are named {name!r}. Rename all but one.")
+        selected[name] = frame[labels[name][0]]
+    return selected
+
+
+def explain_absence(frame: pd.DataFrame, name: str) -> str:
+    """Say that a column is missing, with the likeliest cause and its mend."""
+    return f"The data has no column {name!r}. {_cause(frame, name)}"
+
+
+def _cause(frame: pd.DataFrame, name: str) -> str:
+    names, wanted = column_names(frame), fold(name)
+    for other in names:
+        if fold(other) == wanted:
+            padded = " Strip the names: data.columns = data.columns.str.strip()."
+            return f"Did you mean {other!r}?{padded if other != other.strip() else ''}"
+    if name in frame.index.names:
+        return "It is in the index: use data.reset_index()."
+    for header in names:
+        if separator := _separator(header, wanted, alone=len(names) == 1):
+            comma = " (and decimal=',' if its numbers have decimal commas)" * (separator == ";")
+            return (
+                f"Its header is in one piece, {header[:60]!r}: read the file with "
+                f"pandas.read_csv(..., sep={separator!r}){comma}."
+            )
+    # Under a title that is shorter than the header, read_csv puts the first cells in the index.
+    for row in frame.iloc[:20, :200].reset_index(drop=False, allow_duplicates=True).to_numpy():
+        cells = [cell for cell in row if isinstance(cell, str)]
+        if any(fold(cell) == wanted or _separator(cell, wanted, alone=False) for cell in cells):
+            return (
+                "The name is in one of its first rows, so the file has a title above its header: "
+                "skip that with pandas.read_csv(..., skiprows=), and check sep= too."
+            )
+    if names and all(re.fullmatch(r"[-\d.]+", other) for other in names):
+        return (
+            f"Its columns are named {listing(names)}. If the file has no header, name them with "
+            "pandas.read_csv(..., names=[...])."
+        )
+    return f"{did_you_mean(name, names)} Its columns are {listing(names, 12) or 'none'}.".strip()
+
+
+def _separator(line: str, wanted: str, *, alone: bool) -> str | None:
+    """Return the character that splits a line into cells of which one is wanted."""
+    for separator in ";\t|," + " " * alone:
+        cells = [fold(cell).strip('"') for cell in line.split(separator)]
+        if len(cells) > 1 and (wanted in cells or (alone and separator in ";\t")):
+            return separator
+    return None
+
+
+def check_layout(frame: pd.DataFrame, unnamed: Sequence[str]) -> None:
+    """Refuse what read_csv does silently to a ragged file. `unnamed` came in through a dot."""
+    for name in unnamed:
+        if re.fullmatch(r"Unnamed: \d+", name):
+            raise DataError(
+                f"'.' takes in the column {name!r}, which had no header in its file: a saved "
+                "index, or an empty column. Drop it, or use pandas.read_csv(..., index_col=0)."
+            )

@@ -1,0 +1,124 @@
+"""Effects that vary by group, stored as one code a row."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from distreg.design.columns import Labels
+from distreg.design.learner import Learner, naming
+from distreg.design.linear import LinearTerm, fit_linear
+from distreg.design.table import Table
+from distreg.design.term import Block, Term
+from distreg.design.text import fold, is_plain_number
+from distreg.design.variables import Expression, labels_of
+from distreg.errors import DataError
+from distreg.formula import GroupSpec, limits
+from distreg.formula.functions import MATRICES
+
+
+@dataclass(frozen=True, eq=False)
+class GroupTerm(Term):
+    """Linear effects, in the data's units, with one set of coefficients for each group.
+
+    Attributes
+    ----------
+    name : str
+        Such as ``(1 + x | g)``.
+    group : str
+        Such as ``g`` or ``a:b``.
+    levels : tuple of str
+        The groups of the training rows.
+    correlated : bool
+        False for ``||``, and for a single effect.
+    """
+
+    name: str
+    group: str
+    levels: tuple[str, ...]
+    correlated: bool
+    effects: LinearTerm
+    sources: tuple[str | Expression, ...]
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        """The data columns that it reads."""
+        named = [c for s in self.sources for c in ((s,) if isinstance(s, str) else s.columns)]
+        return tuple(dict.fromkeys([*self.effects.columns, *named]))
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """One name for each effect."""
+        return self.effects.labels
+
+    def block(self, table: Table) -> Block:
+        """Return its effects' columns and each row's group."""
+        found = _cross(self.sources, table)
+        places = found.match(self._places)
+        # Sorted, so that a new group's code does not depend on the order of the rows.
+        new = sorted(np.flatnonzero(places < 0).tolist(), key=found.labels.__getitem__)
+        places[new] = len(self.levels) + np.arange(len(new))
+        unseen = tuple(found.labels[place] for place in new)
+        for label in unseen:
+            if twin := self._spellings.get(_spelling(label)):
+                raise DataError(
+                    f"{self.name}: the group {label!r} is new, but differs from {twin!r} only "
+                    "in spelling. Spell it as in the fit, or give a new group a distinct name."
+                )
+        return Block(self.effects.block(table).values, places[found.codes], unseen)
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {level: place for place, level in enumerate(self.levels)}
+
+    @cached_property
+    def _spellings(self) -> dict[str, str]:
+        """The levels by their spelling; none if the fit itself told such spellings apart."""
+        found = {_spelling(level): level for level in self.levels}
+        return found if len(found) == len(self.levels) else {}
+
+
+def _spelling(label: str) -> str:
+    """Fold a label, and drop the zeros that a number gains or loses in a file: 007, 7.0."""
+    words = [fold(word) for word in label.split(":")]
+    return ":".join(w.removesuffix(".0").lstrip("0") if is_plain_number(w) else w for w in words)
+
+
+def _cross(sources: Sequence[str | Expression], table: Table) -> Labels:
+    """Return the combinations that occur, without ever listing all that could."""
+    codes, labels = labels_of(sources[0], table)
+    for source in sources[1:]:
+        inner = labels_of(source, table)
+        pairs, codes = np.unique(codes * len(inner.labels) + inner.codes, return_inverse=True)
+        places = (divmod(pair, len(inner.labels)) for pair in pairs.tolist())
+        labels = tuple(f"{labels[i]}:{inner.labels[j]}" for i, j in places)
+    return Labels(codes, labels)
+
+
+def fit_group(spec: GroupSpec, learner: Learner) -> GroupTerm:
+    """Fit a group term."""
+    nodes = []
+    for node in spec.group:
+        if node.kind == "call" and node.value in MATRICES:
+            raise node.error("The group's column comes after the bar, as in (1 + x | g).")
+        if node.kind == "call" and node.value == "C" and node.options:
+            raise node.error("Groups have no reference level and no order: write the bare column.")
+        nodes.append(node.args[0] if (node.kind, node.value) == ("call", "C") else node)
+    group = ":".join(node.text for node in nodes)
+    parts = [":".join(node.text for node in product) for product in spec.effects.products]
+    left = " + ".join([str(int(spec.effects.intercept)), *parts])
+    name = f"({left} {'|' if spec.correlated else '||'} {group})"
+
+    sources = tuple(learner.factor(node).source for node in nodes)
+    levels = _cross(sources, learner.table).labels
+    if len(levels) < 2:
+        raise DataError(
+            f"{name}: {group!r} has only one group, {levels[0]!r}, in the rows used, so there is "
+            "no variation between groups to estimate. Remove the term."
+        )
+    if len(set(levels)) < len(levels):
+        raise DataError(f"{name}: two groups get the same name. Take the ':' out of the labels.")
+    with naming(spec.source, name):
+        effects = fit_linear(spec.effects, learner, most=limits.GROUP_EFFECTS)
+    return GroupTerm(name, group, levels, spec.correlated and effects.size > 1, effects, sources)

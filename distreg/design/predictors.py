@@ -1,0 +1,135 @@
+"""Fit the right of one part of a formula, and check it on the training rows."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from distreg.design import rank
+from distreg.design.design import Predictor
+from distreg.design.groups import GroupTerm, fit_group
+from distreg.design.learner import Learner
+from distreg.design.linear import LinearTerm, fit_linear, too_wide
+from distreg.design.shrinkage import ShrinkageTerm, check_varying, fit_shrinkage
+from distreg.design.smooths import SmoothTerm, check_overlap, fit_smooths, short_name
+from distreg.design.term import Block, Term
+from distreg.design.variables import Factor
+from distreg.errors import DataError
+from distreg.formula import (
+    GroupSpec,
+    LinearSpec,
+    Node,
+    PredictorSpec,
+    ShrinkageSpec,
+    SmoothSpec,
+    limits,
+)
+
+type Fitted = dict[tuple[SmoothSpec, str], list[SmoothTerm]]
+
+
+def fit_predictor(
+    spec: PredictorSpec, learner: Learner, smooths: Fitted, *, implied_intercept: bool
+) -> Predictor:
+    """Fit a part. `smooths` holds those of earlier parts, which are used again."""
+    linear_spec = _with_main_effects(spec, learner)
+    linear = fit_linear(
+        linear_spec, learner, most=limits.COLUMNS, implied_intercept=implied_intercept
+    )
+    if linear.pieces and linear.size + implied_intercept > learner.table.n:
+        widest = max(linear.pieces, key=linear.width)
+        raise DataError(too_wide(linear, widest, f"there are only {learner.table.n:,} rows"))
+    terms: list[Term] = [linear]
+    width = linear.size
+    for term, name in zip(spec.terms, _names(spec), strict=True):
+        if isinstance(term, GroupSpec):
+            terms.append(fit_group(term, learner))
+        elif isinstance(term, ShrinkageSpec):
+            terms.append(fit_shrinkage(term, name, learner, linear_spec.products))
+        else:
+            if (term, name) not in smooths:
+                smooths[term, name] = fit_smooths(term, name, learner)
+            terms += smooths[term, name]
+            width += sum(fitted.smooth.size for fitted in smooths[term, name])
+            if width > limits.COLUMNS:
+                raise DataError(
+                    f"{name} brings one parameter to {width:,} columns; the limit is "
+                    f"{limits.COLUMNS:,}. Use fewer smooths, or lower k."
+                )
+    _check_labels(terms, spec.source)
+    return Predictor(spec.text, tuple(terms), tuple(map(learner.number, spec.offsets)))
+
+
+def _with_main_effects(spec: PredictorSpec, learner: Learner) -> LinearSpec:
+    """Add each factor `by` that has no main effect: its smooths are centred, so they hold none."""
+    present = list(spec.linear.products)
+    for term in spec.terms:
+        if isinstance(term, ShrinkageSpec):
+            present += term.linear.products
+        elif isinstance(term, GroupSpec) and term.effects.intercept:
+            present.append(term.group)
+    named = {_bare(product[0]) for product in present if len(product) == 1}
+    products = list(spec.linear.products)
+    for term in spec.terms:
+        by = term.by if isinstance(term, SmoothSpec) else None
+        if by and _bare(by) not in named and isinstance(learner.variable(by), Factor):
+            named.add(_bare(by))
+            products.append((by,))
+    return replace(spec.linear, products=tuple(sorted(products, key=len)))
+
+
+def _bare(node: Node) -> Node:
+    return node.args[0] if (node.kind, node.value) == ("call", "C") else node
+
+
+def _names(spec: PredictorSpec) -> list[str]:
+    """Name smooths and shrinkage terms as briefly as keeps them apart."""
+    keys = [
+        (short_name(term), term.by) if isinstance(term, SmoothSpec) else getattr(term, "kind", "")
+        for term in spec.terms
+    ]
+    counts, seen, names = Counter(keys), Counter[object](), []
+    for term, key in zip(spec.terms, keys, strict=True):
+        seen[key] += 1
+        if isinstance(term, SmoothSpec):
+            names.append(term.source.text if counts[key] > 1 else short_name(term))
+        else:
+            names.append(f"{key}{seen[key] if counts[key] > 1 else ''}")
+    return names
+
+
+def _check_labels(terms: Sequence[Term], source: Node) -> None:
+    labels = Counter(
+        f"{label} | {term.group}" if isinstance(term, GroupTerm) else label
+        for term in terms
+        for label in term.labels
+    )
+    for label, count in labels.items():
+        if count > 1:
+            raise source.error(
+                f"Two terms have the effect {label!r}. Keep it in one of them, or rename a column."
+            )
+
+
+def check_predictor(
+    predictor: Predictor, blocks: Sequence[Block], parameter: str, *, implied_intercept: bool
+) -> None:
+    """Refuse effects that the training rows cannot tell apart."""
+    linear, where = predictor.terms[0], f"the formula of {parameter}"
+    assert isinstance(linear, LinearTerm)
+    if linear.pieces:
+        rank.check_columns(
+            blocks[0].values, linear.labels, add_constant=implied_intercept, where=where
+        )
+    smooths: dict[int, list[tuple[SmoothTerm, Block]]] = {}
+    for term, block in zip(predictor.terms, blocks, strict=True):
+        if isinstance(term, SmoothTerm):
+            # The levels of one smooth share their arguments.
+            smooths.setdefault(id(term.arguments), []).append((term, block))
+        elif isinstance(term, GroupTerm) and term.effects.pieces:
+            rank.check_columns(block.values, term.labels, add_constant=False, where=term.name)
+        elif isinstance(term, ShrinkageTerm):
+            check_varying(term, block)
+    for levels in smooths.values():
+        check_overlap(
+            levels, blocks[0].values, linear.labels, add_constant=implied_intercept, where=where
+        )

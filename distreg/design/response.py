@@ -1,0 +1,251 @@
+"""The response, with its trials, weights, censoring and truncation."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from distreg.design.columns import Array, label_of
+from distreg.design.frames import as_frame
+from distreg.design.learner import BOOLS, Learner
+from distreg.design.table import Table
+from distreg.design.text import fold, is_plain_number, listing
+from distreg.design.variables import Column, Expression, Factor, Operation, checked, labels_of
+from distreg.errors import DataError
+from distreg.families import Family, Response
+from distreg.formula import Node, ResponseSpec, limits
+from distreg.formula.functions import ELEMENTWISE
+from distreg.formula.specs import columns_of
+
+_CENSORING = {
+    **dict.fromkeys(["0", "false", "none"], 0.0),
+    **dict.fromkeys(["1", "true", "right"], 1.0),
+    **dict.fromkeys(["-1", "left"], -1.0),
+    **dict.fromkeys(["2", "interval"], 2.0),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class ResponseTerm:
+    """The fitted left of a formula.
+
+    Attributes
+    ----------
+    levels : tuple or None
+        The categories of a binary, ordered or nominal response: numbers, bools or text.
+    """
+
+    y: Expression
+    levels: tuple[Any, ...] | None
+    trials: Expression | None
+    weights: Expression | None
+    censoring: str | Expression | None  # a column's name, as it may hold codes or words
+    upper: Expression | None
+    lower_bound: Expression | None
+    upper_bound: Expression | None
+
+    @property
+    def name(self) -> str:
+        """The response as typed, such as ``log(y)``."""
+        return self.y.label
+
+    @property
+    def column(self) -> str | None:
+        """The one data column that the response comes from, if there is just one."""
+        return self.y.columns[0] if len(self.y.columns) == 1 else None
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        """Every data column left of the first ``~``."""
+        others = columns_of([self.weights, self.upper])
+        return tuple(dict.fromkeys([*self.required(observed=True), *others]))
+
+    def required(self, *, observed: bool) -> tuple[str, ...]:
+        """Return the columns that a row needs for a prediction or, if `observed`, a density."""
+        known = columns_of([self.trials, self.lower_bound, self.upper_bound])
+        if not observed:
+            return known
+        if isinstance(self.censoring, str):
+            return (*self.y.columns, *known, self.censoring)
+        return (*self.y.columns, *known, *columns_of([self.censoring]))
+
+    def read(self, table: Table, *, observed: bool) -> Response:
+        """Return the response of each row. Weights are read if the table has their columns."""
+        fields: dict[str, Any] = {
+            "trials": self.trials and checked(self.trials, table),
+            "lower_bound": self.lower_bound and _bound(self.lower_bound, table),
+            "upper_bound": self.upper_bound and _bound(self.upper_bound, table),
+        }
+        if not observed:
+            return Response(np.full(table.n, np.nan), **fields)
+        y = checked(self.y, table)
+        if self.weights and table.series.keys() >= set(self.weights.columns):
+            fields["weights"] = read_weights(self.weights, table)
+        if self.censoring:
+            fields["censoring"], fields["upper"] = self._censoring(self.censoring, y, table)
+        return Response(y, **fields)
+
+    def log_jacobian(self, data: Any) -> Array | None:
+        """Return log |d response / d column| for each row of `data`, NaN where it is missing.
+
+        The result is None unless the response is a known one-to-one function of one column.
+        """
+        if self.column is None:
+            return None
+        table = Table.of(as_frame(data), [self.column])
+        present, _ = table.complete([self.column])
+        with np.errstate(all="ignore"):
+            slope = _slope(self.y, table.take(present))
+            if slope is None:
+                return None
+            result = np.full(table.n, np.nan)
+            result[present] = np.log(np.abs(slope))
+        return result
+
+    def _censoring(
+        self, source: str | Expression, y: Array, table: Table
+    ) -> tuple[Array, Array | None]:
+        found, name = labels_of(source, table), getattr(source, "label", source)
+        if unknown := [label for label in found.labels if fold(label) not in _CENSORING]:
+            raise DataError(
+                f"cens({name}) has the value {listing(unknown)}. It takes 0, False or 'none' for "
+                "an observed row, 1, True or 'right', -1 or 'left', and 2 or 'interval'."
+            )
+        codes = np.array([_CENSORING[fold(label)] for label in found.labels])[found.codes]
+        if not (interval := codes == 2).any():
+            return codes, None
+        if self.upper is None:
+            raise DataError(
+                f"cens({name}) marks an interval (2) {table.where(interval)}, but gives no upper "
+                f"end: write cens({name}, upper). If 1 is censored and 2 an event, as in R's "
+                f"survival, write cens({name} == 1)."
+            )
+        if (lacking := interval & ~table.complete(self.upper.columns)[0]).any():
+            raise DataError(
+                f"{self.upper.label!r}, the upper end of an interval, is missing "
+                f"{table.where(lacking)}. Mark a row with no upper end as right-censored."
+            )
+        upper = y.copy()
+        upper[interval] = _bound(self.upper, table.take(interval))
+        return codes, upper
+
+
+def _bound(bound: Expression, table: Table) -> Array:
+    """Return a bound, for which infinity means that there is none."""
+    return bound.read(table) if isinstance(bound, Column) else checked(bound, table, infinite=True)
+
+
+def read_weights(weights: Expression, table: Table) -> Array:
+    """Return case weights."""
+    values = checked(weights, table)
+    if (negative := values < 0).any():
+        raise DataError(
+            f"weights({weights.label}) is negative ({values[negative][0]:g}) "
+            f"{table.where(negative)}. A weight says how many times a row counts."
+        )
+    return values
+
+
+def _slope(y: Expression, table: Table) -> Array | None:
+    """Differentiate an expression in which the column occurs once, through one-to-one steps."""
+    if not isinstance(y, Operation):
+        bare = isinstance(y, Column) or (isinstance(y, Factor) and isinstance(y.source, str))
+        return np.ones(table.n) if bare else None
+    places = [place for place, arg in enumerate(y.args) if arg.columns]
+    if len(places) != 1 or (slope := _slope(y.args[places[0]], table)) is None:
+        return None
+    if function := ELEMENTWISE.get(y.operations[0]):
+        return function.slope and slope * function.slope(checked(y.args[0], table))
+    for step in range(max(places[0], 1), len(y.args)):
+        left = Operation("", y.operations[: step - 1], y.args[:step]) if step > 1 else y.args[0]
+        a, b, on_right = left.evaluate(table), y.args[step].evaluate(table), step == places[0]
+        match y.operations[step - 1]:
+            case "+" | "-":
+                continue
+            case "*":
+                slope = slope * (a if on_right else b)
+            case "/":
+                slope = slope * a / b**2 if on_right else slope / b
+            case "^" if on_right:
+                slope = slope * a**b * np.log(a)
+            case "^" if (a >= 0).all() or (b % 2 == 1).all():
+                slope = slope * b * a ** (b - 1)
+            case _:
+                return None
+    return slope
+
+
+def fit_response(
+    spec: ResponseSpec, weights: Expression | None, family: Family, learner: Learner
+) -> ResponseTerm:
+    """Fit the response as the family reads it. The weights were fitted before everything else."""
+
+    def number(node: Node | None) -> Expression | None:
+        return learner.number(node) if node else None
+
+    if family.needs_trials and spec.trials is None:
+        raise spec.y.error(
+            f"The {family.name} family needs the number of trials: '{spec.y.text} | trials(n) ~ "
+            "...'. For one trial a row, use family='bernoulli'."
+        )
+    (y, levels), cens = _fit_y(spec.y, family, learner), spec.censoring
+    return ResponseTerm(
+        y,
+        levels,
+        number(spec.trials),
+        weights,
+        cens.value if cens and cens.kind == "column" else number(cens),
+        number(spec.upper),
+        number(spec.lower_bound),
+        number(spec.upper_bound),
+    )
+
+
+def _fit_y(node: Node, family: Family, learner: Learner) -> tuple[Expression, tuple | None]:
+    kind, y = family.response_kind, learner.single(node)
+    logical = isinstance(y, Factor) and set(y.levels) <= set(BOOLS)
+    if isinstance(y, Factor) and logical and (kind in ("number", "binary")) and not node.options:
+        return Factor(y.label, y.source, BOOLS), (False, True) if kind == "binary" else None
+    if not isinstance(y, Factor) and kind in ("number", "binary"):
+        return y, (0, 1) if kind == "binary" else None
+    y = learner.factor(node)
+    dtype = learner.table.series[node.value].dtype if learner.kind(node) == "category" else None
+    if kind == "binary" and dtype is not None and len(dtype.categories) == 2:
+        y = Factor(y.label, y.source, tuple(map(label_of, dtype.categories)))
+    count, shown = len(y.levels), listing(y.levels)
+    takers = "'bernoulli'" if count == 2 else "'categorical' or, if they are ordered, 'cumulative'"
+    if kind == "number" or (kind == "binary" and count > 2):
+        raise DataError(
+            f"The response {y.label!r} has {count:,} labels ({shown}), which the {family.name} "
+            f"family cannot take. Use family={takers}; if they stand for numbers, convert the "
+            "column with .astype(float)."
+        )
+    if count < 2:
+        raise DataError(
+            f"The response {y.label!r} has only one category, {shown}, in the rows used."
+        )
+    if count > limits.CATEGORIES:
+        raise DataError(
+            f"The response {y.label!r} has {count:,} categories; the limit is "
+            f"{limits.CATEGORIES}. Merge some, or use a family for numbers."
+        )
+    numeric = all(map(is_plain_number, y.levels))
+    declared = (dtype is not None and dtype.ordered) or "levels" in dict(node.options)
+    # An unordered Categorical in alphabetical order is what astype("category") makes of any text.
+    if kind == "ordered" and not (
+        numeric or logical or declared or y.levels != (*sorted(y.levels),)
+    ):
+        raise DataError(
+            f"The response {y.label!r} is text ({shown}) with no declared order. Declare it: "
+            "pandas.Categorical(..., categories=[lowest, ..., highest], ordered=True)."
+        )
+    return y, tuple(map(_value, y.levels)) if numeric or logical else y.levels
+
+
+def _value(label: str) -> Any:
+    """Return the number or bool whose label this is, or else the label."""
+    if label in BOOLS:
+        return label == "True"
+    number = int(label) if label.lstrip("-").isdigit() else float(label)
+    return number if label_of(number) == label else label

@@ -1,0 +1,103 @@
+"""Recognise text columns that were meant to be numbers, dates or fewer labels."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from itertools import islice
+
+import numpy as np
+from numpy.typing import NDArray
+
+from distreg.errors import DataError
+
+_MONTH = (
+    r"(?:jan|feb|f[eé]v|mar|m[aä]r|mrz|apr|a[bv]r|ma[iy]|jun|jul|jui|aug|ago|ao[uû]|se[pt]|o[ck]t"
+    r"|nov|d[eéi][cz]|ene)[^\W\d]{0,6}\.?"
+)
+_DATE = re.compile(
+    r"(?:[^\W\d]{2,10}\.?,? )?(?:"  # the day of the week
+    r"\d{1,4}([-/.]) ?\d{1,2}\1 ?\d{1,4}(?![-\d])|\d{4}[-/](?:0\d|1[0-2])$|\d{1,2}/\d{4}$"
+    rf"|\d{{1,4}}(?:st|nd|rd|th|\.)?[-/ ]?{_MONTH}(?:[-/, ]*\d|$)|{_MONTH}[-/ ]\d{{1,4}}"
+    r"|\d{4}-?q[1-4]$|\d{4}年|\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m)?$)"
+)
+_DIGITS = r"[.,]?\d[\d .,'’]*(?:e[-+]?\d+)?"
+_NUMBER = re.compile(rf"['(<>~+−$€£¥₹ -]*{_DIGITS}[%)$€£¥₹* -]*")
+_MEASURE = re.compile(rf"-?{_DIGITS} ?([^\d\s]{{1,8}})|(?:usd|eur|gbp|chf|r\$|kr) ?-?{_DIGITS}")
+_PLAIN = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
+_SAMPLE = 1000  # distinct values looked at
+_FEW = 12  # so few values with a unit, such as "10 mg", are levels
+
+
+def fold(text: str) -> str:
+    """Return text without the differences of case, spacing and encoding that a reader overlooks."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def listing(items: Iterable[object], most: int = 6) -> str:
+    """Return the first few items, quoted, for a message."""
+    first = [repr(item) for item in islice(items, most + 1)]
+    return ", ".join(first[:most] + ["..."] * (len(first) > most))
+
+
+def is_plain_number(text: str) -> bool:
+    """Say whether text is a number as Python writes them."""
+    return _PLAIN.fullmatch(text) is not None
+
+
+def check_spelling(name: str, labels: Sequence[str]) -> None:
+    """Refuse labels that differ only in case or spaces."""
+    seen: dict[str, str] = {}
+    for label in labels:
+        if (other := seen.setdefault(fold(label), label)) != label:
+            raise DataError(
+                f"Column {name!r} has labels that differ only in case, spaces or encoding: "
+                f"{other!r} and {label!r}. If they are the same, use "
+                f"data[{name!r}].str.strip().str.lower(); if not, .astype('category')."
+            )
+
+
+def check_disguise(name: str, labels: Sequence[str], codes: NDArray[np.intp]) -> None:
+    """Refuse text that is mostly dates or numbers, by its rows or by its distinct values."""
+    step = len(labels) // _SAMPLE + 1
+    counts = np.bincount(codes, minlength=len(labels))[::step]
+    folded = [fold(label)[:60] for label in labels[::step]]
+
+    def mostly(pattern: re.Pattern[str], *, start: bool = False) -> bool:
+        test = pattern.match if start else pattern.fullmatch
+        found = np.array([test(text) is not None for text in folded], dtype=bool)
+        return 2 * found.sum() > len(found) or 2 * counts[found].sum() > counts.sum()
+
+    as_levels = f"If they are labels, write C({name}) or use .astype('category')."
+    if mostly(_DATE, start=True):
+        raise DataError(
+            f"Column {name!r} holds dates or times as text, such as {labels[0]!r}. Convert them "
+            f"with pandas.to_datetime(data[{name!r}], format=...). {as_levels}"
+        )
+    if mostly(_NUMBER) or (len(labels) > _FEW and mostly(_MEASURE)):
+        raise DataError(f"Column {name!r} holds numbers as text{_cause(name, labels)} {as_levels}")
+
+
+def _cause(name: str, labels: Sequence[str]) -> str:
+    odd = [label for label in labels if not is_plain_number(label.strip())]
+    if name in odd:
+        return f", and a row that repeats the header, {name!r}. Remove that row from the file."
+    if not odd:
+        example = next((label for label in labels if label != label.strip()), labels[0])
+        return f", such as {example!r}. Use pandas.to_numeric(data[{name!r}], errors='coerce')."
+    for label in odd:
+        if re.fullmatch(
+            r"-?\d{1,3}(?:[,. '’]\d{3})+(?:[.,]\d+)?|-?\d*,\d+(?:e.?\d+)?", fold(label)
+        ):
+            return (
+                f", such as {label!r}, with a decimal comma or a thousands separator. Say which "
+                "when reading the file: pandas.read_csv(..., decimal=',') or thousands=','."
+            )
+    if words := [label for label in odd if not re.search(r"\d", label)]:
+        return (
+            f", because of {listing(words, 3)}. If that marks a missing value, read the file with "
+            f"pandas.read_csv(..., na_values=[{words[0]!r}])."
+        )
+    return (
+        f", such as {odd[0]!r}. Remove what is not part of the number, then use "
+        f"pandas.to_numeric(data[{name!r}])."
+    )

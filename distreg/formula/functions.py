@@ -1,0 +1,133 @@
+"""The fixed list of operators and functions that a formula may use."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+COMPARISONS: dict[str, Callable[..., Any]] = {
+    "==": np.equal,
+    "!=": np.not_equal,
+    "<": np.less,
+    "<=": np.less_equal,
+    ">": np.greater,
+    ">=": np.greater_equal,
+}
+LOGIC: dict[str, Callable[..., Any]] = {"&": np.logical_and, "|": np.logical_or}
+OPERATORS: dict[str, Callable[..., Any]] = {
+    "+": np.add,
+    "-": np.subtract,
+    "*": np.multiply,
+    "/": np.divide,
+    "^": np.power,
+    **dict.fromkeys(["%%", "%"], np.mod),
+    **dict.fromkeys(["%/%", "//"], np.floor_divide),
+    **COMPARISONS,
+    **LOGIC,
+}
+
+
+class Function(NamedTuple):
+    """A function of each row. `slope` is its derivative, given only if it is one-to-one."""
+
+    apply: Callable[..., Any]
+    slope: Callable[..., Any] | None = None
+    arguments: tuple[str, ...] = ("x",)
+
+
+def _expit(x: Any) -> Any:
+    return np.exp(-np.logaddexp(0, -x))
+
+
+ELEMENTWISE = {
+    "log": Function(np.log, lambda x: 1 / x),
+    "log1p": Function(np.log1p, lambda x: 1 / (1 + x)),
+    "log2": Function(np.log2, lambda x: 1 / (x * np.log(2))),
+    "log10": Function(np.log10, lambda x: 1 / (x * np.log(10))),
+    "exp": Function(np.exp, np.exp),
+    "expm1": Function(np.expm1, np.exp),
+    "sqrt": Function(np.sqrt, lambda x: 0.5 / np.sqrt(x)),
+    "cbrt": Function(np.cbrt, lambda x: 1 / (3 * np.cbrt(x) ** 2)),
+    "square": Function(np.square),
+    "logit": Function(lambda x: np.log(x) - np.log1p(-x), lambda x: 1 / (x * (1 - x))),
+    "expit": Function(_expit, lambda x: _expit(x) * _expit(-x)),
+    "negative": Function(np.negative, lambda x: -np.ones_like(x)),
+    "logical_not": Function(np.logical_not),
+    "abs": Function(np.abs),
+    "sign": Function(np.sign),
+    "floor": Function(np.floor),
+    "ceil": Function(np.ceil),
+    "round": Function(np.round),
+    "sin": Function(np.sin),
+    "cos": Function(np.cos),
+    "tan": Function(np.tan),
+    "asin": Function(np.arcsin, lambda x: 1 / np.sqrt(1 - x**2)),
+    "acos": Function(np.arccos, lambda x: -1 / np.sqrt(1 - x**2)),
+    "atan": Function(np.arctan, lambda x: 1 / (1 + x**2)),
+    "sinh": Function(np.sinh, np.cosh),
+    "cosh": Function(np.cosh),
+    "tanh": Function(np.tanh, lambda x: np.cosh(x) ** -2),
+    "asinh": Function(np.arcsinh, lambda x: 1 / np.hypot(1, x)),
+    "atanh": Function(np.arctanh, lambda x: 1 / (1 - x**2)),
+    "pmin": Function(np.minimum, arguments=("x", "y")),
+    "pmax": Function(np.maximum, arguments=("x", "y")),
+    "clip": Function(np.clip, arguments=("x", "min", "max")),
+    "ifelse": Function(np.where, arguments=("test", "yes", "no")),
+}
+
+STATISTICS = ("mean", "median", "sd", "min", "max")
+MATRICES = ("poly", "bs", "ns")
+
+# Functions of one variable that learn from the data, with their options in positional order.
+LEARNT: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys([*STATISTICS, "center"], ()),
+    "scale": ("center", "scale"),
+    "poly": ("degree", "raw"),
+    "bs": ("df", "knots", "degree"),
+    "ns": ("df", "knots"),
+    "C": ("ref", "levels"),
+}
+
+SPELLINGS = {
+    **{f"arc{name[1:]}": name for name in ("asin", "acos", "atan", "asinh", "atanh")},
+    **dict.fromkeys(["factor", "as.factor", "relevel"], "C"),
+    "absolute": "abs",
+    "ceiling": "ceil",
+    "centre": "center",
+    "standardize": "scale",
+    "qlogis": "logit",
+    "plogis": "expit",
+    "minimum": "pmin",
+    "maximum": "pmax",
+    "where": "ifelse",
+}
+
+SMOOTHS = ("s", "te", "ti")
+SHRINKAGE = {
+    "horseshoe": ("expected", "slab_scale", "slab_df"),
+    "r2d2": ("r2", "r2_std", "concentration", "importance", "positive_probs"),
+    "spike_slab": ("expected", "slab_scale"),
+}
+# What may follow the response's bar: each argument, and the field of ResponseSpec that it fills.
+RESPONSE_TERMS = {
+    "trials": {"x": "trials"},
+    "weights": {"x": "weights"},
+    "cens": {"x": "censoring", "y2": "upper"},
+    "trunc": {"lb": "lower_bound", "ub": "upper_bound"},
+}
+
+# What people bring from other packages, and what to write here.
+ADVICE = {
+    "cbind": "Write 'successes | trials(n) ~ ...' for a binomial response.",
+    "Surv": "Write 'time | cens(1 - event) ~ ...' for a censored response.",
+    "t2": "Write te(x, z) for a tensor product.",
+    "gp": "Write s(x) for a smooth function.",
+    "pb": "Write s(x, bs='ps') for a P-spline.",
+    "cr": "Write s(x, bs='cr') for a penalised cubic spline, or ns(x, 4) for an unpenalised one.",
+    "mo": "Write s(x, shape='increasing') for a monotone effect.",
+    "random": "Write (1 | g) for a group effect.",
+    "Q": "Put the column's name in backticks: `body mass`.",
+    "cut": "Make the bins in the data, with pandas.cut.",
+    "as.numeric": "Convert the column in the data, with pandas.to_numeric.",
+    "se": "For known standard errors, write 'sigma ~ 0 + offset(log(se))'.",
+}

@@ -1,0 +1,14 @@
+"""The largest formula and design that are accepted. docs/limits.md states them."""
+
+CHARACTERS = 200_000
+NESTING = 30
+TERMS = 20_000  # in one part, after expansion
+INTERACTION = 8  # variables in one interaction
+DEGREE = 20  # of poly() and bs()
+BASIS = 1_000  # columns of one smooth or spline
+SMOOTH_VARIABLES = 4
+COLUMNS = 5_000  # linear and smooth columns of one parameter
+SHRINKAGE_COLUMNS = 20_000
+GROUP_EFFECTS = 50  # columns left of one bar
+CATEGORIES = 100  # of an ordered or nominal response
+CELLS = 500_000_000  # rows times columns, over all parameters

@@ -1,0 +1,157 @@
+"""What a formula says, before any data is seen."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from distreg.errors import FormulaError
+
+type Span = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Node:
+    """A piece of a formula. Two nodes are equal if they mean the same, however they were typed.
+
+    ========= ================================== =====================
+    kind      value                              args
+    ========= ================================== =====================
+    literal   a number, text, bool or None
+    column    its name
+    chain     the operators, applied left first  the operands
+    call      the function's name                its arguments
+    ========= ================================== =====================
+
+    The parser also makes the kinds name, dot, list, keyword, unary and brackets, which no spec
+    holds.
+    """
+
+    kind: str
+    value: Any = None
+    args: tuple["Node", ...] = ()
+    options: tuple[tuple[str, Any], ...] = ()
+    text: str = field(default="", compare=False)
+    span: Span = field(default=(0, 0), compare=False)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The data columns that it reads."""
+        return (self.value,) if self.kind == "column" else columns_of(self.args)
+
+    def error(self, message: str) -> FormulaError:
+        """Return an error that points at this piece."""
+        return FormulaError(message, span=self.span)
+
+
+def columns_of(items: Any) -> tuple[str, ...]:
+    """Return the columns of all the items that are not None, once each and in order."""
+    return tuple(dict.fromkeys(c for item in items if item is not None for c in item.columns))
+
+
+type Product = tuple[Node, ...]
+"""The variables of one interaction; a main effect has one."""
+
+
+@dataclass(frozen=True)
+class LinearSpec:
+    """Main effects and interactions, lowest order first."""
+
+    intercept: bool
+    products: tuple[Product, ...]
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The data columns that it reads."""
+        return columns_of(variable for product in self.products for variable in product)
+
+
+@dataclass(frozen=True)
+class SmoothSpec:
+    """``s()``, ``te()`` or ``ti()``. The options are keywords of `bases.make_smooth`."""
+
+    source: Node = field(compare=False)
+    kind: str
+    variables: tuple[Node, ...]
+    by: Node | None
+    options: tuple[tuple[str, Any], ...]
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The data columns that it reads."""
+        return columns_of([*self.variables, self.by])
+
+
+@dataclass(frozen=True)
+class GroupSpec:
+    """``(effects | group)``, for one group."""
+
+    source: Node = field(compare=False)
+    effects: LinearSpec
+    group: Product
+    correlated: bool
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The data columns that it reads."""
+        return columns_of([self.effects, *self.group])
+
+
+@dataclass(frozen=True)
+class ShrinkageSpec:
+    """``horseshoe()``, ``r2d2()`` or ``spike_slab()``."""
+
+    source: Node = field(compare=False)
+    kind: str
+    linear: LinearSpec
+    options: tuple[tuple[str, Any], ...]
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The data columns that it reads."""
+        return self.linear.columns
+
+
+type TermSpec = SmoothSpec | GroupSpec | ShrinkageSpec
+
+
+@dataclass(frozen=True)
+class PredictorSpec:
+    """One part of a formula. `parameter` is None in the first part."""
+
+    parameter: Node | None
+    source: Node
+    text: str
+    linear: LinearSpec
+    terms: tuple[TermSpec, ...] = ()
+    offsets: tuple[Node, ...] = ()
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The data columns that it reads."""
+        return columns_of([self.linear, *self.terms, *self.offsets])
+
+
+@dataclass(frozen=True)
+class ResponseSpec:
+    """The left of the first part: the response, and what follows its bar."""
+
+    y: Node
+    trials: Node | None = None
+    weights: Node | None = None
+    censoring: Node | None = None
+    upper: Node | None = None
+    lower_bound: Node | None = None
+    upper_bound: Node | None = None
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The data columns that it reads."""
+        return columns_of(vars(self).values())
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A whole formula. `mentions` has each column that is named, even to be removed."""
+
+    response: ResponseSpec
+    parts: tuple[PredictorSpec, ...]
+    mentions: dict[str, Span]

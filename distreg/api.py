@@ -1,0 +1,158 @@
+"""The entry points: `fit` and `Model`."""
+
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from distreg.errors import InferenceWarning, OptionError, check_choice, warn
+from distreg.families import Family
+from distreg.inference import METHODS, Run, infer, tuned_model
+from distreg.model.specification import Specification
+from distreg.results import Fit
+
+type Seed = int | np.random.Generator | None
+
+
+def _check_count(name: str, value: Any) -> None:
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < 1:
+        raise OptionError(f"{name} must be a positive whole number, not {value!r}.")
+
+
+def _generator(seed: Seed) -> np.random.Generator:
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError) as error:
+        raise OptionError(f"seed must be a whole number from 0 up, not {seed!r}.") from error
+
+
+class Model(Specification):
+    """A distributional regression, to inspect before fitting it.
+
+    Parameters
+    ----------
+    formula : str
+        One part for each parameter that varies, such as ``"y ~ s(x) + (1 | g), sigma ~ w"``.
+    data : DataFrame
+        It is never changed. Rows with a missing value in a column that is used are dropped.
+    family : str or Family, default "gaussian"
+        The distribution of the response.
+    priors : dict, optional
+        From names in the summary to a `Prior`, or to a number that fixes the quantity. Those of
+        other parameters than the first are nested: ``{"x": ..., "sigma": {"w": ...}}``.
+
+    Attributes
+    ----------
+    priors : DataFrame
+        Every prior in force, defaults too, and the scale that each acts on.
+    nobs : int
+        The number of rows used.
+    """
+
+    def fit(
+        self,
+        *,
+        method: str = "auto",
+        draws: int = 1000,
+        chains: int = 4,
+        seed: Seed = None,
+        progress: bool = True,
+    ) -> Fit:
+        """Draw from the posterior. The arguments are those of `distreg.fit`."""
+        check_choice("method", method, METHODS)
+        _check_count("draws", draws)
+        _check_count("chains", chains)
+        run = Run(self.posterior, self.variables, draws, chains, _generator(seed), progress)
+        result = infer(run, method)
+        if result.problems:
+            warn(" ".join(result.problems), InferenceWarning)
+        return Fit(self, result)
+
+    def to_pymc(self) -> Any:
+        """Return the model as a plain ``pm.Model``, to sample or to extend.
+
+        Its deterministic variables are those of ``fit.idata``. The free variables, whose names
+        hold ``_raw``, are rescaled so that NUTS samples them easily.
+        """
+        return tuned_model(self.posterior, self.variables).model
+
+    def prior_predictive(self, draws: int = 500, *, seed: Seed = None) -> Any:
+        """Draw the parameters and the response from the priors alone.
+
+        Parameters
+        ----------
+        draws : int, default 500
+        seed : int or Generator, optional
+
+        Returns
+        -------
+        xarray.DataTree
+            With the groups ``prior``, ``prior_predictive`` and ``observed_data``.
+        """
+        import pymc as pm
+
+        _check_count("draws", draws)
+        model = self.to_pymc()
+        names = [variable.name for variable in (*model.deterministics, *model.observed_RVs)]
+        with np.errstate(all="ignore"):
+            return pm.sample_prior_predictive(
+                draws,
+                model=model,
+                var_names=names,
+                random_seed=_generator(seed),
+                compile_kwargs={"mode": "FAST_COMPILE"},
+            )
+
+
+def fit(
+    formula: str,
+    data: Any,
+    family: str | Family = "gaussian",
+    *,
+    priors: Mapping[str, Any] | None = None,
+    method: str = "auto",
+    draws: int = 1000,
+    chains: int = 4,
+    seed: Seed = None,
+    progress: bool = True,
+) -> Fit:
+    """Fit a Bayesian distributional regression.
+
+    Parameters
+    ----------
+    formula, data, family, priors
+        As for `Model`.
+    method : {"auto", "mcmc", "laplace", "nuts"}, default "auto"
+        ``"mcmc"`` is the best exact sampler for the model, ``"laplace"`` a fast approximation that
+        checks itself, and ``"nuts"`` the slow reference. ``"auto"`` is ``"mcmc"``, but above 20,000
+        rows it is ``"laplace"`` if that passes its check.
+    draws : int, default 1000
+        Draws kept from each chain.
+    chains : int, default 4
+    seed : int or Generator, optional
+        The same seed gives the same draws.
+    progress : bool, default True
+        Whether to show progress bars.
+
+    Returns
+    -------
+    Fit
+
+    Warns
+    -----
+    InferenceWarning
+        If the draws cannot be trusted.
+    DataWarning
+        If rows were dropped.
+
+    Examples
+    --------
+    >>> import distreg
+    >>> engel = distreg.datasets.load("engel")
+    >>> fit = distreg.fit("share ~ s(income), phi ~ log(income)", engel, "beta", seed=1)
+    >>> fit.method, fit.nobs
+    ('mcmc', 235)
+    """
+    model = Model(formula, data, family, priors=priors)
+    return model.fit(method=method, draws=draws, chains=chains, seed=seed, progress=progress)

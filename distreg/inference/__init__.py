@@ -1,0 +1,7 @@
+"""The engines: a model in, draws out."""
+
+from distreg.inference.choose import METHODS, infer
+from distreg.inference.nuts import tuned_model
+from distreg.inference.run import Run
+
+__all__ = ["METHODS", "Run", "infer", "tuned_model"]

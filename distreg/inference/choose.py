@@ -1,0 +1,42 @@
+"""Choose an engine and run it."""
+
+import functools
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from distreg.errors import InferenceError
+from distreg.inference import laplace, mcmc, nuts
+from distreg.inference.nested import approximate
+from distreg.inference.run import Run
+from distreg.model.draws import Draws
+
+METHODS = ("auto", "mcmc", "laplace", "nuts")
+LARGE_ROWS = 20_000
+
+_thread_pools = functools.cache(ThreadpoolController)
+
+
+def infer(run: Run, method: str) -> Draws:
+    """Fit by one of `METHODS`."""
+    posterior = run.posterior
+    if not posterior.size:
+        raise InferenceError("Every parameter is fixed, so there is nothing to estimate.")
+    if posterior.obstacles and method == "laplace":
+        raise InferenceError(
+            f"The Laplace approximation cannot represent {' or '.join(posterior.obstacles)}. "
+            "Use method='mcmc'."
+        )
+    # The matrices are small, so more threads only wait on one another. Proposals may overflow,
+    # and are then rejected.
+    with _thread_pools().limit(limits=1, user_api="blas"), np.errstate(all="ignore"):
+        if method == "nuts" or posterior.obstacles:
+            return nuts.sample(run)
+        with run.bar("Approximating", 2) as bar:
+            approximation = approximate(posterior, run.rng)
+            bar.update()
+            if method == "laplace" or (method == "auto" and posterior.nobs > LARGE_ROWS):
+                checked = laplace.check(approximation, run.rng)
+                if method == "laplace" or not checked.fault:
+                    return laplace.sample(run, approximation, checked)
+        return mcmc.sample(run, approximation)

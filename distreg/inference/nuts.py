@@ -1,0 +1,108 @@
+"""NUTS on the PyMC model: the reference for the other engines."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from distreg.errors import InferenceError
+from distreg.inference.nested import approximate
+from distreg.inference.run import Run
+from distreg.inference.verdict import judge
+from distreg.model.draws import Draws, Variable
+from distreg.model.posterior import Posterior
+from distreg.model.pymc_model import Written, write
+from distreg.priors.term import Hint
+
+_TUNING = 1000
+_STATS = {
+    "diverging": "diverging",
+    "energy": "energy",
+    "logp": "lp",
+    "depth": "tree_depth",
+    "n_steps": "n_steps",
+    "step_size": "step_size",
+    "mean_tree_accept": "acceptance_rate",
+}
+
+
+@np.errstate(all="ignore")
+def tuned_model(posterior: Posterior, variables: Sequence[Variable]) -> Written:
+    """Write the PyMC model in the parameterisation that a quick approximate fit recommends."""
+    surrogate, mode, _ = approximate(posterior, np.random.default_rng(0))
+    groups, _, dense = surrogate.information
+    information = np.concatenate([groups[0, surrogate.system.starts[:-1]], np.diag(dense[0])])
+    centre = surrogate.conditional(posterior.prior(mode)).centre
+    hint = Hint(centre[0], posterior.hypers.evaluate(mode)[0][0], information)
+    return write(posterior, variables, hint)
+
+
+def _run(run: Run, compiled: Any, thinning: int, target: float) -> Any:
+    """Sample in the background, so that Ctrl-C stops it and one kind of bar serves all engines."""
+    import nutpie
+
+    done, total = [0], run.chains * (_TUNING + thinning * run.draws)
+
+    def record(chains: Sequence[Any]) -> None:
+        done[0] = sum(chain.finished_draws for chain in chains)
+
+    sampler = nutpie.sample(
+        compiled,
+        draws=thinning * run.draws,
+        tune=_TUNING,
+        chains=run.chains,
+        seed=int(run.rng.integers(2**63)),
+        adaptation="low_rank",
+        target_accept=target,
+        save_warmup=False,
+        progress_bar=False,
+        progress_callback=record,
+        blocking=False,
+    )
+    try:
+        with run.bar("Sampling by NUTS", total) as bar:
+            while not sampler.is_finished:
+                time.sleep(0.05)
+                bar.update(done[0] - bar.n)
+        return sampler.wait().isel(draw=slice(None, None, thinning), missing_dims="ignore")
+    except KeyboardInterrupt:
+        sampler.cancel()
+        raise
+    except RuntimeError as error:
+        raise InferenceError(f"NUTS failed: {error}") from error
+
+
+def sample(run: Run) -> Draws:
+    """Draw by nutpie's NUTS; once more, longer and in finer steps, if the first run falls short."""
+    import nutpie
+    import pymc as pm
+    import pytensor.tensor as pt
+
+    posterior = run.posterior
+    with run.bar("Compiling for NUTS", 1):
+        model, coefficients, hypers = tuned_model(posterior, run.variables)
+        pm.Deterministic("unknowns", pt.concatenate([coefficients, hypers]), model=model)
+        starts = {rv: rv.tag.start for rv in model.free_RVs if hasattr(rv.tag, "start")}
+        compiled = nutpie.compile_pymc_model(model, initial_points=starts, var_names=["unknowns"])
+    for thinning, target in [(1, 0.9), (3, 0.97)][: 1 + run.extensible]:
+        trace = _run(run, compiled, thinning, target)
+        unknowns = trace.posterior["unknowns"].to_numpy().reshape(run.chains * run.draws, -1)
+        b, values = np.split(unknowns, [posterior.size], axis=1)
+        t = posterior.hypers.coordinates(values)
+        verdict = judge(run.values(b, t), run.variables)
+        stats = {ours: trace.sample_stats[theirs].to_numpy() for theirs, ours in _STATS.items()}
+        divergences = int(stats["diverging"].sum())
+        if verdict.good and not divergences:
+            break
+    advice = "simplify the model or give it firmer priors"
+    advice += ", or try method='mcmc'" * (not posterior.obstacles)
+    problems = verdict.problems(run.draws, advice)
+    if divergences:
+        problems.append(
+            f"{divergences} of {len(b)} NUTS trajectories diverged, so part of the posterior may "
+            f"be missing. To mend that, {advice}."
+        )
+    return run.finish(
+        "nuts", b, t, stats=stats, problems=tuple(problems), notes={"thinning": thinning}
+    )

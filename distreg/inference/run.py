@@ -1,0 +1,45 @@
+"""What every engine is given, and how it hands back its draws."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from distreg.model.draws import Array, Draws, Variable
+from distreg.model.posterior import Posterior
+
+
+@dataclass(frozen=True)
+class Run:
+    """A model, and the user's settings for fitting it."""
+
+    posterior: Posterior
+    variables: Sequence[Variable]
+    draws: int
+    chains: int
+    rng: np.random.Generator
+    progress: bool
+
+    @property
+    def extensible(self) -> bool:
+        """Whether to sample longer if need be; asking for a small run is asking for a quick one."""
+        return self.draws * self.chains >= 4000
+
+    def bar(self, label: str, total: int) -> tqdm:
+        """Return a progress bar. Being text, it needs no widgets in a notebook."""
+        layout = "{desc} {percentage:3.0f}%|{bar:30}| {elapsed}<{remaining}"
+        return tqdm(
+            desc=label, total=total, disable=not self.progress, leave=False, bar_format=layout
+        )
+
+    def values(self, b: Array, t: Array) -> dict[str, Array]:
+        """Return the named variables, from draws in one row each, chain after chain."""
+        values = self.posterior.report(b, self.posterior.hypers.evaluate(t)[0])
+        shape = self.chains, self.draws
+        return {name: x.reshape(*shape, *x.shape[1:]) for name, x in values.items()}
+
+    def finish(self, method: str, b: Array, t: Array, **details: Any) -> Draws:
+        """Make the result."""
+        return Draws(method, self.values(b, t), self.posterior.edf(b, t), **details)

@@ -1,0 +1,65 @@
+"""Judge a sampler's draws, in plain words."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from distreg.model.convergence import MAX_R_HAT, MIN_ESS, convergence
+from distreg.model.draws import Array, Variable
+
+_MOST_ENTRIES = 100
+
+
+class Verdict(NamedTuple):
+    """The worst diagnostics, and the quantities that have them."""
+
+    r_hat: float
+    r_hat_of: str
+    ess: float
+    ess_of: str
+
+    @property
+    def good(self) -> bool:
+        """Whether both are within their limits."""
+        return self.r_hat <= MAX_R_HAT and self.ess >= MIN_ESS
+
+    def problems(self, draws: int, otherwise: str) -> list[str]:
+        """Say what is wrong and what to do; `otherwise` is the advice beyond more draws."""
+        if self.good:
+            return []
+        found = []
+        if self.r_hat > MAX_R_HAT:
+            found.append(
+                f"the chains disagree about {self.r_hat_of} "
+                f"(R-hat {self.r_hat:.3f}; it should be at most {MAX_R_HAT})"
+            )
+        if self.ess < MIN_ESS:
+            found.append(
+                f"{self.ess_of} rests on only {self.ess:.0f} effective draws (it needs {MIN_ESS})"
+            )
+        more = max(1000, 4 * draws if draws >= 1000 else 0)
+        return [
+            f"The sampler has not converged: {' and '.join(found)}. Fit again with draws={more}. "
+            f"If that does not help, {otherwise}."
+        ]
+
+
+def judge(values: Mapping[str, Array], variables: Sequence[Variable]) -> Verdict:
+    """Diagnose every row of the summary, and a spread of the entries of each other variable."""
+    columns, names = [], []
+    for variable in variables:
+        draws = values[variable.name]
+        draws = draws.reshape(*draws.shape[:2], -1)
+        if not variable.rows:
+            draws = draws[:, :, :: -(-draws.shape[2] // _MOST_ENTRIES)]
+        columns.append(draws)
+        labels = variable.rows or [variable.term] * draws.shape[2]
+        names += [f"{label} in {variable.parameter}" for label in labels]
+    draws = np.concatenate(columns, axis=2)
+    bulk, tail, r_hat = convergence(draws)
+    if np.isnan(bulk).all():
+        return Verdict(1.0, "", 0.0, "the fit")
+    ess = np.fmin(bulk, tail)
+    worst, least = np.nanargmax(np.where(np.isnan(bulk), 0, r_hat)), np.nanargmin(ess)
+    return Verdict(float(r_hat[worst]), names[worst], float(ess[least]), names[least])

@@ -1,0 +1,1 @@
+"""Design, family and priors to one posterior, and the draws that come back from it."""

@@ -1,0 +1,112 @@
+"""Match the user's ``priors=`` to the quantities of a model."""
+
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from distreg.design import Design, LinearTerm, Predictor
+from distreg.errors import OptionError, check_choice
+from distreg.families import Family
+from distreg.model.draws import scales_of
+from distreg.priors import Prior
+from distreg.priors.linear import Explicit
+from distreg.priors.term import Choice
+
+
+def _names(predictor: Predictor) -> dict[str, list[str]]:
+    """Map each name that takes a prior to the labels it covers, whole terms before columns."""
+    linear = predictor.terms[0]
+    assert isinstance(linear, LinearTerm)
+    names = {part: [linear.labels[j] for j in columns] for part, columns in linear.parts.items()}
+    scales = [label for term in predictor.terms for label in scales_of(term)]
+    return names | {label: [label] for label in [*linear.labels, *scales]}
+
+
+def _choice(name: str, value: Any) -> Choice:
+    if isinstance(value, Prior):
+        return value
+    if isinstance(value, Real) and not isinstance(value, bool) and np.isfinite(float(value)):
+        return float(value)
+    raise OptionError(
+        f"The prior for {name!r} must be a distreg.Prior, such as Prior('Normal', mu=0, sigma=1), "
+        f"or a number that fixes it, not {value!r}."
+    )
+
+
+def _spelled(name: Any, valid: list[str]) -> Any:
+    """Return the valid name that differs from `name` in spaces at most, or else `name`."""
+    same = [v for v in valid if v.replace(" ", "") == str(name).replace(" ", "")]
+    return same[0] if len(same) == 1 else name
+
+
+def _on_terms(
+    parameter: str, predictor: Predictor, given: Mapping[str, Any], others: list[str]
+) -> dict[str, Any]:
+    names = _names(predictor)
+    spelled = {_spelled(name, list(names)): value for name, value in given.items()}
+    if len(spelled) < len(given):
+        raise OptionError(f"The priors of {parameter} name one quantity twice: {list(given)}.")
+    for name in spelled:
+        check_choice(f"name of a prior in {parameter}:", name, [*names, *others])
+    chosen: dict[str, Any] = {}
+    for name, labels in names.items():
+        if name in spelled:
+            choice = _choice(name, spelled[name])
+            each = choice.split(len(labels), name) if isinstance(choice, Prior) else None
+            chosen |= zip(labels, each or [choice] * len(labels), strict=True)
+    return chosen
+
+
+def _on_constant(parameter: str, predictor: Predictor, family: Family, value: Any) -> Any:
+    if not predictor.constant or predictor.terms[0].labels != ("Intercept",):
+        raise OptionError(
+            f"{parameter} has a formula, so it takes priors by term, on the link scale: "
+            f"priors={{{parameter!r}: {{name: prior}}}}, with names from {list(_names(predictor))}."
+        )
+    choice, link = _choice(parameter, value), family.link(parameter)
+    if isinstance(choice, Prior):
+        return Explicit(choice.split(1, parameter)[0], link)
+    with np.errstate(all="ignore"):
+        fixed = float(link.apply(np.float64(choice)))
+    if not np.isfinite(fixed):
+        raise OptionError(
+            f"{parameter} cannot be fixed at {choice:g}, which is outside the range of its "
+            f"{family.links[parameter]} link."
+        )
+    return fixed
+
+
+def resolve_priors(priors: Any, design: Design, family: Family) -> dict[str, dict[str, Any]]:
+    """Return the user's choices by parameter, and then by their labels in the summary."""
+    if not isinstance(priors, Mapping):
+        raise OptionError(f"priors must be a dict from names to priors, not {priors!r}.")
+    targets = {**family.aliases, **{name: (name,) for name in family.parameters}}
+    first = targets[family.first]
+    given = {name: value for name, value in priors.items() if name in targets}
+    if loose := {name: value for name, value in priors.items() if name not in targets}:
+        nested = given.get(family.first, {})
+        if not isinstance(nested, Mapping) or not loose.keys().isdisjoint(nested):
+            raise OptionError(
+                f"{family.first} is given priors twice, inside and outside its entry."
+            )
+        given[family.first] = {**nested, **loose}
+    for name, value in given.items():
+        if not isinstance(value, Mapping) and name in _names(design.predictors[first[0]]):
+            raise OptionError(
+                f"{name!r} is both a parameter and a column. Write {{{family.first!r}: "
+                f"{{{name!r}: prior}}}} for the column, or rename it."
+            )
+
+    chosen: dict[str, dict[str, Any]] = {name: {} for name in family.parameters}
+    # Aliases come first in `targets`, so that a prior for one parameter overrides its alias.
+    for name in filter(given.__contains__, targets):
+        for parameter in targets[name]:
+            predictor, value = design.predictors[parameter], given[name]
+            if isinstance(value, Mapping):
+                others = [t for t in targets if t not in value] if name == family.first else []
+                chosen[parameter] |= _on_terms(parameter, predictor, value, others)
+            else:
+                chosen[parameter]["Intercept"] = _on_constant(parameter, predictor, family, value)
+    return chosen

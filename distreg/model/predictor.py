@@ -1,0 +1,32 @@
+"""The linear predictor."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from distreg.design import Block
+
+
+def linear_predictor(blocks: Sequence[Block], coefficients: Sequence[Any], offset: Any) -> Any:
+    """Add up the terms of one parameter, for arrays or for PyTensor variables.
+
+    Parameters
+    ----------
+    blocks : sequence of Block
+        The columns of each term.
+    coefficients : sequence of arrays
+        For each block, (..., columns), or (..., levels, columns) where it has group codes.
+    offset : array or float
+
+    Returns
+    -------
+    array
+        Shape (..., rows).
+    """
+    total = offset
+    for block, coefficient in zip(blocks, coefficients, strict=True):
+        if block.codes is None:
+            total = total + coefficient @ block.values.T
+        else:
+            for j, column in enumerate(block.values.T):
+                total = total + coefficient[..., j].take(block.codes, axis=-1) * column
+    return total

@@ -1,0 +1,216 @@
+"""The prior of the unpenalised columns of one parameter."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from scipy.linalg import solve_triangular
+
+from distreg.families import Default, Link
+from distreg.kernels import Kernel, simplify
+from distreg.priors.hyper import Array
+from distreg.priors.prior import Bounds, Prior
+from distreg.priors.term import SLOPE_SCALE, Choice, Description, Hint, TermPrior, standard_normal
+
+_BLOCK_ROWS = 8192
+
+
+@dataclass(frozen=True)
+class Explicit:
+    """A prior of any shape on one coefficient, or, given a link, on its natural-scale value."""
+
+    prior: Prior
+    link: Link | None = None
+
+    @property
+    def _range(self) -> Bounds:
+        return self.link.range if self.link else (-np.inf, np.inf)
+
+    @property
+    def bounds(self) -> Bounds:
+        """The range of the quantity that has the prior."""
+        return self.prior.support(self._range)
+
+    @property
+    def bounded(self) -> bool:
+        """Whether the prior rules out some values of the coefficient."""
+        return self.bounds != self._range
+
+    def describe(self, label: str, by_user: bool) -> Description:
+        """Make the row of the table of priors."""
+        cut = ", truncated" * (self.bounds != self.prior.support())
+        scale = "natural scale" if self.link else "link scale"
+        return Description(label, f"{self.prior!r}{cut}", scale, by_user)
+
+    def to_pymc(self, name: str, start: float) -> Any:
+        """Add the prior to the PyMC model in context, and return the coefficient."""
+        if self.link is None:
+            return self.prior.variable(name, self.bounds, start)
+        return self.link._apply(
+            self.prior.variable(name, self.bounds, float(self.link.inverse(start)))
+        )
+
+
+@functools.lru_cache(maxsize=256)
+def explicit_kernel(explicit: Explicit) -> Callable[..., list[Array]]:
+    """Build the map from a coefficient to its log prior and the derivative of that."""
+    x = pt.dscalar()
+    value = explicit.link.expression(x) if explicit.link else x
+    log_jacobian = pt.log(pt.abs(pt.grad(value, x)))
+    (log_density,) = simplify([explicit.prior.log_density(value) + log_jacobian])
+    slope = pt.grad(log_density, x, disconnected_inputs="ignore")
+    return Kernel([], [x], simplify([log_density, slope])).bind()
+
+
+def _root_of_moments(values: Array, columns: list[int], mean: Array, share: Array) -> Array:
+    """Return R with R'R the weighted second moments about `mean`, without squaring the data."""
+    root = np.zeros((0, len(columns)))
+    for start in range(0, len(values), _BLOCK_ROWS):
+        rows = slice(start, start + _BLOCK_ROWS)
+        block = (values[rows, columns] - mean[columns]) * np.sqrt(share[rows, None])
+        root = np.linalg.qr(np.vstack([root, block]), mode="r")
+    return root * np.sign(np.diag(root))[:, None]
+
+
+class LinearPrior(TermPrior):
+    """Independent normals on orthonormal columns, beside any priors that the user gives.
+
+    Whitening the columns, rather than scaling each, makes the default a unit-information g-prior.
+    It is then the same prior whatever the origin of x in ``x * z`` or ``x + I(x^2)``, and whichever
+    level of a factor is the reference.
+
+    Parameters
+    ----------
+    labels, values, share
+        The columns' names, the columns, and each row's share of the total weight.
+    default : Default
+        Its centre is net of any offset.
+    link : Link
+    chosen : mapping
+        The user's priors, by column. A number fixes the coefficient.
+    level : {"own", "elsewhere", "pinned", "none"}
+        Where the intercept is: in column 0; in another parameter, which takes up `carried`; in
+        another parameter that must not be shifted; or nowhere.
+
+    Attributes
+    ----------
+    offset : array or float
+        What the fixed coefficients and the prior's centre add to the linear predictor.
+    explicit : list of (int, Explicit, array, float)
+        Each prior that is not Gaussian on an internal coefficient: the coefficient that it stands
+        in for, the prior, and the weights and constant that give the quantity it acts on.
+    """
+
+    def __init__(
+        self,
+        labels: Sequence[str],
+        values: Array,
+        share: Array,
+        default: Default,
+        link: Link,
+        chosen: Mapping[int, Choice | Explicit],
+        level: str,
+    ) -> None:
+        self._labels, self._default, self._chosen = labels, default, chosen
+        count = len(labels)
+        self._fixed = np.array(
+            [c if isinstance(c := chosen.get(j), float) else 0.0 for j in range(count)]
+        )
+        free = [j for j in range(count) if not isinstance(chosen.get(j), float)]
+        self._free_intercept = level == "own" and 0 in free
+        slopes = free[self._free_intercept :]
+        plain = [j for j in slopes if j not in chosen]
+        self.size = len(free)
+
+        mean = share @ values
+        origin = mean * (level != "none")
+        self._basis = np.eye(count)[:, free]
+        for columns in filter(None, [plain, *([j] for j in slopes if j in chosen)]):
+            root = _root_of_moments(values, columns, origin, share)
+            inverse = solve_triangular(root, np.eye(len(columns)))
+            self._basis[np.ix_(columns, np.searchsorted(free, columns))] = inverse
+        self._centre = np.zeros(count)
+        if self._free_intercept or level == "elsewhere":
+            self._centre[slopes] = mean[slopes]
+        self.carried = self._centre @ self._basis
+        self._report = self._basis.copy()
+
+        self._mean = np.zeros(self.size)
+        self._slope_sd = SLOPE_SCALE * default.unit
+        wanted = default.centre - mean @ self._fixed
+        if self._free_intercept:
+            self._report[0] -= self.carried
+            self._fixed[0] = wanted
+        elif level == "none":
+            # The columns have to supply the level themselves, as far as they span a constant.
+            overlap = (mean @ self._basis) * np.isin(free, plain)
+            self._mean = wanted * overlap
+            missing = wanted**2 * max(1 - overlap @ overlap, 0.0)
+            self._slope_sd = SLOPE_SCALE * np.sqrt(default.unit**2 + missing)
+        self._sd = np.full(self.size, self._slope_sd)
+        self._sd[: self._free_intercept] = default.spread
+        varies = self._fixed[level == "own" :].any()
+        self.offset = values @ self._fixed if varies else float(mean @ self._fixed)
+
+        self.explicit = [
+            (i, Explicit(c) if isinstance(c, Prior) else c, self._report[j], self._fixed[j])
+            for i, j in enumerate(free)
+            if isinstance(c := chosen.get(j), Prior | Explicit)
+        ]
+        self._natural = None
+        if self._free_intercept and default.natural and 0 not in chosen:
+            self._natural = Explicit(Prior(default.natural[0], **default.natural[1]), link)
+            self.explicit.append((0, self._natural, np.eye(self.size)[0], default.centre))
+        self._gaussian = ~np.isin(np.arange(self.size), [i for i, *_ in self.explicit])
+
+    def columns(self, values: Array) -> Array:  # noqa: D102
+        return (values - self._centre) @ self._basis
+
+    def mean(self, hypers: Any) -> Any:  # noqa: D102
+        return self._mean
+
+    def precision(self, hypers: Array) -> tuple[Array, list[Array], Array | float]:  # noqa: D102
+        return self._gaussian / self._sd**2, [], 0.0
+
+    def report(self, b: Any, hypers: Any) -> tuple[Any, dict[str, Any]]:  # noqa: D102
+        return b @ self._report.T + self._fixed, {}
+
+    def describe(self) -> list[Description]:  # noqa: D102
+        rows = []
+        for j, label in enumerate(self._labels):
+            choice = self._chosen.get(j)
+            if isinstance(choice, float):
+                row = Description(label, f"fixed at {choice:g}", "link scale", True)
+            elif choice is not None:
+                explicit = Explicit(choice) if isinstance(choice, Prior) else choice
+                row = explicit.describe(label, True)
+            elif j == 0 and self._free_intercept:
+                normal = Prior("Normal", mu=self._fixed[0], sigma=self._default.spread)
+                row = (self._natural or Explicit(normal)).describe(label, False)
+                note = ", at the means of the other columns" * (self.size > 1)
+                row = row._replace(acts_on=row.acts_on + note)
+            else:
+                centre = self._mean[self._basis[j].nonzero()[0][0]]
+                normal = Prior("Normal", mu=centre, sigma=self._slope_sd)
+                row = Description(label, repr(normal), "link scale, orthonormalised column", False)
+            rows.append(row)
+        return rows
+
+    def to_pymc(self, name: str, hypers: Any, hint: Hint) -> Any:  # noqa: D102
+        b, plain = pt.zeros(self.size), np.flatnonzero(self._gaussian)
+        if plain.size:
+            mean, sd = self._mean[plain], self._sd[plain]
+            start = (hint.coefficients[plain] - mean) / sd
+            b = b[plain].set(
+                mean + sd * standard_normal(name, sd, sd, hint.information[plain], start)
+            )
+        if not self.explicit:
+            return b
+        own, priors, weights, constants = map(list, zip(*self.explicit, strict=True))
+        starts = np.array(weights) @ hint.coefficients + constants
+        drawn = [p.to_pymc(f"{name}{i}", s) for i, p, s in zip(own, priors, starts, strict=True)]
+        inverse = np.linalg.inv(np.array(weights)[:, own])
+        return b[own].set(inverse @ (pt.stack(drawn) - np.array(constants) - np.array(weights) @ b))

@@ -1,0 +1,106 @@
+"""The contract of a term's prior: Gaussian, given its hyperparameters."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pytensor.tensor as pt
+
+from distreg.priors.hyper import Array, Hyper
+from distreg.priors.prior import Prior
+
+type Choice = Prior | float
+
+SLOPE_SCALE = 2.5
+"""Prior sd of the coefficient of a standardised column, in the parameter's units."""
+
+
+class Description(NamedTuple):
+    """One row of the table of priors."""
+
+    term: str
+    prior: str
+    acts_on: str
+    by_user: bool
+
+
+class Hint(NamedTuple):
+    """A rough fit of one term, by which its PyMC form is made easy to sample."""
+
+    coefficients: Array
+    hypers: Array
+    information: Array
+
+
+def namespace(array: Any) -> Any:
+    """Return the module whose functions work on `array`, so that one formula serves both."""
+    return np if isinstance(array, np.ndarray) else pt
+
+
+class TermPrior:
+    """The prior of one term's internal coefficients.
+
+    Methods that take `hypers` take the values of this term's hyperparameters on the last axis.
+    Those that say so take PyTensor variables as well as arrays.
+
+    Attributes
+    ----------
+    size : int
+        The number of internal coefficients.
+    hypers : sequence of Hyper
+    pairs : sequence of (slice, slice)
+        The off-diagonal entries of the precision; all the entries of a pair are equal.
+    """
+
+    size: int
+    hypers: Sequence[Hyper] = ()
+    pairs: Sequence[tuple[slice, slice]] = ()
+
+    def columns(self, values: Array) -> Array:
+        """Turn the design's columns into those that the internal coefficients multiply."""
+        return values
+
+    def mean(self, hypers: Any) -> Any:
+        """Return the prior mean (array or variable)."""
+        return 0.0
+
+    def diagonal(self, hypers: Any) -> Any:
+        """Return the diagonal of the prior precision (array or variable)."""
+        raise NotImplementedError
+
+    def precision(self, hypers: Array) -> tuple[Array, list[Array], Array | float]:
+        """Return the precision's diagonal, its entry for each pair, and its log determinant."""
+        diagonal = self.diagonal(hypers)
+        return diagonal, [], np.log(diagonal).sum(axis=-1)
+
+    def report(self, b: Any, hypers: Any) -> tuple[Any, dict[str, Any]]:
+        """Return the design's coefficients and the scales that users see (arrays or variables)."""
+        return b, {hyper.label: hypers[..., i] for i, hyper in enumerate(self.hypers)}
+
+    def describe(self) -> list[Description]:
+        """List the priors in force."""
+        return [Description(h.label, h.describe(), "link scale", h.by_user) for h in self.hypers]
+
+    def to_pymc(self, name: str, hypers: Any, hint: Hint) -> Any:
+        """Add the internal coefficients to the PyMC model in context, and return them."""
+        sd = self.diagonal(hypers) ** -0.5
+        typical = self.diagonal(hint.hypers) ** -0.5
+        start = (hint.coefficients - self.mean(hint.hypers)) / typical
+        return self.mean(hypers) + sd * standard_normal(name, sd, typical, hint.information, start)
+
+
+def standard_normal(name: str, sd: Any, typical: Array, information: Array, start: Array) -> Any:
+    """Add standard normal variables, to be multiplied by `sd`, in the form that NUTS likes best.
+
+    A coefficient that the data pin down is best sampled as it is, and one that they leave to its
+    prior is best sampled divided by its sd; either is a funnel in the other form. So each is
+    centred by the share of its precision that comes from the data (Papaspiliopoulos et al. 2007).
+    """
+    import pymc as pm
+
+    signal = np.maximum(information, 0) * typical**2
+    stretch = np.sqrt(1 + signal)  # for a posterior sd near 1, which suits the jitter of starts
+    spread = stretch * (sd / typical) ** (signal / (1 + signal))
+    variable = pm.Normal(name, 0, spread, shape=signal.shape)
+    variable.tag.start = stretch * start
+    return variable / spread

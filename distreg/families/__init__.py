@@ -1,8 +1,8 @@
 """Response distributions, their links, and their likelihood under censoring and truncation."""
 
+from distreg.families.base import Family
 from distreg.families.defaults import Default, Sample
 from distreg.families.distribution import Distribution
-from distreg.families.base import Family
 from distreg.families.likelihood import RowKernel
 from distreg.families.links import Link
 from distreg.families.registry import NAMES, as_family, family, from_state, register

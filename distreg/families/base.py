@@ -11,7 +11,7 @@ from distreg.errors import DataError, InferenceWarning, OptionError, check_choic
 from distreg.families import likelihood, numeric, validation
 from distreg.families.defaults import Default, Sample
 from distreg.families.distribution import Distribution
-from distreg.families.links import LINKS, Link
+from distreg.families.links import LINKS, Link, domain
 from distreg.families.quadrature import patch
 from distreg.families.response import INTERVAL, Array, Response, Tensor
 
@@ -33,8 +33,8 @@ class _Call:
             raise OptionError(f"The {family.name} family needs {', '.join(missing)}.")
         self.values = [np.asarray(given[name], float) for name in names]
         self.invalid: Any = np.False_
-        for i, usual in enumerate(self.d.links.values()):
-            lower, upper = (-np.inf, np.inf) if usual == "tan_half" else LINKS[usual].range
+        spans = [*map(domain, self.d.links.values()), *[(0, np.inf)] * self.d.needs_trials]
+        for i, (lower, upper) in enumerate(spans):
             bad = ~((self.values[i] >= lower) & (self.values[i] <= upper))
             if bad.any():
                 self.values[i] = np.where(bad, np.nan, self.values[i])
@@ -71,6 +71,10 @@ class _Call:
         """Give a result its full shape, with NaN where a parameter is out of range."""
         shape = np.broadcast_shapes(np.shape(x), self.shape)
         return np.where(np.broadcast_to(self.invalid, shape), np.nan, x)[()]
+
+
+def _plain(label: Any) -> Any:
+    return label if isinstance(label, str | int | float) else str(label)
 
 
 def _quiet[F: Callable[..., Any]](method: F) -> F:
@@ -234,7 +238,9 @@ class Family:
         """
         call = _Call(self, parameters)
         d, arguments = call.d, (call.low, call.high, *call.values)
-        mean = call.result(d.mean_between(*arguments) if call.truncated else d.mean(*call.values))
+        cut = np.isfinite(call.low) | np.isfinite(call.high)
+        whole = call.result(np.nan if cut.all() else d.mean(*call.values))
+        mean = call.result(patch(whole, cut, d.mean_between, *arguments))
         infinite = np.isinf(mean) & functools.reduce(np.logical_and, map(np.isfinite, call.values))
         if infinite.any():
             warn(
@@ -292,7 +298,7 @@ class Family:
             "name": self.name,
             "links": self.links,
             "options": self.distribution.options(),
-            "levels": None if self.levels is None else list(self.levels),
+            "levels": None if self.levels is None else [_plain(x) for x in self.levels],
         }
 
     def __repr__(self) -> str:

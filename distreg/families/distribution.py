@@ -72,7 +72,11 @@ class Distribution:
 
     def mean_between(self, *arguments: Any) -> Array:
         """Return E[Y | low < Y <= high], for the first two arguments."""
-        return numeric.mean_between(self, *arguments)
+        low, high, *values = arguments
+        mean = numeric.mean_between(self, low, high, *values)
+        if type(self).mean is Distribution.mean:
+            return mean
+        return np.where((high == np.inf) & (self.mean(*values) == np.inf), np.inf, mean)
 
     def random(self, *arguments: Any) -> Array:
         """Draw with a Generator (the first argument), once for each element of the parameters."""

@@ -1,4 +1,4 @@
-"""Logs of the incomplete gamma and beta functions and of Student's cdf, without underflow.
+"""Logs of the incomplete gamma and beta functions and of related cdfs, without underflow.
 
 Derivatives in the shape parameters have no closed form, and are central differences.
 """
@@ -13,20 +13,22 @@ from scipy import special
 
 from distreg.families.quadrature import chunked, log_integral, patch
 from distreg.families.response import Tensor
-from distreg.families.stable import LOG_ROOT_2PI, log_rising
+from distreg.families.stable import LOG_2, LOG_ROOT_2PI, capped_exp, log_ndtr, log_rising
 from distreg.kernels import Special
-from distreg.kernels.functions import horner, sigmoid, softplus
+from distreg.kernels.functions import horner, log1mexp, sigmoid, softplus
 
 _UNDERFLOW = 1e-280
 
 
-def _difference(function: Callable[..., Any], position: int) -> Special:
+def differenced(function: Callable[..., Any], position: int) -> Special:
     """Make the derivative of a function in a positive shape parameter."""
 
     def slope(*inputs: Any) -> Any:
         before, a, after = inputs[:position], inputs[position], inputs[position + 1 :]
         step = 2e-5 * a / np.sqrt(np.minimum(1 + a, 1e6))
-        return (function(*before, a + step, *after) - function(*before, a - step, *after)) / (2 * step)
+        return (function(*before, a + step, *after) - function(*before, a - step, *after)) / (
+            2 * step
+        )
 
     return Special(slope)
 
@@ -48,30 +50,40 @@ def _gamma_terms(t: Any, a: Any) -> list[Any]:
     return [a * t - np.exp(t) - special.gammaln(a)]
 
 
+def _gamma_start(a: Any, t: Any) -> Any:
+    """Return the lower tail where exp(t) underflows."""
+    return a * t - special.gammaln(a + 1)
+
+
 def _gamma_lower(a: Any, t: Any) -> Any:
-    tail = special.gammainc(a, np.exp(t))
-    other = lambda a, t: special.gammaincc(a, np.exp(t))  # noqa: E731
-    result = _log_tail(tail, other, _gamma_terms, -1, a, t)
-    return patch(result, t < -700, lambda a, t: a * t - special.gammaln(a + 1), a, t)
+    tail = special.gammainc(a, np.exp(np.maximum(t, -700)))
+    result = _log_tail(tail, lambda a, t: special.gammaincc(a, np.exp(t)), _gamma_terms, -1, a, t)
+    return patch(result, t < -700, _gamma_start, a, t)
 
 
 def _gamma_upper(a: Any, t: Any) -> Any:
-    def series(a: Any, t: Any) -> Any:
-        x = np.exp(t)
-        return _gamma_terms(t, a)[0] - t + np.log1p((a - 1) / x * (1 + (a - 2) / x))
+    def near(a: Any, t: Any) -> Any:
+        tail = special.gammaincc(a, np.exp(t))
+        result = _log_tail(tail, lambda a, t: special.gammainc(a, np.exp(t)), _gamma_terms, 1, a, t)
+        return patch(result, t < -700, lambda a, t: log1mexp(_gamma_start(a, t)), a, t)
 
-    far = t > np.log(a + 3) + 9
-    tail = np.where(far, 0.5, special.gammaincc(a, np.exp(t)))
-    result = _log_tail(tail, lambda a, t: special.gammainc(a, np.exp(t)), _gamma_terms, 1, a, t)
-    return patch(result, far, series, a, t)
+    far = t > np.log(30 * (a + 10))
+    if not far.any():
+        return near(a, t)
+    inverse, series = np.exp(-t), 0.0
+    for k in range(8, 0, -1):
+        series = (a - k) * inverse * (1 + series)
+    result = np.where(t == np.inf, -t, _gamma_terms(t, a)[0] - t + np.log1p(series))
+    return patch(result, ~far, near, a, t)
 
 
 def _gamma_tail(function: Callable[..., Any], sign: int) -> Special:
     def partials(out: Tensor, a: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:
         hazard = pt.exp(a * t - pt.exp(t) - pt.gammaln(a) - out)
-        # Far out, that exponent is the difference of two huge numbers.
-        hazard = pt.switch((sign < 0) & (t > pt.log(a + 3) + 12), pt.exp(t) + 1 - a, hazard)
-        return _difference(function, 0)(a, t), sign * hazard
+        if sign < 0:
+            # Far out, that exponent is the difference of two huge numbers.
+            hazard = pt.switch(t > pt.log(a + 3) + 12, pt.exp(t) + 1 - a, hazard)
+        return differenced(function, 0)(a, t), sign * hazard
 
     return Special(function, partials)
 
@@ -92,7 +104,9 @@ def _betainc(a: Any, b: Any, t: Any) -> Any:
 
 
 def _beta_lower(a: Any, b: Any, t: Any) -> Any:
-    return _log_tail(_betainc(a, b, t), lambda a, b, t: _betainc(b, a, -t), _beta_terms, -1, a, b, t)
+    return _log_tail(
+        _betainc(a, b, t), lambda a, b, t: _betainc(b, a, -t), _beta_terms, -1, a, b, t
+    )
 
 
 def _beta_hazard(out: Any, a: Any, b: Any, t: Any) -> Any:
@@ -103,8 +117,8 @@ def _beta_hazard(out: Any, a: Any, b: Any, t: Any) -> Any:
 log_beta_lower = Special(
     _beta_lower,
     lambda out, *inputs: (
-        _difference(_beta_lower, 0)(*inputs),
-        _difference(_beta_lower, 1)(*inputs),
+        differenced(_beta_lower, 0)(*inputs),
+        differenced(_beta_lower, 1)(*inputs),
         Special(_beta_hazard)(out, *inputs),
     ),
 )
@@ -117,7 +131,7 @@ def student_logpdf(z: Tensor, nu: Tensor) -> Tensor:
 
 def _student_exact(nu: Any, x: Any) -> Any:
     tail = special.stdtr(nu, -x)
-    far = lambda nu, x: _beta_lower(nu / 2, 0.5, np.log(nu) - 2 * np.log(x)) - np.log(2)  # noqa: E731
+    far = lambda nu, x: _beta_lower(nu / 2, 0.5, np.log(nu) - 2 * np.log(x)) - LOG_2  # noqa: E731
     return patch(np.log(tail), tail < _UNDERFLOW, far, nu, x)
 
 
@@ -125,7 +139,10 @@ _DEGREE = 32
 _POINTS = np.polynomial.chebyshev.chebpts1(_DEGREE)
 _TO_CHEBYSHEV = np.linalg.inv(np.polynomial.chebyshev.chebvander(_POINTS, _DEGREE - 1))
 _TO_POWERS = np.array(
-    [np.pad(np.polynomial.chebyshev.cheb2poly(row), (0, _DEGREE - 1 - i)) for i, row in enumerate(np.eye(_DEGREE))]
+    [
+        np.pad(np.polynomial.chebyshev.cheb2poly(row), (0, _DEGREE - 1 - i))
+        for i, row in enumerate(np.eye(_DEGREE))
+    ]
 )
 
 
@@ -158,7 +175,34 @@ def _student_lower(nu: Any, z: Any) -> Any:
 log_student_cdf = Special(
     _student_lower,
     lambda out, nu, z: (
-        _difference(_student_lower, 0)(nu, z),
-        pt.exp(student_logpdf(z, nu) - out),
+        differenced(_student_lower, 0)(nu, z),
+        capped_exp(student_logpdf(z, nu) - out),
+    ),
+)
+
+
+def _skew_normal_terms(x: Any, alpha: Any) -> list[Any]:
+    return [LOG_2 - LOG_ROOT_2PI - x * x / 2 + special.log_ndtr(alpha * x)]
+
+
+def _skew_normal_lower(alpha: Any, x: Any) -> Any:
+    def cdf(alpha: Any, x: Any) -> Any:
+        normal = special.ndtr(x)
+        tail = normal - 2 * special.owens_t(x, alpha)
+        # In the light tail the two terms cancel, and a zero asks for quadrature.
+        return np.where(tail < 1e-5 * normal, 0.0, tail)
+
+    def other(alpha: Any, x: Any) -> Any:
+        return special.ndtr(-x) + 2 * special.owens_t(x, alpha)
+
+    return _log_tail(cdf(alpha, x), other, _skew_normal_terms, -1, alpha, x)
+
+
+# The log cdf of the density 2 phi(x) Phi(alpha x), as a function of (alpha, x).
+log_skew_normal_cdf = Special(
+    _skew_normal_lower,
+    lambda out, alpha, x: (
+        -capped_exp(-(x**2) * (1 + alpha**2) / 2 - out) / (np.pi * (1 + alpha**2)),
+        capped_exp(LOG_2 - LOG_ROOT_2PI - x**2 / 2 + log_ndtr(alpha * x) - out),
     ),
 )

@@ -13,7 +13,7 @@ import pytensor.tensor as pt
 
 from distreg.families import numeric
 from distreg.families.distribution import Distribution
-from distreg.families.links import LINKS
+from distreg.families.links import LINKS, domain
 from distreg.families.response import Array, Response, Tensor
 from distreg.families.stable import LOG_2
 from distreg.kernels import Kernel, substitute
@@ -46,8 +46,8 @@ def _expression(d: Distribution, links: tuple[str, ...], kind: str) -> tuple[Any
     function = functools.partial(_between, d) if kind == "between" else getattr(d, kind)
     term = function(*points, *values, *trials)
     for value, link, usual in zip(values, links, d.links.values(), strict=True):
-        (least, most), (lower, upper) = LINKS[link].range, LINKS[usual].range
-        if (least < lower or most > upper) and usual != "tan_half":
+        (least, most), (lower, upper) = LINKS[link].range, domain(usual)
+        if least < lower or most > upper:
             term = pt.switch((value > lower) & (value < upper), term, -np.inf)
     return [*points, *trials], eta, term
 

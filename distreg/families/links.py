@@ -137,6 +137,11 @@ LINKS = {
 }
 
 
+def domain(usual: str) -> tuple[float, float]:
+    """Return the range of a parameter with this usual link. An angle may wind on for ever."""
+    return _REAL if usual == "tan_half" else LINKS[usual].range
+
+
 def alternatives(usual: str) -> list[str]:
     """Return the links that suit a parameter with this usual link."""
     span = LINKS[usual].range

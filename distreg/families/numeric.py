@@ -46,8 +46,9 @@ def largest(d: "Distribution", values: Any) -> Any:
 
 def logpdf(d: "Distribution", y: Any, *values: Any) -> Array:
     """Return the log density at any y."""
-    outside = ~(d.support.contains(y) & (y <= largest(d, values)) | np.isnan(y))
-    return np.where(outside, -np.inf, _function(d, "logpdf")(y, *values)[0])
+    inside = d.support.contains(y) & (y <= largest(d, values))
+    outside = np.where(np.isnan(y), np.nan, -np.inf)
+    return np.where(inside, _function(d, "logpdf")(y, *values)[0], outside)
 
 
 def log_tail(d: "Distribution", side: int, y: Any, *values: Any) -> Array:
@@ -56,11 +57,12 @@ def log_tail(d: "Distribution", side: int, y: Any, *values: Any) -> Array:
     y = np.floor(y) if d.support.discrete else np.asarray(y)
     under = y < lower if d.support.discrete or lower in d.atoms else y <= lower
     over = y >= largest(d, values)
-    inside: Any = 0.0
-    if not (under | over).all():
-        y = np.where(under | over, np.nan, y) if (under | over).any() else y
-        inside = np.minimum(_function(d, "logsf" if side > 0 else "logcdf")(y, *values)[0], 0.0)
-    result = np.where(under | over, np.where(under == (side > 0), 0.0, -np.inf), inside)
+    inside = ~(under | over | np.isnan(y))
+    result = np.where(under | over, np.where(under == (side > 0), 0.0, -np.inf), np.nan)
+    if inside.any():
+        tail = _function(d, "logsf" if side > 0 else "logcdf")
+        y = y if inside.all() else np.where(inside, y, np.nan)
+        result = np.where(inside, np.minimum(tail(y, *values)[0], 0.0), result)
     return np.broadcast_to(result, np.broadcast(y, *values).shape)
 
 
@@ -122,7 +124,9 @@ def tail_by_density(d: "Distribution", side: int, score: bool, y: Array, *values
     else:
         t = _to_line(d.support, y)
         here = terms(t, *values)[0]
-        step = 1e-6 * np.minimum(np.exp(np.minimum(-here, 600)), np.abs(t) + 1e-3) + 1e-13 * np.abs(t)
+        step = 1e-6 * np.minimum(np.exp(np.minimum(-here, 600)), np.abs(t) + 1e-3) + 1e-13 * np.abs(
+            t
+        )
         direction = np.where(terms(t + step, *values)[0] < here, 1, -1)
         small = log_integral(terms, t, direction, *values)
     rest = log1mexp(np.minimum(small[0], 0.0))
@@ -190,11 +194,15 @@ def invert(d: "Distribution", log_p: Any, log_q: Any, *values: Any) -> Array:
     """Search for the quantile with log probabilities `log_p` below it and `log_q` above it."""
     search = functools.partial(_search_counts if d.support.discrete else _search_line, d)
     start = np.clip(np.nan_to_num(d.guess(*values)), d.support.lower, largest(d, values))
-    ends = np.where(log_p == -np.inf, d.support.lower, np.nan)
+    lower = d.support.lower
+    at_atom = lower in d.atoms and log_p <= log_tail(d, -1, lower, *values) + 1e-15
+    ends = np.where((log_p == -np.inf) | at_atom, lower, np.nan)
     ends = np.where(log_q == -np.inf, largest(d, values), ends)
     result = ends + np.zeros(np.broadcast(*values, 0).shape)
     run = functools.partial(chunked, search, size=2**15)
-    return patch(result, np.isfinite(log_p + log_q), run, start, log_p, log_q, *values)
+    return patch(
+        result, np.isfinite(log_p + log_q) & np.isnan(result), run, start, log_p, log_q, *values
+    )
 
 
 def quantile_between(d: "Distribution", q: Any, low: Any, high: Any, *values: Any) -> Array:
@@ -221,7 +229,7 @@ def _mean_by_density(d: "Distribution", low: Array, high: Array, *values: Array)
         terms = lambda y, *values: [logpdf(d, y, *values), y]  # noqa: E731
         down = log_sum(terms, middle, -1.0, low + 1, *values)
         return quadrature.merge(down, log_sum(terms, middle + 1, 1.0, high, *values))[1]
-    q = np.array([0, 0.25, 0.5, 0.75, 1])[:, None]
+    q = np.array([1e-17, 0.25, 0.5, 0.75, 1])[:, None]
     least, first, middle, third, most = quantile_between(d, q, low, high, *values)
     parts = []
     for sign, near, end in ((-1, first, least), (1, third, most)):

@@ -10,9 +10,9 @@ from scipy import special
 from distreg.families import numeric
 from distreg.families.defaults import DEGREES_OF_FREEDOM, Default, Sample
 from distreg.families.distribution import Distribution
-from distreg.families.incomplete import log_student_cdf, student_logpdf
+from distreg.families.incomplete import log_gamma_upper, log_student_cdf, student_logpdf
 from distreg.families.response import Array, Tensor
-from distreg.families.stable import LOG_ROOT_2PI, log, log_ndtr, over
+from distreg.families.stable import LOG_2, LOG_ROOT_2PI, MAX_EXPONENT, log, log_ndtr, over
 
 
 class LocationScale(Distribution):
@@ -105,9 +105,50 @@ class Student(LocationScale):
         return np.where(q == 0, -math.inf, special.stdtrit(nu, q))
 
     def mean_between(self, low: Array, high: Array, mu: Array, sigma: Array, nu: Array) -> Array:
-        open_ends = 1.0 * np.isinf(high) - np.isinf(low)
-        mean = np.where(np.isinf(low) & np.isinf(high), mu, super().mean_between(low, high, mu, sigma, nu))
-        return np.where((nu <= 1) & (open_ends != 0), open_ends * np.inf, mean)
+        mean = super().mean_between(low, high, mu, sigma, nu)
+        return np.where((nu <= 1) & np.isinf(low + high), low + high, mean)
 
     def random(self, rng: np.random.Generator, mu: Array, sigma: Array, nu: Array) -> Array:
         return mu + sigma * rng.standard_t(nu)
+
+
+class Logistic(LocationScale):
+    """The logistic distribution."""
+
+    name = "logistic"
+
+    def z_logpdf(self, z: Tensor) -> Tensor:
+        return z - 2 * pt.softplus(z)
+
+    def z_logcdf(self, z: Tensor) -> Tensor:
+        return -pt.softplus(-z)
+
+    def z_quantile(self, q: Array) -> Array:
+        return special.logit(q)
+
+
+class PowerExponential(LocationScale):
+    """The distribution with sd sigma whose density falls as exp(-|z / k|**tau)."""
+
+    name = "power_exponential"
+    links = {"mu": "identity", "sigma": "log", "tau": "log"}
+    shapes = (Default(LOG_2, 0.3, 0.7),)
+
+    def _log_width(self, tau: Any, gammaln: Any = pt.gammaln) -> Any:
+        return (gammaln(1 / tau) - gammaln(3 / tau)) / 2
+
+    def _log_power(self, z: Tensor, tau: Tensor) -> Tensor:
+        size = pt.switch(z > 0, z, -z) + 1e-30
+        return pt.minimum(tau * (pt.log(size) - self._log_width(tau)), MAX_EXPONENT)
+
+    def z_logpdf(self, z: Tensor, tau: Tensor) -> Tensor:
+        constant = log(tau) - LOG_2 - self._log_width(tau) - pt.gammaln(1 / tau)
+        return constant - pt.exp(self._log_power(z, tau))
+
+    def z_logcdf(self, z: Tensor, tau: Tensor) -> Tensor:
+        tail = log_gamma_upper(1 / tau, self._log_power(z, tau)) - LOG_2
+        return pt.switch(z > 0, pt.log1p(-pt.exp(tail)), tail)
+
+    def z_quantile(self, q: Array, tau: Array) -> Array:
+        size = special.gammainccinv(1 / tau, 2 * np.minimum(q, 1 - q)) ** (1 / tau)
+        return np.sign(q - 0.5) * size * np.exp(self._log_width(tau, special.gammaln))

@@ -4,9 +4,21 @@ from collections.abc import Mapping
 from typing import Any
 
 from distreg.errors import OptionError, check_choice
-from distreg.families import counts, positive, real
-from distreg.families.distribution import Distribution
+from distreg.families import (
+    categories,
+    circular,
+    counts,
+    durations,
+    extremes,
+    positive,
+    real,
+    skewed,
+    tweedie,
+)
 from distreg.families.base import Family
+from distreg.families.boxcox import BoxCox
+from distreg.families.distribution import Distribution
+from distreg.families.inflated import Hurdle, ZeroInflated
 from distreg.families.links import LINKS, alternatives
 
 _REGISTRY: dict[str, Distribution] = {
@@ -14,12 +26,43 @@ _REGISTRY: dict[str, Distribution] = {
     for d in (
         real.Gaussian(),
         real.Student(),
+        real.Logistic(),
+        skewed.SkewNormal(),
+        skewed.ExGaussian(),
+        skewed.SinhArcsinh(),
+        skewed.AsymmetricLaplace(),
+        extremes.Gumbel(),
+        extremes.GeneralizedExtremeValue(),
+        extremes.GeneralizedPareto(),
+        circular.VonMises(),
         positive.Gamma(),
         positive.Lognormal(),
+        durations.Exponential(),
+        durations.Weibull(),
+        durations.LogLogistic(),
+        durations.InverseGaussian(),
+        BoxCox("bccg", real.Gaussian()),
+        BoxCox("bct", real.Student()),
+        BoxCox("bcpe", real.PowerExponential()),
+        tweedie.Tweedie(),
+        Hurdle("hurdle_gamma", positive.Gamma(), "hu"),
+        Hurdle("hurdle_lognormal", positive.Lognormal(), "hu"),
         positive.Beta(),
+        Hurdle("zero_inflated_beta", positive.Beta(), "zi"),
+        Hurdle("one_inflated_beta", positive.Beta(), "oi", ends=(1.0,)),
+        Hurdle("zero_one_inflated_beta", positive.Beta(), "zoi", "coi", ends=(0.0, 1.0)),
         counts.Bernoulli(),
+        counts.Binomial(),
+        counts.BetaBinomial(),
         counts.Poisson(),
         counts.NegativeBinomial(),
+        ZeroInflated(counts.Binomial()),
+        ZeroInflated(counts.Poisson()),
+        ZeroInflated(counts.NegativeBinomial()),
+        Hurdle("hurdle_poisson", counts.Poisson(), "hu"),
+        Hurdle("hurdle_negative_binomial", counts.NegativeBinomial(), "hu"),
+        categories.Cumulative(),
+        categories.Categorical(),
     )
 }
 NAMES = tuple(_REGISTRY)
@@ -110,7 +153,8 @@ def family(name: str | Distribution | type[Distribution], **settings: Any) -> Fa
         One of `distreg.families.NAMES`, or a family of your own.
     **settings
         A link for any parameter, as in ``mu="probit"``, and the family's options: ``quantile``
-        for asymmetric_laplace, ``link`` for cumulative, and ``levels`` for families of categories.
+        for asymmetric_laplace and ``levels`` for families of categories. ``link`` is the link of
+        the first parameter.
 
     Examples
     --------
@@ -121,12 +165,17 @@ def family(name: str | Distribution | type[Distribution], **settings: Any) -> Fa
     """
     d = _find(name)
     levels = settings.pop("levels", None) if d.response_kind != "number" else None
-    if "link" in d.options() and "link" not in settings and settings.get("mu", "identity") != "identity":
-        settings["link"] = settings.pop("mu")
+    # `link` is another name for the first parameter's link, which an ordinal family has as an option.
+    first = next(iter(d.links))
+    theirs, ours = (first, "link") if "link" in d.options() else ("link", first)
+    if theirs in settings and ours not in settings:
+        settings[ours] = settings.pop(theirs)
     d = d.configure(**{key: settings.pop(key) for key in d.options() if key in settings})
     d = Family(d).bind(levels).distribution
     for parameter, link in settings.items():
-        check_choice(f"parameter or option of the {d.name} family", parameter, [*d.links, *d.options()])
+        check_choice(
+            f"parameter or option of the {d.name} family", parameter, [*d.links, *d.options()]
+        )
         if not isinstance(link, str):
             raise OptionError(
                 f"{parameter}= takes the name of a link, not {link!r}. To fix a parameter in a "
@@ -135,7 +184,9 @@ def family(name: str | Distribution | type[Distribution], **settings: Any) -> Fa
         usual = d.links[parameter]
         labelled = d.response_kind in ("ordered", "nominal")
         check_choice(f"link for {parameter}", link, [usual] if labelled else alternatives(usual))
-    changed = tuple((p, settings[p]) for p, usual in d.links.items() if settings.get(p, usual) != usual)
+    changed = tuple(
+        (p, settings[p]) for p, usual in d.links.items() if settings.get(p, usual) != usual
+    )
     return Family(d, changed).bind(levels)
 
 

@@ -61,7 +61,11 @@ class Response:
         if self.censoring is None:
             return self.y, self.y
         lower, upper = self.bounds()
-        end = self.y if self.upper is None else np.where(self.censoring == INTERVAL, self.upper, self.y)
+        end = (
+            self.y
+            if self.upper is None
+            else np.where(self.censoring == INTERVAL, self.upper, self.y)
+        )
         return (
             np.maximum(np.where(self.censoring == LEFT, -np.inf, self.y), lower),
             np.minimum(np.where(self.censoring == RIGHT, np.inf, end), upper),

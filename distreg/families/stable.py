@@ -19,6 +19,8 @@ from distreg.kernels.functions import digamma, gammaln
 
 LOG_2 = math.log(2)
 LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
+# Exponents are held below this where an overflow would turn an unused gradient into NaN.
+MAX_EXPONENT = 300.0
 
 
 def note(x: Tensor, **forms: Tensor) -> Tensor:
@@ -64,6 +66,11 @@ def log_trials(successes: Tensor, trials: Tensor, p: Tensor) -> Tensor:
 def log_one_minus(x: Tensor) -> Tensor:
     """Return log(1 - exp(x)) for a log probability, with a finite gradient at 0."""
     return pt.log1mexp(pt.minimum(x, -1e-300))
+
+
+def capped_exp(x: Tensor) -> Tensor:
+    """Return exp(x) for a cumulative hazard, short of overflow."""
+    return pt.exp(pt.minimum(x, MAX_EXPONENT))
 
 
 def log_cloglog(x: Tensor) -> Tensor:

@@ -21,7 +21,11 @@ def _alternative(d: Distribution, y: Array) -> str:
     """Name the families that would take these values."""
     whole = (y == np.floor(y)).all()
     if y.min() < 0:
-        wrap = "Give angles in radians, from -pi to pi. Otherwise use" if d.support.lower < 0 else "Use"
+        wrap = (
+            "Give angles in radians, from -pi to pi. Otherwise use"
+            if d.support.lower < 0
+            else "Use"
+        )
         return f"{wrap} 'gaussian' or 'student', which take any number."
     if d.support.lower < 0:
         return "Give angles in radians, from -pi to pi."
@@ -32,7 +36,11 @@ def _alternative(d: Distribution, y: Array) -> str:
         if y.min() > 0 and y.max() < 1:
             return "Use 'beta' for proportions, or 'binomial' with counts: y | trials(n)."
         return f"Use {ends.get((y.min() == 0, y.max() == 1), '')}'zero_one_inflated_beta', which takes exact 0 and 1."
-    percent = "Divide percentages by 100. Otherwise use" if d.support.upper == 1 and y.max() <= 100 and not d.support.discrete else "Use"
+    percent = (
+        "Divide percentages by 100. Otherwise use"
+        if d.support.upper == 1 and y.max() <= 100 and not d.support.discrete
+        else "Use"
+    )
     if whole and (y.min() == 0 or d.support.upper == 1):
         return f"{percent} 'poisson' or 'negative_binomial' for counts, 'binomial' for counts out of a total, or 'hurdle_gamma' for amounts."
     if y.min() == 0:
@@ -78,15 +86,28 @@ def _check_ranges(d: Distribution, response: Response, name: str) -> None:
     _refuse(bad, censoring, "cens()", "has an unknown code", codes)
     interval = censoring == INTERVAL
     if response.upper is None:
-        _refuse(interval, censoring, "cens()", "marks an interval with no end", "Write cens(c, upper).")
+        _refuse(
+            interval, censoring, "cens()", "marks an interval with no end", "Write cens(c, upper)."
+        )
     else:
-        _refuse(interval & ~(response.upper >= y), response.upper, "The upper end of cens()", f"is missing or below {name!r}")
+        _refuse(
+            interval & ~(response.upper >= y),
+            response.upper,
+            "The upper end of cens()",
+            f"is missing or below {name!r}",
+        )
     least, most = response.extent()
     least = np.maximum(least, d.support.lower)
     most = np.minimum(most, numeric.largest(d, [response.trials]))
-    point = d.support.discrete | np.isin(least, d.atoms) | interval & (response.upper == y) & d.support.contains(y)
+    point = (
+        d.support.discrete
+        | np.isin(least, d.atoms)
+        | interval & (response.upper == y) & d.support.contains(y)
+    )
     empty = (least > most) | (least == most) & ~point
-    fault = f"is censored to a range that the {d.name} family{' and trunc()' * truncated} cannot reach"
+    fault = (
+        f"is censored to a range that the {d.name} family{' and trunc()' * truncated} cannot reach"
+    )
     _refuse(known & ~response.observed() & empty, y, repr(name), fault)
 
 

@@ -111,7 +111,9 @@ class _Program:
             return _Value(a.factor / b.factor, a.slot)
         if a.slot is None:
             a = _Value(a.factor, self.store(_Value(np.float64(1))))
-        return _Value(a.factor / b.factor, self.call(np.divide, self.store(_Value(1, a.slot)), b.slot))
+        return _Value(
+            a.factor / b.factor, self.call(np.divide, self.store(_Value(1, a.slot)), b.slot)
+        )
 
     def add(self, a: _Value, b: _Value) -> _Value:
         if a.slot == b.slot:
@@ -119,10 +121,15 @@ class _Program:
         if a.factor == 0 or b.factor == 0:
             return b if a.factor == 0 else a
         if a.slot is None or b.slot is None or abs(a.factor) != abs(b.factor):
-            a, b = (x if x.slot is not None and abs(x.factor) == 1 else self._plain(x) for x in (a, b))
+            a, b = (
+                x if x.slot is not None and abs(x.factor) == 1 else self._plain(x) for x in (a, b)
+            )
         a, b = sorted((a, b), key=lambda x: (-x.factor, x.slot))
         function = np.add if a.factor == b.factor else np.subtract
-        return _Value(a.factor, self.call(function, self.store(_Value(1, a.slot)), self.store(_Value(1, b.slot))))
+        return _Value(
+            a.factor,
+            self.call(function, self.store(_Value(1, a.slot)), self.store(_Value(1, b.slot))),
+        )
 
     def _plain(self, value: _Value) -> _Value:
         return _Value(np.float64(1), self.store(value))

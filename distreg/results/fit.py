@@ -1,62 +1,75 @@
 """The fitted model."""
 
-import numpy as np
-import pandas as pd
-from scipy.special import logsumexp
+import math
+from functools import cached_property
+from typing import TYPE_CHECKING
 
-from distreg.model.convergence import convergence
-from distreg.model.draws import Draws
-from distreg.model.predictions import Predictions
-from distreg.model.specification import Specification
+from distreg.results import tree, views
+from distreg.results.diagnostics import Diagnostics, diagnose
+from distreg.results.effects import Effects
+from distreg.results.intervals import Seed, check_flag, generator
+from distreg.results.plots import Plots
+from distreg.results.predicting import Predicting
+from distreg.results.summaries import Summaries
 
-
-class Fit:
-    """A model and draws from its posterior."""
-
-    def __init__(self, model: Specification, draws: Draws) -> None:
-        self.model, self.draws, self.method, self.nobs = model, draws, draws.method, model.nobs
-        self._values = {k: v.reshape(-1, *v.shape[2:]) for k, v in draws.values.items()}
-
-    def summary(self, prob=0.95):
-        """Summarise coefficients and scales."""
-        shown = [v for v in self.model.variables if v.rows]
-        x = np.concatenate([np.atleast_3d(self.draws.values[v.name]) for v in shown], axis=2)
-        keys = [(v.parameter, row) for v in shown for row in v.rows]
-        table, c = _describe(x.reshape(-1, x.shape[2]), prob), convergence(x)
-        table = table.rename(columns={"estimate": "mean"}).assign(ess=c.ess_bulk, r_hat=c.r_hat)
-        return table.set_axis(pd.MultiIndex.from_tuples(keys, names=["parameter", "term"]))
-
-    def _chunks(self, new, **options):
-        new = self.model.data if new is None else new
-        rows = self.model.structure.transform(new, **options)
-        return new, rows, Predictions(self.model.structure, self._values, rows, 0).chunks()
-
-    def predict(self, new=None, what="mean", *, scale="response", groups=True, prob=0.95, seed=None):
-        """Predict the mean or a parameter."""
-        family = self.model.family
-        options = {"response": "aux"} if what == "mean" else {"parameters": [what]}
-        new, rows, chunks = self._chunks(new, groups=groups, **options)
-        out = np.full((len(new), 4), np.nan)
-        for at, eta in chunks:
-            natural = {p: family.link(p).inverse(e) for p, e in eta.items()}
-            if what == "mean":
-                aux = {k: getattr(rows.response.take(at), k) for k in ("trials", "lower_bound", "upper_bound")}
-                x = family.mean(**natural, **{k: v for k, v in aux.items() if v is not None})
-            else:
-                x = (eta if scale == "link" else natural)[what]
-            out[np.flatnonzero(rows.keep)[at]] = _describe(x, prob)
-        return pd.DataFrame(out, new.index, ["estimate", "sd", "lower", "upper"])
-
-    def log_density(self, new=None):
-        """Return the log posterior predictive density of each row."""
-        new, rows, chunks = self._chunks(new, response="all")
-        out = np.full(len(new), np.nan)
-        for at, eta in chunks:
-            x = self.model.family.kernel(rows.response.take(at)).log_density(list(eta.values()))
-            out[np.flatnonzero(rows.keep)[at]] = logsumexp(x, axis=0) - np.log(len(x))
-        return pd.Series(out, new.index, name="log_density")
+if TYPE_CHECKING:
+    import xarray as xr
 
 
-def _describe(x, prob):
-    lower, upper = np.quantile(x, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
-    return pd.DataFrame({"estimate": x.mean(0), "sd": x.std(0, ddof=1), "lower": lower, "upper": upper})
+class Fit(Summaries, Predicting, Effects, Plots):
+    """A model and draws from its posterior, with the same methods whichever engine made it.
+
+    `distreg.fit` returns one. Where a method takes `new`, None means the training rows, and a
+    result for each row has the length and index of `new`, with NaN where an input is missing.
+    Results are on the scale of the response as the formula writes it, such as ``log(y)``.
+
+    Attributes
+    ----------
+    model : Model
+    draws : Draws
+        What the engine returned; `idata` is the same for ArviZ.
+    """
+
+    @cached_property
+    def idata(self) -> "xr.DataTree":
+        """The draws as a tree that ArviZ accepts, built on first use.
+
+        It holds the pointwise log likelihood while rows times draws is at most 25 million;
+        `to_idata` adds it beyond that.
+        """
+        small = self.nobs * math.prod(self._shape) <= tree.MAX_POINTWISE
+        return self.to_idata(log_likelihood=small and self.model.has_data)
+
+    def to_idata(
+        self, *, log_likelihood: bool = True, posterior_predictive: bool = False, seed: Seed = None
+    ) -> "xr.DataTree":
+        """Build a new tree for ArviZ.
+
+        Parameters
+        ----------
+        log_likelihood : bool
+            Whether to add each row's log likelihood, times its weight, under each draw.
+        posterior_predictive : bool
+            Whether to add a simulated response for each row and draw.
+        seed : int or Generator, optional
+            For that simulation.
+
+        Returns
+        -------
+        xarray.DataTree
+            Its posterior also has the constant parameters on their natural scale, by name.
+        """
+        check_flag("log_likelihood", log_likelihood)
+        check_flag("posterior_predictive", posterior_predictive)
+        rng = generator(seed) if posterior_predictive else None
+        return tree.to_tree(self, log_likelihood=log_likelihood, rng=rng)
+
+    def diagnostics(self) -> Diagnostics:
+        """Report whether the draws can be trusted, and whether each smooth's `k` was enough."""
+        return diagnose(self)
+
+    def __repr__(self) -> str:
+        return views.overview(self).text()
+
+    def _repr_html_(self) -> str:
+        return views.overview(self).html()

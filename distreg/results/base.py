@@ -1,0 +1,82 @@
+"""What all parts of `Fit` share: the model, its draws, and the way to put rows to them."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from distreg.design import as_frame
+from distreg.families import Response
+from distreg.model.draws import Array, Draws
+from distreg.model.specification import Specification
+from distreg.results.conditional import Query
+from distreg.results.intervals import check_flag
+
+# Cdfs and quantiles are dear. This many draws put their Monte Carlo error near 0.03 posterior sd.
+THINNED_DRAWS = 1000
+
+
+class Fitted:
+    """A model and its draws."""
+
+    def __init__(self, model: Specification, draws: Draws) -> None:
+        self.model, self.draws = model, draws
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.model, self.draws)
+
+    @property
+    def method(self) -> str:
+        """The engine that ran: "mcmc", "nuts" or "laplace"."""
+        return self.draws.method
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows used."""
+        return self.model.nobs
+
+    @property
+    def _shape(self) -> tuple[int, int]:
+        """The number of chains, and of draws in each."""
+        chains, draws = next(iter(self.draws.values.values())).shape[:2]
+        return chains, draws
+
+    @cached_property
+    def _values(self) -> dict[str, Array]:
+        """Each variable, with its chains end to end."""
+        return {name: x.reshape(-1, *x.shape[2:]) for name, x in self.draws.values.items()}
+
+    @cached_property
+    def _thinned(self) -> dict[str, Array]:
+        return {name: x[:: max(len(x) // THINNED_DRAWS, 1)] for name, x in self._values.items()}
+
+    def _frame(self, new: Any) -> pd.DataFrame:
+        return self.model.data if new is None else as_frame(new)
+
+    def _query(
+        self,
+        new: Any,
+        *,
+        response: str = "aux",
+        parameters: Sequence[str] | None = None,
+        groups: bool = True,
+        thin: bool = False,
+        seed: int = 0,
+        warn: bool = True,
+        validate: bool = True,
+    ) -> Query:
+        """Prepare a user's rows. `response`, `parameters` and `warn` go to `Design.transform`."""
+        check_flag("groups", groups)
+        frame, design, family = self._frame(new), self.model.structure, self.model.family
+        rows = design.transform(
+            frame, parameters=parameters, response=response, groups=groups, warn=warn
+        )
+        if new is not None and rows.response is not None and rows.n:
+            if response == "all" and validate:
+                family.validate(rows.response, design.response.name)
+            elif rows.response.trials is not None:
+                trials = Response(np.zeros(rows.n), trials=rows.response.trials)
+                family.validate(trials, design.response.name)
+        return Query(self.model, self._thinned if thin else self._values, frame.index, rows, seed)

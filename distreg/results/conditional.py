@@ -1,0 +1,175 @@
+"""The distribution of the response at some rows, under each posterior draw.
+
+Every prediction, score and check reads the model through `Conditional`, and only `Query.chunks`
+makes one.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from distreg.design import Rows
+from distreg.families import Family, Response
+from distreg.model.draws import Array
+from distreg.model.predictions import Predictions
+from distreg.model.specification import Specification
+
+
+@dataclass(frozen=True, eq=False)
+class Conditional:
+    """A family at given parameters. Results have shape (draws, rows), trials and bounds applied.
+
+    Attributes
+    ----------
+    family : Family
+    eta : dict of arrays
+        Each parameter on the link scale: (draws, rows), or (draws, 1) if it is constant.
+    response : Response
+        The rows' trials, bounds and so on. Its `y` is NaN unless the query asked for it.
+    """
+
+    family: Family
+    eta: dict[str, Array]
+    response: Response
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of draws and of rows."""
+        return len(next(iter(self.eta.values()))), len(self.response.y)
+
+    @cached_property
+    def parameters(self) -> dict[str, Array]:
+        """Each parameter on its natural scale."""
+        return {name: self.family.link(name).inverse(x) for name, x in self.eta.items()}
+
+    def take(self, rows: Any) -> "Conditional":
+        """Return some of the rows, given by their positions."""
+        eta = {name: x if x.shape[1] == 1 else x[:, rows] for name, x in self.eta.items()}
+        return replace(self, eta=eta, response=self.response.take(rows))
+
+    def central(self) -> "Conditional":
+        """Return the one draw that has each linear predictor at its posterior mean."""
+        return replace(self, eta={name: x.mean(axis=0)[None] for name, x in self.eta.items()})
+
+    def _call(self, method: Callable[..., Array], *arguments: Any) -> Array:
+        given = {
+            key: getattr(self.response, key) for key in ("trials", "lower_bound", "upper_bound")
+        }
+        return np.broadcast_to(method(*arguments, **self.parameters, **given), self.shape)
+
+    def mean(self) -> Array:
+        """Return E[y]."""
+        return self._call(self.family.mean)
+
+    def logpdf(self, y: Any) -> Array:
+        """Return the log density, or the log probability of a count, a category or an atom."""
+        return self._call(self.family.logpdf, y)
+
+    def logcdf(self, y: Any) -> Array:
+        """Return log P(Y <= y)."""
+        return self._call(self.family.logcdf, y)
+
+    def logsf(self, y: Any) -> Array:
+        """Return log P(Y > y)."""
+        return self._call(self.family.logsf, y)
+
+    def quantile(self, q: Any) -> Array:
+        """Return the smallest y with P(Y <= y) >= q."""
+        return self._call(self.family.quantile, q)
+
+    def random(self, rng: np.random.Generator) -> Array:
+        """Draw one response for each draw and row."""
+        return self._call(self.family.random, rng, self.shape)
+
+    def probabilities(self) -> Array:
+        """Return the probability of each category, of shape (draws, categories, rows)."""
+        codes = range(len(self.family.levels or ()))
+        return np.exp(np.stack([self.logpdf(code) for code in codes], axis=1))
+
+    def log_likelihood(self) -> Array:
+        """Return the unweighted log likelihood of the rows' own response, censoring included."""
+        return self.family.kernel(self.response).log_density(list(self.eta.values()))
+
+    def weighted_log_likelihood(self) -> Array:
+        """Return each row's share of the whole log likelihood."""
+        logs, weights = self.log_likelihood(), self.response.weights
+        return logs if weights is None else np.where(weights > 0, logs, 0.0) * weights
+
+    def score(self, parameter: str, shift: float = 0.0) -> Array:
+        """Differentiate `log_likelihood` in a linear predictor, which is first moved by `shift`."""
+        eta = self.eta | {parameter: self.eta[parameter] + shift}
+        wrt = (self.family.parameters.index(parameter),)
+        return self.family.kernel(self.response).gradient(list(eta.values()), wrt)[1][0]
+
+
+@dataclass(frozen=True, eq=False)
+class Query:
+    """The rows of a user's table, with the draws to evaluate them under.
+
+    Attributes
+    ----------
+    model : Specification
+    values : mapping of arrays
+        The posterior's variables, each of shape (draws, ...).
+    index : Index
+        Of the whole table.
+    rows : Rows
+        Those of its rows that have no missing input.
+    seed : int
+        Decides the effects of unseen groups.
+    """
+
+    model: Specification
+    values: Mapping[str, Array]
+    index: pd.Index
+    rows: Rows
+    seed: int = 0
+
+    @cached_property
+    def response(self) -> Response:
+        """The response of the complete rows, as far as it was asked for."""
+        return self.rows.response or Response(np.full(self.rows.n, np.nan))
+
+    @property
+    def weights(self) -> Array:
+        """The case weights of the complete rows."""
+        return np.ones(self.rows.n) if self.response.weights is None else self.response.weights
+
+    def under(self, draws: Any, seed: int = 0) -> "Query":
+        """Return the same rows under some of the draws, given by their positions."""
+        return replace(self, values={name: x[draws] for name, x in self.values.items()}, seed=seed)
+
+    def pick(self, count: int, rng: np.random.Generator) -> Any:
+        """Choose the positions of `count` draws, repeating none until all are used."""
+        return np.resize(rng.permutation(len(next(iter(self.values.values())))), count)
+
+    def chunks(self) -> Iterator[tuple[slice, Conditional]]:
+        """Yield slices of the complete rows, each with its distribution, in bounded memory."""
+        predictions = Predictions(self.model.structure, self.values, self.rows, self.seed)
+        for rows, eta in predictions.chunks():
+            yield rows, Conditional(self.model.family, eta, self.response.take(rows))
+
+    def collect(self, function: Callable[[Conditional], Array], *shape: int) -> Array:
+        """Gather `function`, whose last axis is the rows, into (complete rows, *shape)."""
+        result = np.empty((self.rows.n, *shape))
+        for rows, conditional in self.chunks():
+            result[rows] = np.moveaxis(function(conditional), -1, 0)
+        return result
+
+    def spread(self, values: Array) -> Array:
+        """Give results for the complete rows the table's length, with NaN in the others."""
+        result = np.full((len(self.index), *values.shape[1:]), np.nan)
+        result[self.rows.keep] = values
+        return result
+
+    def series(self, function: Callable[[Conditional], Array], name: str) -> pd.Series:
+        """Return one number for each row of the table."""
+        return pd.Series(self.spread(self.collect(function)), self.index, name=name)
+
+    def table(self, function: Callable[[Conditional], Array], columns: Any) -> pd.DataFrame:
+        """Return several numbers for each row of the table."""
+        return pd.DataFrame(self.spread(self.collect(function, len(columns))), self.index, columns)

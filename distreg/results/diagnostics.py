@@ -1,0 +1,135 @@
+"""Whether the draws can be trusted, and whether the smooths had room."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from distreg.model.convergence import convergence
+from distreg.model.draws import Draws
+from distreg.results.basis_check import check_bases
+from distreg.results.pages import Page, Section, number
+from distreg.results.summaries import Summaries, ordered_index
+
+MAX_ROWS_SHOWN = 30
+MAX_ENTRIES = 500  # of one variable that the summary leaves out
+
+
+def divergences(draws: Draws) -> int | None:
+    """Count divergent transitions, if the engine records them."""
+    return int(np.sum(draws.stats["diverging"])) if "diverging" in draws.stats else None
+
+
+def verdict(draws: Draws, ess: pd.Series, r_hat: pd.Series) -> list[str]:
+    """Say in plain words whether the draws can be trusted."""
+    if draws.problems:
+        return ["Do not trust these numbers yet.", *draws.problems]
+    if "error" in draws.notes:
+        return [
+            "The approximation passed its check: the largest error found is "
+            f"{draws.notes['error']:.2f} posterior sd."
+        ]
+    if r_hat.isna().all():
+        return ["No problem was found."]
+    count = divergences(draws)
+    return [
+        f"Converged: R-hat is at most {r_hat.max():.3f} and the effective sample size at least "
+        f"{ess.min():,.0f}{'' if count is None else f', with {count or "no"} divergences'}."
+    ]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Diagnostics:
+    """The checks of a fit. It prints as a report.
+
+    Attributes
+    ----------
+    problems : tuple of str
+        What is wrong and what to do, in plain words: the engine's findings, then each `k` that is
+        too small.
+    error : float or None
+        For a Laplace fit, the largest error that its check found, in posterior sd.
+    divergences : int or None
+        For a sampler that records them.
+    convergence : DataFrame
+        ``ess_bulk``, ``ess_tail`` and ``r_hat`` for each row of the summary, and the worst among
+        the coefficients of each smooth and group term.
+    smooths : DataFrame
+        Each smooth's ``k``, ``max_edf`` and ``edf``, the ``p_value`` of a test for a pattern that
+        only a larger basis could follow, and whether `k` is ``enough``.
+    """
+
+    problems: tuple[str, ...]
+    error: float | None
+    divergences: int | None
+    convergence: pd.DataFrame
+    smooths: pd.DataFrame
+    _page: Page
+
+    @property
+    def ok(self) -> bool:
+        """Whether every check passed."""
+        return not self.problems
+
+    def __repr__(self) -> str:
+        return self._page.text()
+
+    def _repr_html_(self) -> str:
+        return self._page.html()
+
+
+def diagnose(fit: Summaries) -> Diagnostics:
+    """Run every check."""
+    draws, table, smooths = fit.draws, _convergence(fit), check_bases(fit)
+    small = [
+        f"k={k} looks too small for {term} in {parameter}: the residuals have a pattern that it "
+        f"cannot follow (p = {p:.1g}). Double k and fit again."
+        for (parameter, term), k, p in smooths.loc[
+            ~smooths["enough"], ["k", "p_value"]
+        ].itertuples()
+    ]
+    lines = [*verdict(draws, table["ess_bulk"], table["r_hat"]), *small]
+    if smooths["p_value"].notna().any() and not small:
+        lines.append("No smooth shows a need for a larger k.")
+    sections = [] if "error" in draws.notes else [_convergence_section(table)]
+    sections += [_smooths_section(smooths)] if len(smooths) else []
+    problems = (*draws.problems, *small)
+    page = Page(f"Diagnostics of the {fit.method} fit", {}, not problems, lines, sections)
+    return Diagnostics(problems, draws.notes.get("error"), divergences(draws), table, smooths, page)
+
+
+def _convergence(fit: Summaries) -> pd.DataFrame:
+    shown, keys, rows = iter(np.transpose(fit._convergence)), [], []
+    for variable in fit.model.variables:
+        keys += [(variable.parameter, row) for row in variable.rows]
+        rows += [next(shown) for _ in variable.rows]
+        if not variable.rows:
+            x = fit.draws.values[variable.name].reshape(*fit._shape, -1)
+            bulk, tail, r_hat = convergence(x[:, :, :: -(-x.shape[2] // MAX_ENTRIES)])
+            keys.append((variable.parameter, variable.name.removeprefix(f"{variable.parameter}_")))
+            rows.append([np.fmin.reduce(bulk), np.fmin.reduce(tail), np.fmax.reduce(r_hat)])
+    index = ordered_index(keys, "parameter", "term")
+    return pd.DataFrame(rows, index, ["ess_bulk", "ess_tail", "r_hat"], dtype=float)
+
+
+def _convergence_section(table: pd.DataFrame) -> Section:
+    heading = "Convergence"
+    if len(table) > MAX_ROWS_SHOWN:
+        heading += f", worst {MAX_ROWS_SHOWN} of {len(table):,}"
+        table = table.nsmallest(MAX_ROWS_SHOWN, "ess_bulk")
+    rows = [
+        [": ".join(key), number(bulk, ",.0f"), number(tail, ",.0f"), number(r_hat, ".3f")]
+        for key, bulk, tail, r_hat in table.itertuples()
+    ]
+    return Section(heading, list(table.columns), rows)
+
+
+def _smooths_section(table: pd.DataFrame) -> Section:
+    rows = [
+        [
+            *(": ".join(key), str(k), str(size), number(edf, ".1f"), number(p, ".2g")),
+            "untested" if np.isnan(p) else "yes" if enough else "no",
+        ]
+        for key, k, size, edf, p, enough in table.itertuples()
+    ]
+    return Section("Size of each basis", list(table.columns), rows)

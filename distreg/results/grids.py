@@ -1,0 +1,104 @@
+"""Rows that nobody observed: grids over some columns, with the others at typical values."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from distreg.design import Block, ColumnInfo, Design, GroupTerm, Term
+from distreg.errors import OptionError, check_choice
+from distreg.model.draws import Array
+from distreg.results.base import Fitted
+from distreg.results.conditional import Query
+
+MAX_ROWS = 10_000_000
+
+
+def inputs(design: Design, *, groups: bool = True) -> list[str]:
+    """List the columns that a prediction reads."""
+    names: list[str] = []
+    for predictor in design.predictors.values():
+        terms = [term for term in predictor.terms if groups or not isinstance(term, GroupTerm)]
+        names += [name for part in (*terms, *predictor.offsets) for name in part.columns]
+    return list(dict.fromkeys([*names, *design.response.required(observed=False)]))
+
+
+def column_info(design: Design, name: Any) -> ColumnInfo:
+    """Look up an input of the model, with an error that lists them."""
+    if not (names := inputs(design)):
+        raise OptionError(f"The model has no predictors, so {name!r} is not one.")
+    check_choice("predictor", name, names)
+    return design.columns[name]
+
+
+def values_at(info: ColumnInfo, numbers: Any) -> Any:
+    """Turn numbers, or the places of levels, into values of a column."""
+    # A bool may take part in arithmetic, which its label could not.
+    if info.levels == ("False", "True"):
+        return np.atleast_1d(numbers).astype(bool)
+    return info.from_numbers(numbers)
+
+
+def span(info: ColumnInfo, points: int) -> Array:
+    """Return numbers that cover a column: its range evenly, or the places of all its levels."""
+    if info.levels is not None:
+        return np.arange(len(info.levels), dtype=float)
+    return np.linspace(*info.limits, points)
+
+
+def make_grid(design: Design, given: Mapping[str, Any], held: Collection[str]) -> pd.DataFrame:
+    """Cross the `given` values, the last column fastest, and hold others at typical values."""
+    columns = dict(given)
+    for name in held:
+        info = design.columns[name]
+        typical = info.typical if info.levels is None else info.levels.index(str(info.typical))
+        columns.setdefault(name, values_at(info, typical))
+    if (rows := np.prod([len(x) for x in columns.values()], dtype=float)) > MAX_ROWS:
+        raise OptionError(f"The grid would have {rows:,.0f} rows; the limit is {MAX_ROWS:,}.")
+    frame, repeats = pd.DataFrame(index=range(int(rows))), int(rows)
+    series = {}
+    for name, values in columns.items():
+        repeats //= max(len(values), 1)
+        at = np.arange(len(frame)) // max(repeats, 1) % max(len(values), 1)
+        series[name] = pd.Series(values).iloc[at].set_axis(frame.index)
+    return pd.DataFrame(series, frame.index)
+
+
+def scenario(fit: Fitted, given: Mapping[str, Any], *, new_groups: bool, **needs: Any) -> Query:
+    """Query a grid. Groups that it does not name have no effect, or are new if `new_groups`."""
+    design = fit.model.structure
+    query = fit._query(make_grid(design, given, inputs(design)), warn=False, **needs)
+    named = {name for name in given if design.columns[name].levels is not None}
+
+    def edit(term: Term, block: Block | None) -> Block | None:
+        if not isinstance(term, GroupTerm) or set(term.columns) <= {*term.effects.columns, *named}:
+            return block
+        assert block is not None
+        codes = np.full(len(block.values), len(term.levels))
+        return Block(block.values, codes, ("new",)) if new_groups else None
+
+    blocks = {
+        parameter: tuple(map(edit, design.predictors[parameter].terms, found))
+        for parameter, found in query.rows.blocks.items()
+    }
+    return replace(query, rows=replace(query.rows, blocks=blocks))
+
+
+def show(info: ColumnInfo, number: float) -> str:
+    """Write one value of a column, given as a number or a level's place."""
+    if info.levels is not None:
+        return info.levels[int(number)]
+    if info.kind == "date":
+        return f"{info.from_numbers(number)[0]:%Y-%m-%d %H:%M}".removesuffix(" 00:00")
+    return f"{number:.6g}" + " days" * (info.kind == "duration")
+
+
+def typical_text(design: Design, names: Sequence[str]) -> str:
+    """Say where some columns are held, as "at w = 2, g = a"."""
+    if len(names) > 4:
+        return f"{len(names)} other predictors at typical values"
+    infos = [design.columns[name] for name in names]
+    held = [f"{i.name} = {i.typical if i.levels else show(i, float(i.typical))}" for i in infos]
+    return f"at {', '.join(held)}" if held else ""

@@ -1,0 +1,69 @@
+"""Draws to an estimate and an interval, and the checks of the arguments that ask for them."""
+
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from distreg.errors import OptionError
+from distreg.model.draws import Array
+
+STATISTICS = ["estimate", "sd", "lower", "upper"]
+
+type Seed = int | np.random.Generator | None
+
+
+def probabilities(name: str, values: Any) -> Array:
+    """Return one or several probabilities as a vector, or raise an `OptionError`."""
+    items = list(values) if np.iterable(values) and not isinstance(values, str) else [values]
+    for item in items or [values]:
+        if not isinstance(item, Real) or not 0 < float(item) < 1:
+            percent = isinstance(item, Real) and 1 < float(item) < 100
+            hint = f" For {item}%, write {item / 100:g}." if percent else ""
+            raise OptionError(f"{name} must lie strictly between 0 and 1, not {item!r}.{hint}")
+    return np.array(items, float)
+
+
+def ends(prob: float) -> Array:
+    """Return the probabilities at the ends of a central interval."""
+    return 0.5 + np.array([-0.5, 0.5]) * probabilities("prob", [prob])
+
+
+def check_count(name: str, value: Any, least: int = 1) -> None:
+    """Raise an `OptionError` unless `value` is a whole number of at least `least`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise OptionError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def check_flag(name: str, value: Any) -> None:
+    """Raise an `OptionError` unless `value` is True or False."""
+    if not isinstance(value, bool | np.bool_):
+        raise OptionError(f"{name} must be True or False, not {value!r}.")
+
+
+def generator(seed: Seed) -> np.random.Generator:
+    """Return the generator for a user's seed."""
+    if not (seed is None or isinstance(seed, np.random.Generator)):
+        if not isinstance(seed, Real):
+            raise OptionError(f"seed must be a number or a Generator, not a {type(seed).__name__}.")
+        check_count("seed", seed, 0)
+    return np.random.default_rng(seed)
+
+
+@np.errstate(all="ignore")
+def describe(draws: Array, interval: Array) -> Array:
+    """Stack the `STATISTICS` of draws (the first axis), for an interval from `ends`."""
+    # Sorting contiguous rows is several times faster than numpy.quantile down the columns.
+    x = np.moveaxis(draws, 0, -1).copy()
+    x.sort()
+    last = x.shape[-1] - 1
+    limits = []
+    for position in interval * last:
+        below, above = x[..., int(position)], x[..., min(int(position) + 1, last)]
+        limits.append(below + (position % 1) * (above - below))
+    # About the median, so that a fixed quantity has its own value and an sd of exactly zero.
+    centre = np.nan_to_num(x[..., last // 2], posinf=0.0, neginf=0.0)
+    x -= centre[..., None]
+    mean = x.mean(axis=-1)
+    variance = (np.vecdot(x, x) - (last + 1) * mean**2) / last
+    return np.stack([centre + mean, np.sqrt(variance), *limits])

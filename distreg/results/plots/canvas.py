@@ -1,0 +1,163 @@
+"""Axes, marks and text that all plots share. Series differ in more than colour."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from distreg.design import ColumnInfo
+from distreg.errors import OptionError
+from distreg.model.draws import Array
+from distreg.results import grids
+
+type Axes = Any
+
+# Okabe and Ito's colours, without the yellow.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#000000", "#cc79a7", "#e69f00", "#56b4e9")
+_DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 2)))
+MARKERS = "osD^vP"
+BLUE, GREY = COLOURS[0], "#666666"
+MAX_PANELS = 36
+MAX_POINTS = 5000
+MAX_TICKS = 45
+MAX_LEGEND = 12
+
+
+def colour(i: int) -> str:
+    """Return the colour of a series."""
+    return COLOURS[i % len(COLOURS)]
+
+
+def line_style(i: int) -> dict[str, Any]:
+    """Return the keywords of a series' line."""
+    return {"color": colour(i), "linestyle": _DASHES[i % len(_DASHES)], "linewidth": 1.8}
+
+
+def panels(count: int, ax: Any, *, share: bool = False, advice: str = "") -> Any:
+    """Return a flat array of `count` axes: the user's, or those of a new figure."""
+    if ax is not None:
+        axes = np.ravel(np.asarray(ax, dtype=object))
+        if len(axes) < count:
+            raise OptionError(f"This plot has {count} panels, but ax= has {len(axes)}. {advice}")
+        return axes[:count]
+    if count > MAX_PANELS:
+        raise OptionError(
+            f"This plot would have {count:,} panels; the most is {MAX_PANELS}. {advice}"
+        )
+    import matplotlib.pyplot as plt
+
+    columns = 2 if count == 4 else min(count, 3)
+    rows = math.ceil(count / columns)
+    size = (6.4, 4.2) if count == 1 else (4.2 * columns, 3.3 * rows)
+    figure, axes = plt.figure(figsize=size, layout="constrained"), np.empty(count, object)
+    for i in range(count):
+        first = axes[0] if share and i else None
+        axes[i] = figure.add_subplot(rows, columns, i + 1, sharex=first, sharey=first)
+        axes[i].spines[["top", "right"]].set_visible(False)
+    return axes
+
+
+def label(ax: Axes, x: str | None = None, y: str | None = None, title: str | None = None) -> None:
+    """Write labels. They hold users' names, so a dollar sign starts no mathematics."""
+    if x is not None:
+        ax.set_xlabel(x, parse_math=False)
+    if y is not None:
+        ax.set_ylabel(y, parse_math=False)
+    if title is not None:
+        width = max(int(ax.bbox.width / ax.figure.dpi * 13), 30)
+        ax.set_title(textwrap.fill(title, width), parse_math=False, fontsize="medium")
+
+
+def legend(ax: Axes, entries: Sequence[tuple[Any, str]], title: str | None = None) -> None:
+    """Add a legend of (artist, text), unless there are too many to read."""
+    if not 0 < len(entries) <= MAX_LEGEND:
+        return
+    box = ax.legend(*zip(*entries, strict=True), title=title, fontsize="small", framealpha=0.85)
+    for text in (*box.get_texts(), box.get_title()):
+        text.set_parse_math(False)
+
+
+def ticks(axis: Any, labels: Sequence[Any]) -> None:
+    """Label the positions 0, 1, ... of an axis, or some of them if there are many."""
+    step = math.ceil(len(labels) / MAX_TICKS)
+    shown = [str(text) for text in labels[::step]]
+    crowded = axis.axis_name == "x" and len(shown) * max(map(len, shown)) > 45
+    style = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+    size = "x-small" if len(shown) > 15 else "medium"
+    axis.set_ticks(range(0, len(labels), step), shown, parse_math=False, fontsize=size, **style)
+
+
+def position(info: ColumnInfo, numbers: Array) -> Any:
+    """Return where a column's numbers go on an axis."""
+    return info.from_numbers(numbers) if info.kind == "date" else numbers
+
+
+def column_axis(axis: Any, info: ColumnInfo) -> None:
+    """Label an axis with a column, in the user's units."""
+    axis.set_label_text(info.name + " (days)" * (info.kind == "duration"), parse_math=False)
+    if info.levels is not None:
+        ticks(axis, info.levels)
+        getattr(axis.axes, f"set_{axis.axis_name}lim")(-0.6, len(info.levels) - 0.4)
+    elif info.kind == "date":
+        from matplotlib import dates
+
+        zone = info.from_numbers(0).tz
+        axis.set_major_locator(locator := dates.AutoDateLocator(zone, minticks=3, maxticks=7))
+        axis.set_major_formatter(dates.ConciseDateFormatter(locator, zone))
+
+
+def fine_span(info: ColumnInfo, points: int = 150) -> Array:
+    """Cover a column, more densely near zero if it spans magnitudes, as under a logarithm."""
+    numbers, (low, high) = grids.span(info, points), info.limits
+    if info.kind == "number" and 0 < 20 * low < high:
+        return np.union1d(numbers, np.geomspace(low, high, points // 3))
+    return numbers
+
+
+def some(count: int, most: int = MAX_POINTS) -> Any:
+    """Return the positions of the rows to draw: all, or a fixed random sample."""
+    return np.sort(np.random.default_rng(0).permutation(count)[:most])
+
+
+def dodge(i: int, count: int) -> float:
+    """Return the offset of one of several series at a level."""
+    return (i - (count - 1) / 2) * 0.6 / count
+
+
+def band(ax: Axes, info: ColumnInfo, x: Array, stats: Array, i: int = 0, count: int = 1) -> Any:
+    """Draw estimates with their intervals: a line and a band, or points and bars at levels."""
+    estimate, _, lower, upper = stats
+    if info.levels is None:
+        alpha = 0.25 if count == 1 else 0.16
+        ax.fill_between(position(info, x), lower, upper, color=colour(i), alpha=alpha, linewidth=0)
+        return ax.plot(position(info, x), estimate, **line_style(i))[0]
+    x = x + dodge(i, count)
+    ax.vlines(x, lower, upper, color=colour(i), linewidth=2, zorder=3)
+    return ax.plot(x, estimate, MARKERS[i % len(MARKERS)], color=colour(i), zorder=4)[0]
+
+
+def scatter(ax: Axes, info: ColumnInfo, x: Array, y: Array, **style: Any) -> Any:
+    """Draw rows as points, fainter as they grow in number, and jittered at a factor's levels."""
+    shown, width = some(len(x)), style.pop("jitter", 0.2)
+    x, y = x[shown], y[shown]
+    if info.levels is not None:
+        x = x + np.random.default_rng(0).uniform(-width, width, len(x))
+    alpha = float(np.clip(12 / math.sqrt(len(x) + 1), 0.2, 0.7))
+    size = 14 if len(x) < 1000 else 6
+    defaults = {"color": GREY, "alpha": alpha, "s": size, "linewidths": 0, "zorder": 0.9}
+    return ax.scatter(position(info, x), y, **defaults | style)
+
+
+def rug(ax: Axes, info: ColumnInfo, x: Array) -> None:
+    """Mark where the data lie along the x axis."""
+    x = np.unique(x[some(len(x), 1000)])
+    style = {"color": GREY, "alpha": 0.5, "markersize": 8, "markeredgewidth": 0.7}
+    where = ax.get_xaxis_transform()
+    ax.plot(position(info, x), np.full(len(x), 0.02), "|", transform=where, **style)
+
+
+def reference(ax: Axes, *, vertical: bool = False) -> None:
+    """Draw a thin line at zero."""
+    (ax.axvline if vertical else ax.axhline)(0, color=GREY, linewidth=0.7, zorder=0.5)

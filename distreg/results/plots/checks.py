@@ -1,0 +1,193 @@
+"""Plots of residuals, and of the data beside simulations from the fit."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import betaincinv, ndtri
+
+from distreg.design import ColumnInfo
+from distreg.design.columns import is_missing, kind_of, read_labels, to_dates
+from distreg.errors import OptionError, check_choice
+from distreg.model.draws import Array
+from distreg.results import checks
+from distreg.results.checks import Checks
+from distreg.results.intervals import ends
+from distreg.results.plots import canvas
+from distreg.results.plots.canvas import BLUE, GREY, Axes
+from distreg.results.strata import column_of, strata
+
+MAX_BARS = 60
+
+
+def plot_normal_scores(
+    fit: Checks, by: Any, bins: int, new: Any, prob: float, rng: Any, ax: Any, *, worm: bool
+) -> Any:
+    """Draw Q-Q plots of the residuals, or worm plots, which are those with the line taken away."""
+    interval, frame = ends(prob), checks.cases(fit, new)
+    codes, labels = strata(fit, frame, by, bins)
+    axes = canvas.panels(len(labels), ax, share=True)
+    residuals = fit.residuals(rng, new=frame).to_numpy()
+    for code, one in enumerate(axes):
+        sample = np.sort(residuals[codes == code])
+        n = len(sample)
+        # In a large sample the middle is a solid line, so only the tails need every point.
+        tail = np.arange(min(n, 200))
+        ranks = np.unique([*tail, *(n - 1 - tail), *np.linspace(0, n - 1, 1000).astype(int)])
+        normal = ndtri((ranks + 0.5) / n)
+        trend = normal * worm
+        limits = ndtri(betaincinv(ranks + 1, n - ranks, interval[:, None]))
+        one.fill_between(normal, *(limits - trend), color=GREY, alpha=0.2, linewidth=0)
+        one.plot(normal, normal - trend, color=GREY, linewidth=0.8)
+        one.plot(normal, sample[ranks] - trend, ".", color=BLUE, markersize=4)
+        title = "" if by is None else f"{by}: {labels[code]} ({n:,} rows)"
+        canvas.label(one, "Normal quantile", "Deviation" if worm else "Quantile residual", title)
+    return axes[0] if by is None else axes
+
+
+def _as_numbers(column: pd.Series) -> tuple[ColumnInfo, Array]:
+    """Describe any column for an axis, and read it."""
+    name, kind = str(column.name), kind_of(column)
+    if kind in ("number", "date", "duration"):
+        origin = to_dates(column).min().isoformat() if kind == "date" else None
+        info = ColumnInfo(name, kind, None, (0.0, 0.0), 0.0, origin)
+    else:
+        info = ColumnInfo(name, "factor", read_labels(column).labels, (0.0, 0.0), "")
+    return info, info.to_numbers(column)
+
+
+def plot_residuals(fit: Checks, x: str | None, new: Any, rng: Any, ax: Any) -> Axes:
+    """Draw residuals against a column or the first parameter, with their local quantiles."""
+    frame, first = checks.cases(fit, new), fit.model.family.parameters[0]
+    if x is None:
+        query = fit._query(frame, response="none", parameters=[first], thin=True, warn=False)
+        fitted = query.collect(lambda c: np.broadcast_to(c.parameters[first].mean(0), c.shape[1]))
+        column = pd.Series(fitted, name=f"Fitted {first}")
+    else:
+        frame = frame[~is_missing(column_of(frame, x))]
+        column = column_of(frame, x)
+    info, numbers = _as_numbers(column)
+    residuals = fit.residuals(rng, new=frame).to_numpy()
+    (one,) = canvas.panels(1, ax)
+    canvas.scatter(one, info, numbers, residuals)
+    bins = len(info.levels) if info.levels else int(np.clip(len(frame) // 60, 2, 12))
+    codes, _ = strata(fit, pd.DataFrame({"": numbers}), "", bins)
+    groups = pd.DataFrame({"x": numbers, "r": residuals}).groupby(codes)
+    centres = canvas.position(info, groups["x"].median().to_numpy())
+    for level in (0.1, 0.5, 0.9):
+        expected = one.axhline(ndtri(level), color=GREY, linewidth=0.8, linestyle="--")
+        style = "o" if info.levels else "o-"
+        (found,) = one.plot(centres, groups["r"].quantile(level), style, color=BLUE, markersize=4)
+    canvas.legend(one, [(found, "10%, 50% and 90% points"), (expected, "If the model is right")])
+    canvas.column_axis(one.xaxis, info)
+    canvas.label(one, y="Quantile residual")
+    return one
+
+
+class Replication:
+    """The observed response, and the means to simulate it again."""
+
+    def __init__(self, fit: Checks, new: Any, draws: int, rng: np.random.Generator) -> None:
+        self.family, self.name = fit.model.family, fit.model.structure.response.name
+        self._query = fit._query(checks.cases(fit, new), response="all")
+        self._draws, self._rng = draws, rng
+        self.y = checks.completed(self._query, rng)
+        self.label = (
+            "Data" if self._query.response.observed().all() else "Data, censored rows imputed"
+        )
+
+    def apply(self, function: Callable[[Array], Any]) -> tuple[Array, Array]:
+        """Return a function of the data, and of each simulated data set along the first axis."""
+        simulated = checks.replicates(self._query, self._draws, self._rng)
+        return np.asarray(function(self.y), float), np.array(
+            [function(y) for y in simulated], float
+        )
+
+    def counts(self, edges: Array) -> tuple[Array, Array]:
+        """Count values in bins, as `apply` does."""
+        return self.apply(lambda y: np.histogram(y, edges)[0])
+
+    def edges(self, most: float | None = None) -> Array:
+        """Choose bins: whole numbers for counts, and no far outlier to squeeze the rest."""
+        if self.family.levels is not None:
+            return np.arange(len(self.family.levels) + 1) - 0.5
+        first, third = np.quantile(self.y, [0.05, 0.95])
+        reach = 1.5 * (third - first) or np.inf
+        low, high = max(self.y.min(), first - reach), min(self.y.max(), third + reach)
+        if not self.family.discrete:
+            bins = int(np.clip(2 * len(self.y) ** (1 / 3), 8, 40))
+            return np.histogram_bin_edges(self.y, bins, (low, high))
+        low, high = (
+            (0 if low < high / 2 else np.floor(low)),
+            np.ceil(high if most is None else most),
+        )
+        low = 0 if low > high else low
+        width = np.ceil((high - low + 1) / MAX_BARS) if most is None else 1
+        return np.arange(low, high + width + 1, width) - 0.5
+
+    def finish(self, ax: Axes, y: str, entries: list[tuple[Any, str]], edges: Array) -> None:
+        """Label a plot whose x axis is the response, and say what lies outside it."""
+        if self.family.levels is not None:
+            canvas.ticks(ax.xaxis, self.family.levels)
+        elif self.family.discrete:
+            ax.locator_params(axis="x", integer=True)
+        outside = np.count_nonzero((self.y < edges[0]) | (self.y > edges[-1]))
+        note = f" ({outside:,} row{'s' * (outside > 1)} beyond the axis)" * bool(outside)
+        canvas.legend(ax, entries)
+        canvas.label(ax, self.name + note, y)
+
+
+def plot_ppc(data: Replication, kind: Any, prob: float, ax: Any) -> Axes:
+    """Set the data's histogram, ecdf or a statistic beside those of simulated data sets."""
+    if not callable(kind):
+        check_choice("kind", kind, ("histogram", "ecdf"))
+    interval, simulations = ends(prob), f"{prob * 100:g}% of simulations"
+    if callable(kind):
+        observed, simulated = data.apply(kind)
+        if observed.ndim:
+            raise OptionError("A statistic must turn the response into one number.")
+        (one,) = canvas.panels(1, ax)
+        bars = one.hist(simulated, bins=25, color=BLUE, alpha=0.5)[2][0]
+        line = one.axvline(float(observed), color="black", linewidth=2)
+        canvas.legend(one, [(line, data.label), (bars, "Simulations")])
+        name = getattr(kind, "__name__", "statistic").replace("<lambda>", "statistic")
+        title = f"{np.mean(simulated >= observed):.0%} of simulations are at least as large"
+        canvas.label(one, f"{name} of {data.name}", "Simulations", title)
+        return one
+    (one,), edges = canvas.panels(1, ax), data.edges()
+    if kind == "histogram":
+        observed, simulated = data.counts(edges)
+        centres, widths = (edges[1:] + edges[:-1]) / 2, 0.9 * np.diff(edges)
+        shown = one.bar(centres, observed, widths, color="#cccccc")
+        one.vlines(centres, *np.quantile(simulated, interval, axis=0), color=BLUE)
+        (model,) = one.plot(centres, simulated.mean(axis=0), "o", color=BLUE, markersize=4)
+    else:
+        at = edges if data.family.discrete else np.linspace(edges[0], edges[-1], 300)
+        observed, simulated = data.apply(
+            lambda y: np.searchsorted(np.sort(y), at, "right") / len(y)
+        )
+        x, limits = at - 0.5 * data.family.discrete, np.quantile(simulated, interval, axis=0)
+        model = one.fill_between(x, *limits, step="post", color=BLUE, alpha=0.3, linewidth=0)
+        (shown,) = one.step(x, observed, where="post", color="black", linewidth=1.2)
+    text = "Rows" if kind == "histogram" else "Share of rows at or below"
+    data.finish(one, text, [(shown, data.label), (model, simulations)], edges)
+    return one
+
+
+def plot_rootogram(data: Replication, most: int | None, prob: float, ax: Any) -> Axes:
+    """Hang the observed frequencies from the expected ones, on a square-root scale."""
+    interval, edges = ends(prob), data.edges(most)
+    observed, simulated = data.counts(edges)
+    centres, expected = (edges[1:] + edges[:-1]) / 2, np.sqrt(simulated.mean(axis=0))
+    (one,), hung = canvas.panels(1, ax), np.sqrt(observed)
+    bars = one.bar(centres, hung, 0.85 * np.diff(edges), expected - hung, color="#bbbbbb")
+    (line,) = one.plot(centres, expected, "o-", color=BLUE, markersize=4)
+    low, high = expected - np.sqrt(np.quantile(simulated, interval[::-1], axis=0))
+    band = one.stairs(high, edges, baseline=low, fill=True, color=BLUE, alpha=0.2, zorder=2)
+    one.axhline(0, color="black", linewidth=0.8)
+    one.use_sticky_edges = False
+    entries = [(bars, data.label), (line, "Expected")]
+    entries.append((band, f"Where {prob * 100:g}% of bars should end"))
+    data.finish(one, "Square root of the number of rows", entries, edges)
+    return one

@@ -1,0 +1,222 @@
+"""The methods of `Fit` that give a result for each row."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from distreg.errors import OptionError
+from distreg.model.draws import Array
+from distreg.results import grids, predictive
+from distreg.results.base import Fitted
+from distreg.results.conditional import Conditional
+from distreg.results.intervals import (
+    STATISTICS,
+    Seed,
+    check_count,
+    describe,
+    ends,
+    generator,
+    probabilities,
+)
+from distreg.results.quantities import as_response, derived_names, quantity, require_order
+
+
+class Predicting(Fitted):
+    """Predictions, scores and simulations."""
+
+    def predict(
+        self,
+        new: Any = None,
+        what: str | float = "mean",
+        *,
+        scale: str = "response",
+        groups: bool = True,
+        prob: float = 0.95,
+        seed: Seed = None,
+    ) -> pd.DataFrame:
+        """Predict the mean, a new observation or a parameter, with an interval.
+
+        Parameters
+        ----------
+        new : DataFrame, optional
+            By default the training rows.
+        what : str or float
+            "mean" for E[y], which is not always ``mu``; "observation" for a new y; a parameter's
+            name, which needs only that parameter's columns; or a probability, for that quantile
+            of y.
+        scale : {"response", "link"}
+            The scale of a parameter.
+        groups : bool
+            If False, group effects are zero and their columns are not needed. If True, a group
+            that the fit never saw is drawn from the population of groups.
+        prob : float
+            The probability of the central interval.
+        seed : int or Generator, optional
+            Decides the effects of unseen groups. Without one they are the same at every call.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``estimate`` (the posterior mean), ``sd``, ``lower`` and ``upper``. For ordinal
+            and categorical families each of these has a column per category, so that
+            ``result["estimate"]`` is the table of probabilities.
+        """
+        interval, asked = ends(prob), quantity(self.model.family, what, scale, "observation")
+        key = 0 if seed is None else int(generator(seed).integers(2**63))
+        needs = asked.needs | ({"thin": True} if what == "observation" else {})
+        query = self._query(new, groups=groups, seed=key, **needs)
+
+        def summarise(c: Conditional) -> Array:
+            if what != "observation":
+                return describe(asked.draws(c), interval)
+            mean = asked.draws(c).mean(axis=0)
+            if c.family.levels is None:
+                return np.stack([mean, predictive.sd(c), *predictive.quantiles(c, interval)])
+            # A new observation is in a category, or is not.
+            return np.stack([mean, np.sqrt(mean * (1 - mean)), *(mean > 1 - p for p in interval)])
+
+        if asked.categories is None:
+            return query.table(summarise, STATISTICS)
+        names = [None, self.model.structure.response.name]
+        codes = np.indices((len(STATISTICS), len(asked.categories))).reshape(2, -1)
+        columns = pd.MultiIndex([STATISTICS, asked.categories], codes, names=names)
+        return query.table(lambda c: summarise(c).reshape(len(columns), -1), columns)
+
+    def quantile(
+        self, new: Any = None, q: Any = (0.025, 0.5, 0.975), *, groups: bool = True
+    ) -> pd.DataFrame:
+        """Return quantiles of the posterior predictive distribution. They never cross.
+
+        Parameters
+        ----------
+        new : DataFrame, optional
+            By default the training rows.
+        q : float or sequence of float
+            Probabilities strictly between 0 and 1.
+        groups : bool
+            As for `predict`.
+
+        Returns
+        -------
+        DataFrame
+            One column for each of `q`. Categories come as their labels.
+        """
+        require_order(self.model.family, "quantiles")
+        levels, query = probabilities("q", q), self._query(new, groups=groups, thin=True)
+        table = query.table(lambda c: predictive.quantiles(c, levels), levels)
+        return as_response(self.model.family, table)
+
+    def cdf(self, new: Any = None, *, groups: bool = True) -> pd.Series:
+        """Return the predictive P(Y <= y) at the response in `new`: each row's centile.
+
+        A censored row gets the value at its recorded y. Arguments are as for `predict`.
+        """
+        require_order(self.model.family, "cdf")
+        query = self._query(new, response="all", groups=groups, thin=True, validate=False)
+        return query.series(lambda c: predictive.cdf(c, c.response.y), "cdf")
+
+    def zscore(self, new: Any = None, *, groups: bool = True) -> pd.Series:
+        """Return the standard normal quantile of `cdf`, precise far into both tails.
+
+        A value with a probability of its own, such as a count, is placed in the middle of that
+        probability. Arguments are as for `predict`.
+        """
+        require_order(self.model.family, "z-scores")
+
+        def score(c: Conditional) -> Array:
+            y = c.response.y
+            return predictive.score_within(predictive.tails_of_range(c, y, y), 0.5)
+
+        return self._query(new, response="all", groups=groups, thin=True).series(score, "zscore")
+
+    def log_density(self, new: Any = None, *, groups: bool = True) -> pd.Series:
+        """Return the log posterior predictive density at the response in `new`; higher is better.
+
+        A censored row gets the log probability of its range. Rows are not multiplied by their
+        weights. Arguments are as for `predict`.
+        """
+        query = self._query(new, response="all", groups=groups)
+        return query.series(lambda c: predictive.log_average(c.log_likelihood()), "log_density")
+
+    def crps(self, new: Any = None, *, groups: bool = True) -> pd.Series:
+        """Return the continuous ranked probability score, in the units of y; lower is better.
+
+        Ordered categories count as one unit apart. A censored row is scored only outside the
+        range that it may lie in. Arguments are as for `predict`.
+        """
+        require_order(self.model.family, "CRPS")
+        query = self._query(new, response="all", groups=groups, thin=True)
+        return query.series(predictive.crps, "crps")
+
+    def simulate(
+        self, new: Any = None, draws: int = 100, seed: Seed = None, *, groups: bool = True
+    ) -> pd.DataFrame:
+        """Draw responses from the posterior predictive distribution: truncated, never censored.
+
+        Parameters
+        ----------
+        new : DataFrame, optional
+            By default the training rows.
+        draws : int
+            The number of data sets.
+        seed : int or Generator, optional
+        groups : bool
+            As for `predict`.
+
+        Returns
+        -------
+        DataFrame
+            One column for each data set, whose rows share one draw of the parameters.
+        """
+        check_count("draws", draws)
+        rng, query = generator(seed), self._query(new, groups=groups)
+        query = query.under(query.pick(draws, rng), seed=int(rng.integers(2**63)))
+        table = query.table(lambda c: c.random(rng), pd.RangeIndex(draws, name="draw"))
+        return as_response(self.model.family, table)
+
+    def parameters(self, new: Any = None, *, groups: bool = True) -> pd.DataFrame:
+        """Tabulate the posterior mean of every parameter, on its natural scale.
+
+        With `grid` this gives a reference table, such as L, M and S by age. Arguments are as for
+        `predict`, which has the intervals.
+        """
+        family = self.model.family
+        names = list(dict.fromkeys([*family.parameters, *derived_names(family)]))
+
+        def means(c: Conditional) -> Array:
+            values = c.parameters | family.derived(**c.parameters)
+            return np.stack([np.broadcast_to(values[k].mean(axis=0), c.shape[1]) for k in names])
+
+        return self._query(new, response="none", groups=groups).table(means, names)
+
+    def grid(self, /, *columns: str, points: int = 50, **values: Any) -> pd.DataFrame:
+        """Make rows to predict at: some columns crossed, and the others at typical values.
+
+        Parameters
+        ----------
+        *columns : str
+            Columns to cover: a number or date over its range, a factor at every level.
+        points : int
+            The number of values in each range.
+        **values
+            Columns to set to a value, or to each of several.
+
+        Returns
+        -------
+        DataFrame
+            Other predictors are at their median or commonest level. Columns that only group terms
+            read are left out unless named, so predict with ``groups=False``.
+        """
+        design = self.model.structure
+        check_count("points", points, 2)
+        given = {}
+        for name in columns:
+            info = grids.column_info(design, name)
+            given[name] = grids.values_at(info, grids.span(info, points))
+        for name, value in values.items():
+            grids.column_info(design, name)
+            if name in given:
+                raise OptionError(f"{name!r} is named twice. Give its name or its values.")
+            given[name] = value if pd.api.types.is_list_like(value) else [value]
+        return grids.make_grid(design, given, grids.inputs(design, groups=False))

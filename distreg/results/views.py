@@ -1,0 +1,70 @@
+"""What a fit shows in a terminal or a notebook."""
+
+import pandas as pd
+
+from distreg.design import GroupTerm, SmoothTerm
+from distreg.results.diagnostics import verdict
+from distreg.results.pages import Page, Section, estimates, number
+from distreg.results.summaries import Summaries, describe_all
+
+MAX_ROWS = 40  # of one parameter
+_COLUMNS = ["mean", "sd", "2.5%", "97.5%"]
+
+
+def overview(fit: Summaries) -> Page:
+    """Lay out the model, the verdict and the estimates."""
+    family, summary = fit.model.family, fit.summary()
+    sampled = "error" not in fit.draws.notes
+    sections = [
+        _estimates(f"{name} ({family.links[name]} link)", summary.loc[name], sampled)
+        for name in summary.index.unique("parameter")
+    ]
+    natural = [
+        [name, *estimates(*describe_all(x[:, None], 0.95)[0])] for name, x in fit._constants.items()
+    ]
+    if any(family.links.get(name) != "identity" for name in fit._constants):
+        sections.append(Section("On the natural scale", _COLUMNS, natural))
+    lines = verdict(fit.draws, summary["ess"], summary["r_hat"])
+    title = f"Bayesian regression, {family.name} family"
+    return Page(title, _facts(fit, sampled), not fit.draws.problems, lines, sections)
+
+
+def _facts(fit: Summaries, sampled: bool) -> dict[str, str]:
+    family, design = fit.model.family, fit.model.structure
+    facts = {"Formula": " ".join(fit.model.formula.split())}
+    if options := family.state()["options"]:
+        facts["Options"] = ", ".join(f"{name} = {value}" for name, value in options.items())
+    if family.levels is not None and family.response_kind == "binary":
+        failure, success = family.levels
+        facts["Success"] = f"{design.response.name} = {success} (against {failure})"
+    elif family.levels is not None:
+        joint = " < " if family.response_kind == "ordered" else ", "
+        facts["Categories"] = joint.join(map(str, family.levels))
+    facts["Rows"] = f"{fit.nobs:,}"
+    terms = [(name, term) for name, part in design.predictors.items() for term in part.terms]
+    groups = {term.group: len(term.levels) for _, term in terms if isinstance(term, GroupTerm)}
+    if groups:
+        facts["Groups"] = ", ".join(f"{name} ({count:,})" for name, count in groups.items())
+    edf = fit.edf()
+    smooths = [(name, term.name) for name, term in terms if isinstance(term, SmoothTerm)]
+    shown = [f"{key[1]} in {key[0]}: {edf[key]:.1f}" for key in smooths if key in edf.index]
+    if shown:
+        facts["Smooth edf"] = "; ".join(shown[:6]) + "; more in edf()" * (len(shown) > 6)
+    chains, draws = fit._shape
+    count = f"{chains} chain{'s' * (chains > 1)} of {draws:,}" if sampled else f"{chains * draws:,}"
+    facts["Method"] = f"{fit.method}, {count} draws"
+    return facts
+
+
+def _estimates(heading: str, table: pd.DataFrame, sampled: bool) -> Section:
+    columns = [*_COLUMNS, "ess", "r_hat"] if sampled else _COLUMNS
+    rows = [
+        [term, *estimates(*numbers), number(ess, ",.0f"), number(r_hat, ".3f")][: 1 + len(columns)]
+        for term, *numbers, ess, r_hat in table.itertuples()
+    ]
+    if len(rows) > MAX_ROWS:
+        # Both ends stay, since the scales come last.
+        half = MAX_ROWS // 2 - 1
+        gap = [f"({len(rows) - 2 * half:,} more in summary())", *[""] * len(columns)]
+        rows = [*rows[:half], gap, *rows[-half:]]
+    return Section(heading, columns, rows)

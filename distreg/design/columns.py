@@ -86,7 +86,7 @@ def to_numbers(series: pd.Series, kind: str, origin: str | None) -> Array:
             return np.full(len(series), np.nan)
         if found == "text":
             labels = read_labels(series.dropna())
-            text.check_disguise(str(series.name), labels.labels, labels.codes)
+            text.check_disguise(series, labels.labels, labels.codes)
         raise DataError(
             f"Column {series.name!r} must hold {kind}s, as it did in the fit, but has "
             f"{_NOUNS.get(found, f'{found}s')} such as {label_of(series.dropna().iloc[0])!r}."

@@ -123,16 +123,13 @@ class Design:
             predictor = self.predictors[name]
             terms = [term for term in predictor.terms if groups or not isinstance(term, GroupTerm)]
             needed += columns_of([*terms, *predictor.offsets])
-        optional: tuple[str, ...] = ()
+        optional: set[str] = set()
         if response != "none":
             needed += self.response.required(observed=response == "all")
         if response == "all":
-            optional, weights = (
-                columns_of([self.response.upper]),
-                columns_of([self.response.weights]),
-            )
-            if set(weights) <= set(column_names(frame)):
-                needed += weights
+            present, weights = set(column_names(frame)), columns_of([self.response.weights])
+            needed += weights if present.issuperset(weights) else ()
+            optional = present.intersection(columns_of([self.response.upper]))
         table = Table.of(frame, [*needed, *optional])
         keep, _ = table.complete(dict.fromkeys(needed))
         table = table.take(keep)

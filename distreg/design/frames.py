@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from distreg.design.text import fold, listing
+from distreg.design.text import fold, is_plain_number, listing
 from distreg.errors import DataError, FormulaError, did_you_mean
 
 
@@ -27,12 +27,19 @@ def as_frame(data: Any) -> pd.DataFrame:
     if hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns"):
         import pyarrow
 
-        return pyarrow.table(data).to_pandas()
+        return pyarrow.table(data).to_pandas().apply(sort_dictionary)
     advice = " Read a file first, with pandas.read_csv." if isinstance(data, str) else ""
     raise DataError(
         "The data must be a pandas DataFrame, a dict of columns, or a Polars or Arrow table, not "
         f"a {type(data).__name__}.{advice}"
     )
+
+
+def sort_dictionary(series: pd.Series) -> pd.Series:
+    """Sort the levels that came from an Arrow dictionary, whose order is that of the rows."""
+    if isinstance(series.dtype, pd.CategoricalDtype) and not series.dtype.ordered:
+        return series.cat.reorder_categories(series.cat.categories.sort_values())
+    return series
 
 
 def column_names(frame: pd.DataFrame) -> list[str]:
@@ -88,7 +95,7 @@ def _cause(frame: pd.DataFrame, name: str) -> str:
                 "The name is in one of its first rows, so the file has a title above its header: "
                 "skip that with pandas.read_csv(..., skiprows=), and check sep= too."
             )
-    if names and all(re.fullmatch(r"[-\d.]+", other) for other in names):
+    if names and 2 * sum(map(is_plain_number, names)) > len(names):
         return (
             f"Its columns are named {listing(names)}. If the file has no header, name them with "
             "pandas.read_csv(..., names=[...])."
@@ -107,6 +114,14 @@ def _separator(line: str, wanted: str, *, alone: bool) -> str | None:
 
 def check_layout(frame: pd.DataFrame, unnamed: Sequence[str]) -> None:
     """Refuse what read_csv does silently to a ragged file. `unnamed` came in through a dot."""
+    # An index of integers is no sign: any filtered frame has one.
+    from_cells = frame.index.names == [None] and frame.index.inferred_type in ("floating", "string")
+    if from_cells and len(frame) and frame.iloc[:, -1].isna().all():
+        raise DataError(
+            f"The last column, {frame.columns[-1]!r}, is empty and the index holds values such as "
+            f"{frame.index[0]}. If the file's rows end in a separator, every column has moved one "
+            "to the left: use pandas.read_csv(..., index_col=False). If not, drop that column."
+        )
     for name in unnamed:
         if re.fullmatch(r"Unnamed: \d+", name):
             raise DataError(

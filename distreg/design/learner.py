@@ -83,7 +83,7 @@ class Learner:
         """Fit a variable that is numbers or a factor."""
         if self.kind(node) == "text":
             found = self.table.labels(node.value)
-            text.check_disguise(node.value, found.labels, found.codes)
+            text.check_disguise(self.table.whole[node.value], found.labels, found.codes)
         if self._has_labels(node) or self.kind(node) == "bool":
             return self.factor(node)
         fitted = self.number(node)

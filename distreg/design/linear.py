@@ -16,6 +16,8 @@ from distreg.errors import DataError
 from distreg.formula import LinearSpec, Product
 from distreg.formula.specs import columns_of
 
+_MANY = "For many predictors, use a shrinkage prior: horseshoe(a + b + ...)."
+
 
 @dataclass(frozen=True)
 class Piece:
@@ -156,6 +158,11 @@ def fit_linear(
     With `implied_intercept` the factors are coded as beside an intercept, but there is no column
     for it. `beside` are terms elsewhere in the predictor, whose columns are not to be repeated.
     """
+    if len(spec.products) > most:
+        raise DataError(
+            f"There are {len(spec.products):,} linear terms, and the limit is {most:,} columns. "
+            f"Use interactions of a lower order. {_MANY}"
+        )
     nodes = list(dict.fromkeys(node for term in spec.products for node in term))
     variables = tuple(map(learner.variable, nodes))
     for variable in variables:
@@ -197,7 +204,7 @@ def too_wide(linear: LinearTerm, widest: Piece, reason: str) -> str:
             f" {factor.label!r} has {len(factor.levels):,} levels: a factor with many levels "
             f"belongs in a group term, (1 | {factor.label})."
         )
-    return f"{message} For many predictors, use a shrinkage prior: horseshoe(a + b + ...)."
+    return f"{message} {_MANY}"
 
 
 def _codings(terms: list[Product], learner: Learner) -> dict[Product, list[dict[int, int]]]:
@@ -206,24 +213,28 @@ def _codings(terms: list[Product], learner: Learner) -> dict[Product, list[dict[
     A piece maps a variable's place in its term to the number of levels that it leaves out.
     """
     is_factor = {node: isinstance(learner.variable(node), Factor) for t in terms for node in t}
-    codings = {term: [dict.fromkeys(range(len(term)), 0)] for term in terms}
     # Terms bear on each other's coding only if they have the same numeric variables.
     buckets: dict[frozenset, list[Product]] = {}
-    for term in codings:
+    for term in dict.fromkeys(terms):
         buckets.setdefault(frozenset(n for n in term if not is_factor[n]), []).append(term)
+    codings = {}
     for numeric, bucket in buckets.items():
-        if any(len(term) > len(numeric) for term in bucket):
-            factors = [tuple(node for node in term if is_factor[node]) for term in bucket]
-            for term, pieces in zip(bucket, _contrasts(factors), strict=True):
-                codings[term] = [
-                    {i: p.get(n, 0) for i, n in enumerate(term) if n in p or n in numeric}
-                    for p in pieces
-                ]
+        factors = [tuple(node for node in term if is_factor[node]) for term in bucket]
+        for term, pieces in zip(bucket, _contrasts(factors), strict=True):
+            codings[term] = [
+                {i: piece.get(n, 0) for i, n in enumerate(term) if n in piece or n in numeric}
+                for piece in pieces
+            ]
     return codings
 
 
 def _contrasts(terms: list[Product]) -> list[list[dict]]:
-    """Ask patsy which factors of each term need contrasts, on a prototype with two levels."""
+    """Say which factors of each term leave out their reference level."""
+    present = set(map(frozenset, terms))
+    if all(term - {node} in present for term in present for node in term):
+        # With every margin in the model they all do. The search below is exponential in the order.
+        return [[dict.fromkeys(term, 1)] for term in terms]
+
     import patsy
 
     nodes = list(dict.fromkeys(node for term in terms for node in term))

@@ -93,7 +93,7 @@ def _names(spec: PredictorSpec) -> list[str]:
         if isinstance(term, SmoothSpec):
             names.append(term.source.text if counts[key] > 1 else short_name(term))
         else:
-            names.append(f"{key}{seen[key] if counts[key] > 1 else ''}")
+            names.append(f"{key}_{seen[key]}" if counts[key] > 1 else str(key))
     return names
 
 
@@ -130,6 +130,4 @@ def check_predictor(
         elif isinstance(term, ShrinkageTerm):
             check_varying(term, block)
     for levels in smooths.values():
-        check_overlap(
-            levels, blocks[0].values, linear.labels, add_constant=implied_intercept, where=where
-        )
+        check_overlap(levels, linear, blocks[0].values, add_constant=implied_intercept, where=where)

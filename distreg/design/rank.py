@@ -1,5 +1,6 @@
 """Find and name columns that are combinations of others."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,6 +13,7 @@ from distreg.errors import DataError
 # x near 1e9, or year beside year^2, whose differences are small but real.
 ROUNDING = 1000 * np.finfo(np.float64).eps
 _CHUNK = 2048
+_POWER = r"\^|\*\*"
 
 
 def find_collinear(
@@ -70,8 +72,7 @@ def check_columns(values: Array, labels: Sequence[str], *, add_constant: bool, w
         )
     raise DataError(
         f"In {where}, {name} is collinear with {join_names(others)}: the data cannot tell their "
-        "effects apart. Remove one of them, or centre a variable that is far from zero before "
-        "taking its powers."
+        f"effects apart. Remove one of them{', or use poly()' * bool(re.search(_POWER, name))}."
     )
 
 

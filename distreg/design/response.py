@@ -121,7 +121,9 @@ class ResponseTerm:
                 f"end: write cens({name}, upper). If 1 is censored and 2 an event, as in R's "
                 f"survival, write cens({name} == 1)."
             )
-        if (lacking := interval & ~table.complete(self.upper.columns)[0]).any():
+        absent = any(name not in table.series for name in self.upper.columns)
+        lacking = interval if absent else interval & ~table.complete(self.upper.columns)[0]
+        if lacking.any():
             raise DataError(
                 f"{self.upper.label!r}, the upper end of an interval, is missing "
                 f"{table.where(lacking)}. Mark a row with no upper end as right-censored."
@@ -207,8 +209,11 @@ def _fit_y(node: Node, family: Family, learner: Learner) -> tuple[Expression, tu
     logical = isinstance(y, Factor) and set(y.levels) <= set(BOOLS)
     if isinstance(y, Factor) and logical and (kind in ("number", "binary")) and not node.options:
         return Factor(y.label, y.source, BOOLS), (False, True) if kind == "binary" else None
-    if not isinstance(y, Factor) and kind in ("number", "binary"):
-        return y, (0, 1) if kind == "binary" else None
+    if not isinstance(y, Factor) and kind == "number":
+        return y, None
+    if not isinstance(y, Factor) and kind == "binary":
+        _check_two_codes(y, learner.table)
+        return y, (0, 1)
     y = learner.factor(node)
     dtype = learner.table.series[node.value].dtype if learner.kind(node) == "category" else None
     if kind == "binary" and dtype is not None and len(dtype.categories) == 2:
@@ -241,6 +246,17 @@ def _fit_y(node: Node, family: Family, learner: Learner) -> tuple[Expression, tu
             "pandas.Categorical(..., categories=[lowest, ..., highest], ordered=True)."
         )
     return y, tuple(map(_value, y.levels)) if numeric or logical else y.levels
+
+
+def _check_two_codes(y: Expression, table: Table) -> None:
+    """Refuse codes such as 1 and 2: either may be the success."""
+    values = checked(y, table)
+    low, high, others = values.min(), values.max(), ~np.isin(values, (0, 1))
+    if low < high and others.any() and np.isin(values, (low, high)).all():
+        raise DataError(
+            f"The response {y.label!r} is coded {low:g} and {high:g}, and is not 0 or 1 "
+            f"{table.where(others)}. Say which is the success: I({y.label} == {high:g}) ~ ..."
+        )
 
 
 def _value(label: str) -> Any:

@@ -13,6 +13,7 @@ from distreg.design import rank
 from distreg.design.columns import Array
 from distreg.design.frames import as_frame
 from distreg.design.learner import Learner, naming
+from distreg.design.linear import LinearTerm
 from distreg.design.table import Table
 from distreg.design.term import Block, Term
 from distreg.design.variables import Expression, Factor, checked, note_range
@@ -157,15 +158,15 @@ def _levels(name: str, by: Factor, learner: Learner) -> list:
 
 def check_overlap(
     smooths: Sequence[tuple[SmoothTerm, Block]],
-    linear: Array,
-    labels: Sequence[str],
+    linear: LinearTerm,
+    values: Array,
     *,
     add_constant: bool,
     where: str,
 ) -> None:
     """Refuse a smooth whose unpenalised columns repeat linear ones. Its levels come together."""
-    blocks = [np.ones((len(linear), int(add_constant))), linear]
-    names = [*["Intercept"] * add_constant, *labels]
+    blocks = [np.ones((len(values), int(add_constant))), values]
+    names = [*["Intercept"] * add_constant, *linear.labels]
     known = len(names)
     for term, block in smooths:
         free = int((~term.smooth.penalties.any(axis=0)).sum())
@@ -174,13 +175,18 @@ def check_overlap(
     noise = np.where(np.arange(len(names)) < known, rank.ROUNDING, _BASIS_NOISE)
     if len(names) == known or (found := rank.find_collinear(blocks, noise)) is None:
         return
-    name, others = names[found[0]], [names[place] for place in found[1] if place < known]
-    if not (repeated := [other for other in others if other != "Intercept"]):
+    term, others = smooths[0][0], {place - add_constant for place in found[1]}
+    name, parts = term.name, [part for part, at in linear.parts.items() if others.intersection(at)]
+    if term.level is not None:
+        # The main effect of the factor only makes up for the centring of each level.
+        name = names[found[0]]
+        parts = [part for part in parts if part != term.by] or parts
+    if not parts:
         raise DataError(
-            f"In {where}, the unpenalised part of {name} is constant in the rows used, so it is "
-            "collinear with the Intercept. Its by variable must vary."
+            f"In {where}, the unpenalised part of {name} is collinear with the Intercept or with "
+            "itself. Its variables, and its by variable, must vary independently."
         )
     raise DataError(
-        f"In {where}, {name} is collinear with {rank.join_names(repeated)}: the smooth already "
-        f"contains that linear effect. Remove {rank.join_names(repeated)} from the formula."
+        f"In {where}, {name} is collinear with {rank.join_names(parts)}: the smooth already "
+        f"contains that linear effect. Remove {rank.join_names(parts)} from the formula."
     )

@@ -8,7 +8,7 @@ import pandas as pd
 
 from distreg.design import columns
 from distreg.design.columns import Array, Labels, Mask
-from distreg.design.frames import select
+from distreg.design.frames import select, sort_dictionary
 
 
 class Table:
@@ -16,6 +16,7 @@ class Table:
 
     def __init__(self, series: dict[str, pd.Series], index: pd.Index) -> None:
         self.series, self.index, self.n = series, index, len(index)
+        self.whole = series  # the columns before any row was left out
         self.beyond: list[str] = []
         self._numbers: dict[str, Array] = {}
         self._labels: dict[str, Labels] = {}
@@ -29,7 +30,9 @@ class Table:
         """Return the marked rows."""
         if rows.all():
             return self
-        return Table({name: series[rows] for name, series in self.series.items()}, self.index[rows])
+        table = Table({name: x[rows] for name, x in self.series.items()}, self.index[rows])
+        table.whole = self.whole
+        return table
 
     def complete(self, names: Iterable[str]) -> tuple[Mask, dict[str, int]]:
         """Mark the rows that have all these columns, and count each column's missing values."""
@@ -66,5 +69,5 @@ def _decoded(series: pd.Series) -> pd.Series:
     if isinstance(series.dtype, pd.ArrowDtype) and hasattr(
         series.dtype.pyarrow_dtype, "index_type"
     ):
-        return series.array.__arrow_array__().to_pandas().rename(series.name)
+        return sort_dictionary(series.array.__arrow_array__().to_pandas().rename(series.name))
     return series

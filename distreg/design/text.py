@@ -6,31 +6,36 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from distreg.errors import DataError
 
 _MONTH = (
-    r"(?:jan|feb|f[eé]v|mar|m[aä]r|mrz|apr|a[bv]r|ma[iy]|jun|jul|jui|aug|ago|ao[uû]|se[pt]|o[ck]t"
-    r"|nov|d[eéi][cz]|ene)[^\W\d]{0,6}\.?"
+    r"(?:jan|january|feb|february|mar|march|apr|april|may|june?|july?|aug|august|sept?|september"
+    r"|oct|october|nov|november|dec|december)(?![a-z])\.?"
 )
 _DATE = re.compile(
-    r"(?:[^\W\d]{2,10}\.?,? )?(?:"  # the day of the week
-    r"\d{1,4}([-/.]) ?\d{1,2}\1 ?\d{1,4}(?![-\d])|\d{4}[-/](?:0\d|1[0-2])$|\d{1,2}/\d{4}$"
-    rf"|\d{{1,4}}(?:st|nd|rd|th|\.)?[-/ ]?{_MONTH}(?:[-/, ]*\d|$)|{_MONTH}[-/ ]\d{{1,4}}"
-    r"|\d{4}-?q[1-4]$|\d{4}年|\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m)?$)"
+    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?:"
+    r"\d{1,4}([-/.]) ?\d{1,2}\1 ?\d{1,4}(?![-\d])"  # 2020-12-31, 31.12.20
+    r"|\d{4}[-/](?:0\d|1[0-2])$|\d{1,2}/\d{4}$|\d{4}-?q[1-4]$|\d{4}年"  # months, quarters
+    rf"|\d{{1,4}}(?:st|nd|rd|th|\.)?[-/ ]?{_MONTH}|{_MONTH}[-/ ]\d"  # 31-Dec, Dec 31
+    r"|\d{1,2}\.?[- ](?:de )?[^\W\d]{3,10}\.?[- ](?:de )?\d{4}$"  # 31. Dezember 2020
+    r"|\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m)?$)"  # times of day
 )
 _DIGITS = r"[.,]?\d[\d .,'’]*(?:e[-+]?\d+)?"
-_NUMBER = re.compile(rf"['(<>~+−$€£¥₹ -]*{_DIGITS}[%)$€£¥₹* -]*")
+_NUMBER = re.compile(rf"['(+−$€£¥₹ -]*{_DIGITS}[%)$€£¥₹* -]*")
 _MEASURE = re.compile(rf"-?{_DIGITS} ?([^\d\s]{{1,8}})|(?:usd|eur|gbp|chf|r\$|kr) ?-?{_DIGITS}")
 _PLAIN = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
+_MISSING = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>")
+_INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u200e\u200f\u2060\ufeff"))
 _SAMPLE = 1000  # distinct values looked at
 _FEW = 12  # so few values with a unit, such as "10 mg", are levels
 
 
 def fold(text: str) -> str:
     """Return text without the differences of case, spacing and encoding that a reader overlooks."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", text).translate(_INVISIBLE).casefold().split())
 
 
 def listing(items: Iterable[object], most: int = 6) -> str:
@@ -45,9 +50,15 @@ def is_plain_number(text: str) -> bool:
 
 
 def check_spelling(name: str, labels: Sequence[str]) -> None:
-    """Refuse labels that differ only in case or spaces."""
+    """Refuse labels that differ only in case or spaces, or that stand for a missing value."""
     seen: dict[str, str] = {}
     for label in labels:
+        # read_csv misses its own marks when they are padded, and astype(str) makes "nan".
+        if label == "nan" or (label != label.strip() and label.strip() in _MISSING):
+            raise DataError(
+                f"Column {name!r} has the label {label!r}. If that marks a missing value, use "
+                f"data[{name!r}].replace({label!r}, None); if not, .astype('category')."
+            )
         if (other := seen.setdefault(fold(label), label)) != label:
             raise DataError(
                 f"Column {name!r} has labels that differ only in case, spaces or encoding: "
@@ -56,9 +67,12 @@ def check_spelling(name: str, labels: Sequence[str]) -> None:
             )
 
 
-def check_disguise(name: str, labels: Sequence[str], codes: NDArray[np.intp]) -> None:
-    """Refuse text that is mostly dates or numbers, by its rows or by its distinct values."""
-    step = len(labels) // _SAMPLE + 1
+def check_disguise(column: pd.Series, labels: Sequence[str], codes: NDArray[np.intp]) -> None:
+    """Refuse text that is mostly dates or numbers, by its rows or by its distinct values.
+
+    `labels` and `codes` are the rows in use. The cause may lie in a row of `column` that is not.
+    """
+    name, step = str(column.name), len(labels) // _SAMPLE + 1
     counts = np.bincount(codes, minlength=len(labels))[::step]
     folded = [fold(label)[:60] for label in labels[::step]]
 
@@ -74,7 +88,8 @@ def check_disguise(name: str, labels: Sequence[str], codes: NDArray[np.intp]) ->
             f"with pandas.to_datetime(data[{name!r}], format=...). {as_levels}"
         )
     if mostly(_NUMBER) or (len(labels) > _FEW and mostly(_MEASURE)):
-        raise DataError(f"Column {name!r} holds numbers as text{_cause(name, labels)} {as_levels}")
+        cause = _cause(name, [str(cell) for cell in column.dropna().unique()])
+        raise DataError(f"Column {name!r} holds numbers as text{cause} {as_levels}")
 
 
 def _cause(name: str, labels: Sequence[str]) -> str:
@@ -92,7 +107,7 @@ def _cause(name: str, labels: Sequence[str]) -> str:
                 f", such as {label!r}, with a decimal comma or a thousands separator. Say which "
                 "when reading the file: pandas.read_csv(..., decimal=',') or thousands=','."
             )
-    if words := [label for label in odd if not re.search(r"\d", label)]:
+    if words := [label for label in odd if label[:1] == "#" or not re.search(r"\d", label)]:
         return (
             f", because of {listing(words, 3)}. If that marks a missing value, read the file with "
             f"pandas.read_csv(..., na_values=[{words[0]!r}])."

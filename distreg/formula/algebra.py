@@ -127,7 +127,7 @@ class Expander:
             if operator == "/":
                 outer = [sum(outer, ())]
             elif operator == "%in%":
-                inner = [sum(inner, ())]
+                outer, inner = [sum(inner, ())], outer
             _check_count(node, len(outer) * len(inner))
             kept = {"*": [*left.values(), *inner], "/": [*left.values()]}.get(operator, [])
             left = _collect(node, [*kept, *(a + b for a in outer for b in inner)])

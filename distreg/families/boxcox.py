@@ -4,6 +4,9 @@ z = ((y / mu)**nu - 1) / (nu sigma) has a symmetric distribution, cut off at -1 
 which no positive y can pass.
 """
 
+# Distribution documents the methods.
+# ruff: noqa: D102
+
 import math
 from typing import Any
 
@@ -17,7 +20,12 @@ from distreg.families.real import LocationScale
 from distreg.families.response import POSITIVE, Array, Tensor
 from distreg.families.stable import expm1_ratio, log, log_one_minus, over
 
-_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(12)
+# A rule for integrals over log(y / mu) / sigma: Gauss-Legendre panels in its asinh.
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(10)
+_EDGES = np.array([-7, -4.4, -2.5, -1.3, 0, 1.3, 2.5, 4.4, 7])[:, None]
+_HALF = np.diff(_EDGES, axis=0) / 2
+_POINTS = np.sinh(_EDGES[:-1] + _HALF * (1 + _NODES)).reshape(-1, 1)
+_MEASURE = (_HALF * _WEIGHTS).ravel() * np.hypot(1, _POINTS.ravel())
 
 
 class BoxCox(Distribution):
@@ -78,22 +86,16 @@ class BoxCox(Distribution):
         """
         return math.log(100) + 5 * sigma
 
-    def _relative_mean(self, sigma: Array, *shapes: Array) -> Array:
-        """Integrate at mu = 1, by Gauss-Legendre panels in asinh(log(y) / sigma)."""
-        least, most = (
-            np.arcsinh(-600 / sigma),
-            np.arcsinh(np.minimum(self._reach(sigma), 600) / sigma),
-        )
-        edges = np.clip(np.array([-np.inf, -2.7, -1.3, 0, 1.3, 2.7, np.inf])[:, None], least, most)
-        half = np.diff(edges, axis=0)[:, None] / 2
-        u = (edges[:-1, None] + half * (1 + _NODES[:, None])).reshape(-1, len(sigma))
-        weights = (half * _WEIGHTS[:, None]).reshape(u.shape) * np.cosh(u)
-        y = np.exp(sigma * np.sinh(u))
-        weights *= np.nan_to_num(np.exp(numeric.logpdf(self, y, 1.0, sigma, *shapes)) * y)
-        return (weights * y).sum(axis=0) / weights.sum(axis=0)
+    def _relative_mean(self, sigma: Array, nu: Array, *tau: Array) -> Array:
+        """Return the mean at mu = 1."""
+        log_y, nu = sigma * _POINTS, np.where(nu == 0, 1e-100, nu)
+        power = nu * log_y
+        logs = numeric.logpdf(self.core, np.expm1(power) / (nu * sigma), 0.0, 1.0, *tau) + power
+        weights = np.exp(np.where(log_y < self._reach(sigma), logs, -np.inf))
+        return _MEASURE @ (weights * np.exp(np.minimum(log_y, 700))) / (_MEASURE @ weights)
 
     def mean(self, mu: Array, *others: Array) -> Array:
-        return mu * quadrature.chunked(self._relative_mean, *others, size=256)
+        return mu * quadrature.chunked(self._relative_mean, *others, size=128)
 
     def mean_between(self, low: Array, high: Array, mu: Array, sigma: Array, *shapes: Array) -> Any:
         high = np.where(np.isinf(high), np.maximum(mu, low) * np.exp(self._reach(sigma)), high)

@@ -1,5 +1,8 @@
 """Distributions over labelled categories. Methods work on the categories' positions, from 0."""
 
+# Distribution documents the methods.
+# ruff: noqa: D102, RUF012
+
 import functools
 import itertools
 import math

@@ -1,5 +1,8 @@
 """Distributions of counts."""
 
+# Distribution documents the methods.
+# ruff: noqa: D102, RUF012
+
 import math
 from typing import Any
 

@@ -108,7 +108,10 @@ class Sample:
         """Return the smallest value with a share `q` of the weight at or below it."""
         if not len(self.y):
             return 0.0
-        return float(np.quantile(self.y, q - 1e-9, weights=self.weights, method="inverted_cdf"))
+        # The margin settles a tie in the same way however the weights were added up.
+        return float(
+            np.quantile(self.y, q * (1 - 1e-9), weights=self.weights, method="inverted_cdf")
+        )
 
     def location_scale(self, robust: bool = False) -> list[Default]:
         """Return the defaults of a location (identity link) and of a scale (log link).

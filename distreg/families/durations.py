@@ -1,5 +1,8 @@
 """Distributions of times to an event."""
 
+# Distribution documents the methods.
+# ruff: noqa: D102, RUF012
+
 import math
 
 import numpy as np

@@ -1,5 +1,8 @@
 """Wrappers that put probability of its own on an end of a distribution's support."""
 
+# Distribution documents the methods.
+# ruff: noqa: D102
+
 from dataclasses import replace
 from typing import Any
 

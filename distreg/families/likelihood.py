@@ -16,7 +16,7 @@ from distreg.families.distribution import Distribution
 from distreg.families.links import LINKS, domain
 from distreg.families.response import Array, Response, Tensor
 from distreg.families.stable import LOG_2
-from distreg.kernels import Kernel, substitute
+from distreg.kernels import Kernel, Special, is_native, substitute, without_checks
 
 
 class _Piece(NamedTuple):
@@ -44,7 +44,7 @@ def _expression(d: Distribution, links: tuple[str, ...], kind: str) -> tuple[Any
     eta = [pt.dscalar(name) for name in d.links]
     values = [LINKS[link].expression(x) for link, x in zip(links, eta, strict=True)]
     function = functools.partial(_between, d) if kind == "between" else getattr(d, kind)
-    term = function(*points, *values, *trials)
+    term = without_checks(function(*points, *values, *trials))
     for value, link, usual in zip(values, links, d.links.values(), strict=True):
         (least, most), (lower, upper) = LINKS[link].range, domain(usual)
         if least < lower or most > upper:
@@ -136,6 +136,15 @@ class RowKernel:
         return list(totals)
 
 
+def _with_gradient(kernel: RowKernel, *eta: Array) -> list[Array]:
+    value, gradient = kernel.gradient(eta, tuple(range(len(eta))))
+    return [value, *gradient]
+
+
+def _saved_gradient(value: Tensor, *gradient_and_eta: Tensor) -> tuple[Tensor, ...]:
+    return gradient_and_eta[: len(gradient_and_eta) // 2]
+
+
 def log_likelihood(
     d: Distribution, links: tuple[str, ...], eta: Sequence[Tensor], response: Response
 ) -> Tensor:
@@ -143,7 +152,13 @@ def log_likelihood(
     n = len(response.y)
     tensors = [pt.as_tensor(x).astype("float64") for x in eta]
     total = pt.zeros(n, dtype="float64")
-    for kind, sign, rows, data in _pieces(d, response):
+    pieces = _pieces(d, response)
+    if not all(is_native(_expression(d, links, piece.kind)[2]) for piece in pieces):
+        # One call back into Python, instead of one for each function that PyTensor lacks.
+        function = functools.partial(_with_gradient, RowKernel(d, links, response))
+        whole = Special(function, _saved_gradient, outputs=1 + len(eta))
+        return whole(total + tensors[0], *tensors[1:])[0]
+    for kind, sign, rows, data in pieces:
         inputs, predictors, term = _expression(d, links, kind)
         mine = [x if rows is None or all(x.type.broadcastable) else x[rows] for x in tensors]
         given = zip([*inputs, *predictors], [*map(pt.constant, data), *mine], strict=True)

@@ -15,7 +15,7 @@ from distreg.families import quadrature
 from distreg.families.quadrature import chunked, log_integral, log_sum, patch
 from distreg.families.response import Array, Support, Tensor
 from distreg.families.stable import LOG_2
-from distreg.kernels import Kernel, Special
+from distreg.kernels import Kernel, Special, without_checks
 from distreg.kernels.functions import log1mexp, sigmoid, softplus
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def make_kernel(name: str, fixed: Any, varying: Any, output: Tensor, wrt: Any = 
 def _function(d: "Distribution", method: str, score: bool = False) -> Any:
     inputs = [pt.dscalar() for _ in range(1 + len(d.links) + d.needs_trials)]
     wrt = inputs[1 : 1 + len(d.links)] if score else ()
-    return make_kernel(d.name, [], inputs, getattr(d, method)(*inputs), wrt).bind()
+    return make_kernel(d.name, [], inputs, without_checks(getattr(d, method)(*inputs)), wrt).bind()
 
 
 def largest(d: "Distribution", values: Any) -> Any:

@@ -1,5 +1,8 @@
 """Distributions of positive amounts and of proportions."""
 
+# Distribution documents the methods.
+# ruff: noqa: D102, RUF012
+
 import math
 
 import numpy as np

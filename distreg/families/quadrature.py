@@ -45,7 +45,10 @@ def total(logs: Array, *quantities: Any) -> Array:
     peak = np.maximum(logs.max(axis=0), -1e300)
     weights = np.exp(logs - peak)
     mass = weights.sum(axis=0)
-    sums = [np.where(weights > 0, weights * x, 0.0).sum(axis=0) for x in quantities]
+    sums = [(weights * x).sum(axis=0) for x in quantities]
+    if np.isnan(sums).any():
+        # A quantity need not be defined where its weight is zero.
+        sums = [np.where(weights > 0, weights * x, 0.0).sum(axis=0) for x in quantities]
     return np.array([peak + np.log(mass), *(x / np.maximum(mass, 1e-300) for x in sums)])
 
 

@@ -1,5 +1,8 @@
 """Distributions on the whole real line."""
 
+# Distribution documents the methods.
+# ruff: noqa: D102, RUF012
+
 import math
 from typing import Any
 
@@ -11,6 +14,7 @@ from distreg.families import numeric
 from distreg.families.defaults import DEGREES_OF_FREEDOM, Default, Sample
 from distreg.families.distribution import Distribution
 from distreg.families.incomplete import log_gamma_upper, log_student_cdf, student_logpdf
+from distreg.families.quadrature import patch
 from distreg.families.response import Array, Tensor
 from distreg.families.stable import LOG_2, LOG_ROOT_2PI, MAX_EXPONENT, log, log_ndtr, over
 
@@ -105,7 +109,13 @@ class Student(LocationScale):
         return np.where(q == 0, -math.inf, special.stdtrit(nu, q))
 
     def mean_between(self, low: Array, high: Array, mu: Array, sigma: Array, nu: Array) -> Array:
-        mean = super().mean_between(low, high, mu, sigma, nu)
+        def moment(y: Array) -> Array:
+            weight = np.exp(numeric.logpdf(self, y, mu, sigma, nu) - mass)
+            return np.where(np.isinf(y), 0.0, (nu * sigma**2 + (y - mu) ** 2) * weight)
+
+        mass = numeric.log_between(self, low, high, mu, sigma, nu)
+        mean = mu + (moment(low) - moment(high)) / (nu - 1)
+        mean = patch(mean, np.abs(nu - 1) < 1e-5, super().mean_between, low, high, mu, sigma, nu)
         return np.where((nu <= 1) & np.isinf(low + high), low + high, mean)
 
     def random(self, rng: np.random.Generator, mu: Array, sigma: Array, nu: Array) -> Array:

@@ -1,5 +1,8 @@
 """Skewed distributions on the real line."""
 
+# Distribution documents the methods.
+# ruff: noqa: D102, RUF012
+
 import math
 from numbers import Real
 from typing import Any

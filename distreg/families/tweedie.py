@@ -4,6 +4,9 @@ The density and the cdf are series over that number, j (Dunn and Smyth, 2005). T
 smooth bell, so where it is wide every few terms give the sum as well as all of them do.
 """
 
+# Distribution documents the methods.
+# ruff: noqa: D102, RUF012
+
 import functools
 import math
 from typing import Any
@@ -22,6 +25,13 @@ from distreg.families.stable import log
 from distreg.kernels import Special
 from distreg.kernels.functions import digamma, gammaln, log1mexp
 
+_LOG_FACTORIALS = gammaln(np.arange(1.0, 1025))
+
+
+def _log_factorial(j: Array) -> Array:
+    small = j.max(initial=0) < len(_LOG_FACTORIALS)
+    return _LOG_FACTORIALS.take(j.astype(np.intp)) if small else gammaln(j + 1)
+
 
 def _bell(w: Array, alpha: Array) -> tuple[Array, Array, Array]:
     """Return the peak and the width of the terms exp(j w) / j! / gamma(j alpha), and a stride."""
@@ -35,7 +45,8 @@ def _density_series(w: Array, alpha: Array) -> Array:
     distinct, which = np.unique(alpha, return_inverse=True)
 
     def gammas(j: Array, alpha: Array) -> list[Array]:
-        return [gammaln(j + 1) + gammaln(j * alpha), -j * digamma(j * alpha)]
+        shape = j * alpha
+        return [_log_factorial(j) + gammaln(shape), -j * digamma(shape)]
 
     def terms(j: Array, w: Array, alpha: Array, which: Any) -> list[Array]:
         if len(distinct) * (most := j.max(initial=1)) < j.size / 2:
@@ -70,7 +81,10 @@ def _tail_series(side: int, rate: Array, alpha: Array, x: Array) -> Array:
         ) -> list[Array]:
             count = np.maximum(j, 1)
             return [
-                count * np.log(rate) - rate - gammaln(count + 1) + amounts(count * alpha, np.log(x))
+                count * np.log(rate)
+                - rate
+                - _log_factorial(count)
+                + amounts(count * alpha, np.log(x))
             ]
 
         mine = rate[rows], alpha[rows], x[rows]

@@ -7,7 +7,7 @@ import numpy as np
 from distreg.errors import DataError
 from distreg.families import numeric
 from distreg.families.distribution import Distribution
-from distreg.families.response import INTERVAL, LEFT, OBSERVED, RIGHT, Array, Response
+from distreg.families.response import INTERVAL, LEFT, OBSERVED, RIGHT, Array, Response, Support
 
 
 def _refuse(bad: Any, values: Array, subject: str, fault: str, mend: str = "") -> None:
@@ -17,35 +17,31 @@ def _refuse(bad: Any, values: Array, subject: str, fault: str, mend: str = "") -
         raise DataError(f"{subject} {fault} in {rows}, {example}. {mend}".strip())
 
 
-def _alternative(d: Distribution, y: Array) -> str:
+def _for_proportions(y: Array) -> str:
+    if np.isin(y, (0, 1)).all():
+        return "Use 'bernoulli' for a response of only 0 and 1."
+    zeros, ones = np.count_nonzero(y == 0), np.count_nonzero(y == 1)
+    if not zeros + ones:
+        return "Use 'beta' for proportions, or 'binomial' for counts: successes | trials(n)."
+    one_end = "" if zeros and ones else f", or '{'zero' if zeros else 'one'}_inflated_beta'"
+    return f"Use 'zero_one_inflated_beta', which takes exact 0 and 1{one_end}."
+
+
+def _alternative(support: Support, y: Array) -> str:
     """Name the families that would take these values."""
-    whole = (y == np.floor(y)).all()
+    if support.lower == -np.pi:
+        return "Give angles in radians, from -pi to pi: (angle + pi) % (2 * pi) - pi."
     if y.min() < 0:
-        wrap = (
-            "Give angles in radians, from -pi to pi. Otherwise use"
-            if d.support.lower < 0
-            else "Use"
-        )
-        return f"{wrap} 'gaussian' or 'student', which take any number."
-    if d.support.lower < 0:
-        return "Give angles in radians, from -pi to pi."
-    if y.max() <= 1 and (d.support.upper == 1 or d.support.discrete):
-        if whole:
-            return "Use 'bernoulli' for a response of only 0 and 1."
-        ends = {(True, False): "'zero_inflated_beta' or ", (False, True): "'one_inflated_beta' or "}
-        if y.min() > 0 and y.max() < 1:
-            return "Use 'beta' for proportions, or 'binomial' with counts: y | trials(n)."
-        return f"Use {ends.get((y.min() == 0, y.max() == 1), '')}'zero_one_inflated_beta', which takes exact 0 and 1."
-    percent = (
-        "Divide percentages by 100. Otherwise use"
-        if d.support.upper == 1 and y.max() <= 100 and not d.support.discrete
-        else "Use"
-    )
-    if whole and (y.min() == 0 or d.support.upper == 1):
-        return f"{percent} 'poisson' or 'negative_binomial' for counts, 'binomial' for counts out of a total, or 'hurdle_gamma' for amounts."
+        return "Use 'gaussian' or 'student', which take any number."
+    if y.max() <= 1 and (support.upper == 1 or support.discrete):
+        return _for_proportions(y)
+    counts = "'poisson' or 'negative_binomial' for counts, or " * (y == np.floor(y)).all().item()
     if y.min() == 0:
-        return f"{percent} 'hurdle_gamma', 'hurdle_lognormal' or 'tweedie', which take zeros and positive numbers."
-    return f"{percent} 'gamma' or 'lognormal', which take any positive number."
+        amounts = "'hurdle_gamma', 'hurdle_lognormal' or 'tweedie' for amounts with zeros"
+    else:
+        amounts = "'gamma' or 'lognormal' for positive amounts"
+    percent = support.upper == 1 and not support.discrete and y.max() <= 100
+    return f"{'Divide percentages by 100. Otherwise use' if percent else 'Use'} {counts}{amounts}."
 
 
 def _check_trials(d: Distribution, response: Response, name: str) -> None:
@@ -120,7 +116,7 @@ def validate(d: Distribution, response: Response, name: str) -> None:
     outside = ~(d.support.contains(y) | at_end | np.isnan(y))
     if outside.any():
         fault = f"is outside the support of the {d.name} family ({d.support})"
-        _refuse(outside, y, repr(name), fault, _alternative(d, y[~np.isnan(y)]))
+        _refuse(outside, y, repr(name), fault, _alternative(d.support, y[~np.isnan(y)]))
     if response.weights is not None:
         bad = ~(np.isfinite(response.weights) & (response.weights >= 0))
         _refuse(bad, response.weights, "weights()", "is negative or not finite")

@@ -1,6 +1,6 @@
 """Elementwise PyTensor expressions, run on NumPy arrays without compiling."""
 
 from distreg.kernels.kernel import Kernel, simplify
-from distreg.kernels.special import Special, substitute
+from distreg.kernels.special import Special, is_native, substitute, without_checks
 
-__all__ = ["Kernel", "Special", "simplify", "substitute"]
+__all__ = ["Kernel", "Special", "is_native", "simplify", "substitute", "without_checks"]

@@ -57,7 +57,7 @@ def _function(op: Any) -> Callable[..., Any]:
 def simplify(outputs: Sequence[Variable]) -> list[Variable]:
     """Apply PyTensor's rewrites for stability, such as ``log(exp(x))`` to ``x``."""
     stages = ("canonicalize", "stabilize", "specialize")
-    return list(rewrite_graph(list(outputs), include=stages, clone=True))
+    return list(rewrite_graph(list(outputs), include=stages, exclude=("cxx_only",), clone=True))
 
 
 class _Value(NamedTuple):

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.gradient import grad_not_implemented
+from pytensor.gradient import DisconnectedType, grad_not_implemented
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.op import Op
 from pytensor.graph.traversal import toposort
+from pytensor.raise_op import CheckAndRaise
 
 
 class Special(Op):
@@ -23,8 +24,8 @@ class Special(Op):
         Takes the outputs and then the inputs, as PyTensor variables, and returns the derivative
         of the first output in each input. None stands for an input that is always data.
     native : callable, optional
-        The same function in PyTensor's own operations, which `substitute` prefers. Without it,
-        compiled code calls back into Python.
+        The same function in PyTensor's own operations, for `substitute`. Compiled code can also
+        use the operation itself, by calling back into Python.
     outputs : int
         The number of results.
     """
@@ -45,6 +46,7 @@ class Special(Op):
         """Broadcast the inputs, and give each output their type."""
         tensors = [pt.as_tensor(x, dtype="float64").astype("float64") for x in inputs]
         if any(x.ndim for x in tensors):
+            _register_with_numba()
             tensors = list(pt.broadcast_arrays(*tensors))
         return Apply(self, tensors, [tensors[0].type() for _ in range(self.outputs)])
 
@@ -69,9 +71,11 @@ class Special(Op):
 
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Variable]:
         """Apply the chain rule."""
-        partials = self.partials(*outputs, *inputs) if self.partials else None
-        if partials is None:
+        if not (
+            self.partials and all(isinstance(x.type, DisconnectedType) for x in cotangents[1:])
+        ):
             return [grad_not_implemented(self, i, x) for i, x in enumerate(inputs)]
+        partials = self.partials(*outputs, *inputs)
         return [
             x.zeros_like() if partial is None else cotangents[0] * partial
             for x, partial in zip(inputs, partials, strict=True)
@@ -98,14 +102,30 @@ def _register_with_numba() -> None:
         return call if op.outputs > 1 else basic.numba_njit(lambda *inputs: call(*inputs)[0])
 
 
+def without_checks(output: Variable) -> Variable:
+    """Drop the assertions, such as those in PyMC's log densities, which are not elementwise."""
+    built: dict[Variable, Variable] = {}
+    for node in toposort([output]):
+        inputs = [built.get(x, x) for x in node.inputs]
+        if isinstance(node.op, CheckAndRaise):
+            built[node.outputs[0]] = inputs[0]
+        elif any(x in built for x in node.inputs):
+            built.update(zip(node.outputs, node.op.make_node(*inputs).outputs, strict=True))
+    return built.get(output, output)
+
+
+def is_native(output: Variable) -> bool:
+    """Return whether an expression can be written in PyTensor's own operations."""
+    return all(node.op.native for node in toposort([output]) if isinstance(node.op, Special))
+
+
 def substitute(output: Variable, values: Mapping[Variable, Any]) -> Variable:
-    """Rebuild an expression in scalars on tensors, ready for PyTensor to compile."""
+    """Rebuild an expression in scalars on tensors, in PyTensor's own operations.
+
+    The expression must pass `is_native`.
+    """
     built = dict(values)
     for node in toposort([output]):
-        op = node.op
-        if isinstance(op, Special):
-            _register_with_numba()
-            op = op.native or op
-        results = op(*[built.get(x, x) for x in node.inputs])
-        built.update(zip(node.outputs, results if node.nout > 1 else [results], strict=True))
+        op: Any = node.op.native if isinstance(node.op, Special) else node.op
+        built[node.outputs[0]] = op(*[built.get(x, x) for x in node.inputs])
     return built.get(output, output)

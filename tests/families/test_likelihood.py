@@ -13,6 +13,8 @@ from pytensor.compile.mode import Mode
 
 from distreg.families import Response, family
 
+PYTHON = Mode(linker="py", optimizer=None)
+
 
 def check_gradient(case, response, eta, rtol=2e-6):
     kernel = case.family.kernel(response)
@@ -153,8 +155,7 @@ def test_saturated_probabilities_keep_their_log():
     assert_allclose(value, np.log1p(-np.exp(-1)) + np.array([[-799, -800]]))
 
 
-def check_expression(case, mode):
-    response = case.mixed()
+def check_expression(case, response, mode):
     eta = case.eta((1, len(response.y)), 0.05)
     # The last parameter is a constant, as it is in most models.
     eta[-1] = eta[-1][:, :1]
@@ -172,12 +173,18 @@ def check_expression(case, mode):
 
 
 def test_the_pymc_expression_is_the_kernel(case):
-    check_expression(case, Mode(linker="py", optimizer=None))
+    check_expression(case, case.response(case.random(1, 12)), PYTHON)
+
+
+@pytest.mark.parametrize("name", ["weibull", "lognormal", "hurdle_poisson"])
+def test_the_pymc_expression_is_the_kernel_when_censored_and_truncated(name, make_case):
+    check_expression(make_case(name), make_case(name).mixed(), PYTHON)
 
 
 @pytest.mark.slow
 def test_the_pymc_expression_compiles_under_numba(case):
-    check_expression(case, "NUMBA")
+    check_expression(case, case.response(case.random(1, 12)), "NUMBA")
+    check_expression(case, case.mixed(), "NUMBA")
 
 
 def test_use_imports_nothing_heavy():

@@ -183,7 +183,7 @@ def _batched(op: Any, node: Apply, known: Known) -> list[Links]:
     found = []
     for position, x in enumerate(node.inputs):
         if x in known:
-            # A matrix product also keeps the rows of its first factor and the columns of its second.
+            # A matrix product also keeps its first factor's rows and its second's columns.
             kept = [*range(n_batch), *([n_batch + position] if is_dot else [])]
             found.append(_moved(known[x], {axis: axis for axis in kept}.get))
     return found
@@ -227,8 +227,8 @@ def _indexed(op: Any, node: Apply, known: Known) -> list[Links]:
         long_axes = [axis for axis, n in enumerate(as_tensor(key).type.shape) if n != 1]
         if key in known or len(long_axes) > 1:
             raise Entangled
-        axis = from_block(key)(long_axes[0]) if long_axes else None
-        return Link(axis, link.index[_squeezed(as_tensor(key))])
+        index = link.index[_squeezed(as_tensor(key))]
+        return Link(from_block(key)(long_axes[0]) if long_axes else None, index)
 
     found = [_moved(known[keys[i]], from_block(keys[i])) for i in arrays if keys[i] in known]
     return [*found, tuple(map(follow, known[source]))] if source in known else found

@@ -72,7 +72,7 @@ class JointCategoricalRV(_StatesRV):
 
 
 class DiscreteMarkovChainRV(_StatesRV):
-    """The random variable behind `DiscreteMarkovChain`; `first` is the joint of the first states."""
+    """The random variable behind `DiscreteMarkovChain`; `first` is the first states' joint."""
 
     name = "discrete_markov_chain"
     _print_name = ("DiscreteMarkovChain", r"\operatorname{DiscreteMarkovChain}")
@@ -239,7 +239,7 @@ def _first_states(init_dist: Any, P: TensorVariable, n_lags: int) -> TensorVaria
     k = _length(P, -1)
     if init_dist is None:
         return pt.ones((k,) * n_lags) / k**n_lags
-    op = getattr(getattr(init_dist, "owner", None), "op", None)
+    op: Any = getattr(getattr(init_dist, "owner", None), "op", None)
     joint = isinstance(op, JointCategoricalRV)
     if not (joint or (getattr(op, "ndim_supp", 1) == 0 and init_dist.dtype in discrete_dtypes)):
         raise OptionError(

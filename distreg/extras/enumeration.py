@@ -12,10 +12,12 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+from pytensor.graph.basic import Apply
 from pytensor.graph.replace import vectorize_graph
-from pytensor.graph.traversal import ancestors
+from pytensor.graph.traversal import ancestors, toposort
 from pytensor.raise_op import Assert
 from pytensor.tensor import TensorVariable
+from pytensor.tensor.subtensor import AdvancedSubtensor
 
 from distreg.extras.dependence import Entangled, Link, Links, trace
 from distreg.extras.distributions import flatten_last, is_distribution
@@ -71,7 +73,8 @@ class Group:
         self.shape = self.local[0].symbolic_shape if self.local else ()
         self.n_sites = pt.as_tensor(math.prod(self.shape))
         self._positions = [pt.arange(n) for n in self.shape]
-        self._tables = {f: self._table(f) for f in factors if f is not self.priors.get(self.chain)}
+        chain_prior = self.priors[self.chain] if self.chain else None
+        self._tables = {f: self._table(f) for f in factors if f is not chain_prior}
 
     def _obstacle(self, local: list[Hidden]) -> str | None:
         """Say why the last of these variables cannot be local along with the others."""
@@ -140,7 +143,7 @@ class Group:
         return table[:, :, site.ravel()].inc(flat)
 
     def _typed(self, hidden: Hidden, value: TensorVariable) -> TensorVariable:
-        """Give `value` the variable's type after two leading axes, if the enumeration still holds."""
+        """Give `value` the variable's type after two leading axes, if it still fits the data."""
         shape = hidden.shape if hidden in self.joint else self.shape
         holds = [hidden.same_states, *map(pt.eq, hidden.symbolic_shape, shape)]
         message = (
@@ -217,8 +220,31 @@ def _combinations(shapes: dict[Hidden, tuple[int, ...]]) -> tuple[int, dict[Hidd
 
 def _vectorize(pieces: list[TensorVariable], slots: dict) -> list[TensorVariable]:
     """Return the pieces with the two leading axes of the slots' replacements."""
-    batched = vectorize_graph(pieces, slots) if slots else pieces
-    return [pt.atleast_Nd(new, n=old.ndim + 2) for old, new in zip(pieces, batched, strict=True)]
+    memo = dict(slots)
+    for node in toposort(pieces, blockers=list(slots)):
+        if not any(x in memo for x in node.inputs):
+            continue
+        source, *keys = inputs = [memo.get(x, x) for x in node.inputs]
+        if _is_lookup(node) and node.inputs[0] not in memo:
+            # PyTensor would loop over the leading axes of mu[z], which is slow to compile.
+            ndim = max(key.ndim for key in node.inputs[1:]) + 2
+            for i, key in enumerate(keys):
+                if node.inputs[i + 1] in memo:
+                    keys[i] = pt.expand_dims(key, tuple(range(2, 2 + ndim - key.ndim)))
+            outputs = [source[tuple(keys)]]
+        else:
+            outputs = vectorize_graph(node.outputs, dict(zip(node.inputs, inputs, strict=True)))
+        memo.update(zip(node.outputs, outputs, strict=True))
+    return [pt.atleast_Nd(memo.get(piece, piece), n=piece.ndim + 2) for piece in pieces]
+
+
+def _is_lookup(node: Apply) -> bool:
+    """Return whether a node indexes leading axes with integer arrays, and does nothing else."""
+    return (
+        isinstance(node.op, AdvancedSubtensor)
+        and all(isinstance(entry, int) for entry in node.op.idx_list)
+        and all(key.dtype != "bool" for key in node.inputs[1:])
+    )
 
 
 def _log(p: TensorVariable) -> TensorVariable:

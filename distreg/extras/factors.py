@@ -15,7 +15,7 @@ from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.basic import Alloc, ARange, MakeVector, Nonzero, ScalarFromTensor
-from pytensor.tensor.math import All
+from pytensor.tensor.math import All, Sum
 from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor, unflatten_index_variables
 
@@ -93,6 +93,9 @@ def read_model(
             density = densities[slots[variable]]
         else:
             [density] = substitute([variable], dict(slots))
+            # PyMC sums a potential anyway, and its elements may each depend on one state.
+            while density.owner and isinstance(density.owner.op, Sum):
+                [density] = density.owner.inputs
         factors.append(_read_factor(variable, density, involved))
     return slots, factors
 
@@ -129,18 +132,17 @@ def _read_hidden(rv: TensorVariable, slots: dict[Variable, Variable]) -> Hidden:
 def _read_factor(variable: Variable, density: TensorVariable, hidden: list[Hidden]) -> Factor:
     """Take the parameter checks out of a density, and free its shapes of the hidden variables."""
     shapes = {h.slot: h.symbolic_shape for h in hidden}
-    dependent, memo, checks = set(shapes), {}, []
+    memo: dict[Variable, Variable] = {}
+    dependent, checks = set(shapes), []
     for node in toposort([density]):
         if not any(x in dependent or x in memo for x in node.inputs):
             continue
         inputs = [memo.get(x, x) for x in node.inputs]
         outputs = _rebuilt(node, memo)
         if dependent.isdisjoint(inputs):
-            pass
+            pass  # Only rebuilt, on a shape that has been freed.
         elif isinstance(node.op, Shape | Shape_i):
-            shape = _shape_without(inputs[0], shapes)
-            outputs = [shape[node.op.i] if isinstance(node.op, Shape_i) else pt.as_tensor(shape)]
-            outputs = [outputs[0].astype("int64")]
+            outputs = [_shape_output(node.op, _shape_without(inputs[0], shapes))]
             if not shapes.keys().isdisjoint(ancestors(outputs)):
                 dependent.update(outputs)
         elif isinstance(node.op, CheckParameterValue) and node.op.can_be_replaced_by_ninf:
@@ -164,10 +166,12 @@ def _shape_without(tensor: TensorVariable, shapes: dict[Variable, tuple]) -> lis
     memo = {}
     for node in toposort(shape):
         if isinstance(node.op, Shape | Shape_i) and node.inputs[0] in shapes:
-            known = shapes[node.inputs[0]]
-            whole = isinstance(node.op, Shape)
-            memo[node.outputs[0]] = pt.as_tensor(known) if whole else known[node.op.i]
+            memo[node.outputs[0]] = _shape_output(node.op, shapes[node.inputs[0]])
     return substitute(shape, memo)
+
+
+def _shape_output(op: Any, shape: Sequence[Any]) -> TensorVariable:
+    return pt.as_tensor(shape[op.i] if isinstance(op, Shape_i) else shape).astype("int64")
 
 
 def _conditions(condition: Any) -> list[TensorVariable]:

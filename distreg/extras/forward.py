@@ -97,7 +97,7 @@ def draw_paths(moves: Array, filtered: Array, gumbel: Array, lags: int) -> Array
     chains, n, k = moves.shape
     paths = np.empty((chains, filtered.shape[1] - 1), np.int64)
     for b in range(chains):
-        history = np.argmax(filtered[b, -1] + gumbel[b, -1])
+        history = int(np.argmax(filtered[b, -1] + gumbel[b, -1]))
         for t in range(paths.shape[1] - 1, -1, -1):
             state, best = history % k, -np.inf
             paths[b, t] = state

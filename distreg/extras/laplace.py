@@ -1,5 +1,6 @@
 """The Laplace approximation of any continuous PyMC model."""
 
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -125,14 +126,15 @@ class _Density:
             gradient = pytensor.grad(loss, x, disconnected_inputs="ignore")
         except (NotImplementedError, NullTypeGradError) as error:
             raise InferenceError(f"fit_laplace needs the model's gradient: {error}") from error
-        self.evaluate = model.compile_fn([loss, gradient], inputs=[x], point_fn=False)
-        self.outputs = model.compile_fn(outputs, inputs=[x], point_fn=False)
+        build = partial(model.compile_fn, point_fn=False, on_unused_input="ignore")
+        self.evaluate = build([loss, gradient], inputs=[x])
+        self.outputs = build(outputs, inputs=[x])
         try:
             product = pytensor.grad(pt.dot(gradient, direction), x, disconnected_inputs="ignore")
         except (NotImplementedError, NullTypeGradError):
             self._product = None
         else:
-            self._product = model.compile_fn(product, inputs=[x, direction], point_fn=False)
+            self._product = build(product, inputs=[x, direction])
 
     def __call__(self, x: Array) -> tuple[float, Array]:
         """Return the value and the gradient; the value is infinite where either is not finite."""
@@ -200,8 +202,7 @@ def _find_mode(density: _Density) -> tuple[Array, Array]:
         x = x + length * step
     raise InferenceError(
         "Found no mode with a positive definite Hessian: the density has a kink or an edge, or "
-        f"rises without end, most likely along {density.blame(density(x)[1] * _scales(hessian))}. "
-        "A hierarchical model does that when its group sd can shrink to zero. Use pm.sample()."
+        "rises without end, as when a hierarchical model's sd can shrink to zero. Use pm.sample()."
     )
 
 
@@ -233,7 +234,6 @@ def _check(density: _Density, mode: Array, root: Array) -> None:
             return
         problem = (
             f"the mean or the interval of {density.blame(np.where(excess <= 1, 0, excess))} is off "
-            "by about half a posterior sd or more, as is usual for a scale that few groups or rows "
-            "inform"
+            "by about half a posterior sd or more, as is usual with few groups or few rows"
         )
     warn(f"The Laplace approximation is poor: {problem}. Use pm.sample().", InferenceWarning)

@@ -67,16 +67,17 @@ def recover_marginals(model: pm.Model, idata: xr.DataTree, *, seed: Any = None) 
     draws = [_draws_of(rv, posterior) for rv in given]
     tabulate = pm.compile(inputs, outputs, on_unused_input="ignore")
     inputs += [slots[full[name]] for name in names]
-    derive = pm.compile(inputs, derived, on_unused_input="ignore") if derived else lambda *_: []
+    derive = pm.compile(inputs, derived, on_unused_input="ignore") if derived else None
 
     rng, results = np.random.default_rng(seed), {}
     size = (posterior.sizes["chain"], posterior.sizes["draw"])
     for index in np.ndindex(size):
         point = [x[index] for x in draws]
-        computed, found = iter(tabulate(*point)), {}
+        computed = iter(tabulate(*point))
+        found: dict[str, np.ndarray] = {}
         for group, members in zip(groups, arrays, strict=True):
             found |= _recover(group, rng, *(next(computed) for _ in members))
-        values = derive(*point, *(found[name] for name in names))
+        values = derive(*point, *(found[name] for name in names)) if derive else []
         found.update(zip((d.name for d in deterministics), values, strict=True))
         for name, value in found.items():
             if name not in results:
@@ -85,7 +86,7 @@ def recover_marginals(model: pm.Model, idata: xr.DataTree, *, seed: Any = None) 
 
     dims, coords = (
         dict(full.named_vars_to_dims),
-        {name: posterior[name] for name in ("chain", "draw")},
+        {name: posterior[name].to_numpy() for name in ("chain", "draw")},
     )
     for hidden in (h for group in groups for h in group.priors):
         name = hidden.rv.name
@@ -138,12 +139,12 @@ def _recover(
     found = {}
     for hidden in group.priors:
         values = group.values[hidden]
-        is_state = values[..., None] == np.arange(len(hidden.states))
         if hidden in group.joint:
-            draw, probability = values[row], np.tensordot(weights, is_state, 1)
+            draw, mass = values[row], weights[:, None]
         else:
-            draw = values[picks].reshape(shape)
-            probability = (local.T @ is_state).reshape(*shape, -1)
+            draw, mass = values[picks].reshape(shape), local
+        probability = np.zeros((draw.size, len(hidden.states)))
+        np.add.at(probability, (np.arange(draw.size), values.reshape(len(values), -1)), mass)
         found[hidden.rv.name] = np.asarray(draw + hidden.states.start, dtype=hidden.rv.dtype)
-        found[f"{hidden.rv.name}_probability"] = probability
+        found[f"{hidden.rv.name}_probability"] = probability.reshape(*draw.shape, -1)
     return found

@@ -102,6 +102,7 @@ def funnel():
         (lambda: pm.Normal("y", pm.Normal("a") ** 2, observed=5), "saddle along 'a'"),
         (lambda: pm.Bernoulli("z", 0.5), "Sum out 'z'"),
         (lambda: pm.Exponential("y", pm.Normal("a", -1), observed=1), "starting point"),
+        (lambda: pm.Flat("a"), "flat.*'a'"),
         (funnel, "positive definite"),
     ],
 )

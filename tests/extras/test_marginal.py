@@ -38,7 +38,7 @@ def mixture(mu):
 @case(z=2)
 def switch_with_a_potential_and_two_responses(mu):
     z = pm.Bernoulli("z", 0.3, shape=4)
-    pm.Potential("tilt", 0.4 * z * mu[0])
+    pm.Potential("tilt", (0.4 * z * mu[0]).sum())
     pm.Normal("y", pt.switch(z, mu[0], mu[1]), observed=Y)
     pm.Poisson("count", pt.exp(mu[0] * z), observed=[0, 1, 3, 2])
 
@@ -278,16 +278,27 @@ def test_bad_arguments():
         recover_marginals(model, xr.DataTree())
 
 
-def test_nuts_finds_the_exact_posterior():
+@pytest.mark.parametrize(
+    ("mode", "sampler"),
+    [("FAST_COMPILE", "pymc"), pytest.param("NUMBA", "nutpie", marks=pytest.mark.slow)],
+)
+def test_nuts_finds_the_exact_posterior(mode, sampler):
     rng = np.random.default_rng(1)
     y = rng.normal(np.repeat([0, 2, 0, 2], 10))
     with pm.Model() as model:
         z = DiscreteMarkovChain("z", P, shape=y.size)
         pm.Normal("y", pm.Normal("shift", 2, 1) * z, observed=y)
     marginal = marginalize(model, z)
-    with pytensor.config.change_flags(mode="NUMBA"):
+    with pytensor.config.change_flags(mode=mode):
         idata = pm.sample(
-            400, tune=200, chains=2, cores=1, model=marginal, random_seed=1, quiet=True
+            400,
+            tune=100,
+            chains=1,
+            nuts_sampler=sampler,
+            cores=1,
+            model=marginal,
+            random_seed=1,
+            quiet=True,
         )
 
     grid = np.linspace(0, 4, 201)

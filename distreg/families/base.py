@@ -182,7 +182,9 @@ class Family:
             y = np.where(middle, (y + response.upper) / 2, y)
         weights = ones if response.weights is None else response.weights
         sample = Sample(y, weights, ones if response.trials is None else response.trials)
-        usual = self.distribution.defaults(sample.take((weights > 0) & np.isfinite(y)))
+        sample = sample.take((weights > 0) & np.isfinite(y))
+        self.distribution.review(sample, self.links)
+        usual = self.distribution.defaults(sample)
         return {
             name: default.relink(LINKS[link], self.link(name))
             for (name, link), default in zip(self.distribution.links.items(), usual, strict=True)
@@ -288,8 +290,6 @@ class Family:
 
     def derived(self, **parameters: Any) -> dict[str, Array]:
         """Return further quantities that summaries show, such as ordinal thresholds."""
-        if type(self.distribution).derived is Distribution.derived:
-            return {}
         return self.distribution.derived(*[parameters.get(name) for name in self.parameters])
 
     def state(self) -> dict[str, Any]:

@@ -4,12 +4,14 @@
 # ruff: noqa: D102, RUF012
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 from scipy import special
 
+from distreg.errors import DataWarning, warn
 from distreg.families import quadrature
 from distreg.families.defaults import Default, Sample
 from distreg.families.distribution import Distribution
@@ -86,10 +88,24 @@ class VonMises(Distribution):
     def random(self, rng: np.random.Generator, mu: Array, kappa: Array) -> Array:
         return rng.vonmises(mu, kappa)
 
-    def defaults(self, sample: Sample) -> list[Default]:
+    def _resultant(self, sample: Sample) -> tuple[float, float]:
+        """Return the length and the direction of the mean of the angles' unit vectors."""
         east, north = sample.average(np.cos(sample.y)), sample.average(np.sin(sample.y))
-        length = min(max(math.hypot(east, north), 0.1), 0.999)
-        centre = math.tan(min(max(math.atan2(north, east), -3.0), 3.0) / 2)
+        return math.hypot(east, north), math.atan2(north, east)
+
+    def review(self, sample: Sample, links: Mapping[str, str]) -> None:
+        length, direction = self._resultant(sample)
+        if links["mu"] == "tan_half" and length > 0.2 and abs(direction) > 2.5:
+            warn(
+                f"The angles centre on {direction:.2f}, and the tan_half link cannot cross -pi or "
+                "pi. Use family=distreg.family('von_mises', mu='identity').",
+                DataWarning,
+            )
+
+    def defaults(self, sample: Sample) -> list[Default]:
+        length, direction = self._resultant(sample)
+        length = min(max(length, 0.1), 0.999)
+        centre = math.tan(min(max(direction, -3.0), 3.0) / 2)
         # One radian, on the scale of the link.
         unit = (1 + centre**2) / 2
         kappa = length * (2 - length**2) / (1 - length**2)

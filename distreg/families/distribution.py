@@ -102,6 +102,9 @@ class Distribution:
             location, scale = Default(float(LINKS[self.links[first]].apply(share))), Default()
         return [location, *(scale if name == "sigma" else Default() for name in others)]
 
+    def review(self, sample: Sample, links: Mapping[str, str]) -> None:
+        """Warn, before fitting, if these links cannot describe the sample."""
+
     def options(self) -> dict[str, Any]:
         """Return the JSON values from which `configure` makes this distribution again."""
         return {}

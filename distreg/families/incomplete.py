@@ -168,7 +168,8 @@ def _student_upper(nu: Any, x: Any) -> Any:
 
 def _student_lower(nu: Any, z: Any) -> Any:
     tail = _student_upper(nu, np.abs(z))
-    return np.where(z > 0, np.log1p(-np.exp(tail)), tail)
+    other, right = np.log1p(-np.exp(tail)), z > 0
+    return other if right.all() else np.where(right, other, tail)
 
 
 # log P(T <= z) for Student's t, as a function of (nu, z).

@@ -14,7 +14,7 @@ import pytensor.tensor as pt
 from distreg.families import numeric
 from distreg.families.distribution import Distribution
 from distreg.families.links import LINKS, domain
-from distreg.families.response import Array, Response, Tensor
+from distreg.families.response import INTERVAL, Array, Response, Tensor
 from distreg.families.stable import LOG_2
 from distreg.kernels import Kernel, Special, is_native, substitute, without_checks
 
@@ -79,7 +79,7 @@ def _pieces(d: Distribution, response: Response) -> list[_Piece]:
 
     exact = response.observed()
     if response.censoring is not None and response.upper is not None:
-        exact = exact | (response.censoring == 2) & (response.upper == response.y)
+        exact = exact | (response.censoring == INTERVAL) & (response.upper == response.y)
     add("logpdf", 1.0, exact, response.y)
     if not exact.all():
         add_range(1.0, ~exact, *response.extent())
@@ -153,8 +153,8 @@ def log_likelihood(
     tensors = [pt.as_tensor(x).astype("float64") for x in eta]
     total = pt.zeros(n, dtype="float64")
     pieces = _pieces(d, response)
-    if not all(is_native(_expression(d, links, piece.kind)[2]) for piece in pieces):
-        # One call back into Python, instead of one for each function that PyTensor lacks.
+    if len(pieces) > 3 or not all(is_native(_expression(d, links, x.kind)[2]) for x in pieces):
+        # Where PyTensor lacks a function, or would take long to compile, it calls the kernel.
         function = functools.partial(_with_gradient, RowKernel(d, links, response))
         whole = Special(function, _saved_gradient, outputs=1 + len(eta))
         return whole(total + tensors[0], *tensors[1:])[0]

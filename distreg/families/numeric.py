@@ -183,10 +183,13 @@ def _search_line(d: "Distribution", start: Array, *arguments: Array) -> Array:
     centre = np.nan_to_num(_to_line(d.support, start), posinf=0.0, neginf=0.0)
     y, slope = _from_line(d.support, centre)
     width = np.exp(-slope - logpdf(d, y, *arguments[2:]))
-    width = np.where((width > 0) & (width < 1e100), width, 1.0)
+    # The density says little of the scale where the start falls between two modes.
+    widest = 3.0 if np.isfinite([d.support.lower, d.support.upper]).any() else 1e100
+    width = np.where((width > 0) & (width < widest), width, 1.0)
     args = (centre, width, *arguments)
     bracket = elementwise.bracket_root(excess, -0.5, 0.5, args=args, maxiter=12).bracket
-    root = elementwise.find_root(excess, bracket, args=args, tolerances={"xatol": 1e-13}).x
+    tolerances = {"xatol": 1e-30, "fatol": 1e-12}
+    root = elementwise.find_root(excess, bracket, args=args, tolerances=tolerances).x
     return _from_line(d.support, centre + width * np.sinh(root))[0]
 
 

@@ -29,8 +29,8 @@ class Gamma(Distribution):
 
     def logpdf(self, y: Tensor, mu: Tensor, shape: Tensor) -> Tensor:
         ratio = pt.log(y) - log(mu)
-        constant = shape * (log(shape) - 1) - pt.gammaln(shape)
-        return shape * (ratio - pt.expm1(ratio)) + constant - pt.log(y)
+        constant = shape * log(shape) - pt.gammaln(shape)
+        return shape * (ratio - pt.exp(ratio)) + constant - pt.log(y)
 
     def logcdf(self, y: Tensor, mu: Tensor, shape: Tensor) -> Tensor:
         return log_gamma_lower(shape, pt.log(y) + log(shape) - log(mu))

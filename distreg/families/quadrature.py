@@ -57,23 +57,24 @@ def merge(*parts: Array) -> Array:
     return total(*np.stack(parts, axis=1))
 
 
-def log_sum(terms: Terms, start: Array, step: Any, stop: Any, *arguments: Array) -> Array:
+def log_sum(terms: Terms, start: Array, step: Any, stop: Any, *arguments: Any) -> Array:
     """Sum from `start` by `step`, as far as `stop` or until the terms have died away."""
     step, stop = np.broadcast_to(step, start.shape), np.broadcast_to(stop, start.shape)
     active, done, count = np.arange(len(start)), 0, 16
-    while True:
+    result: Any = None
+    while result is None or len(active):
         points = start[active] + step[active] * np.arange(done, done + count)[:, None]
         logs, *quantities = terms(points, *[x[active] for x in arguments])
-        logs = np.where((stop[active] - points) * step[active] < 0, -np.inf, logs)
-        if done:
-            result[:, active] = merge(result[:, active], total(logs, *quantities))  # noqa: F821
-        else:
+        if np.isfinite(stop).any():
+            logs = np.where((stop[active] - points) * step[active] < 0, -np.inf, logs)
+        if result is None:
             result = total(logs, *quantities)
-        active = active[(logs[-1] > result[0, active] - 38) & np.isfinite(logs[-1])]
-        if not len(active):
-            return result
+        else:
+            result[:, active] = merge(result[:, active], total(logs, *quantities))
+        active = active[(logs[-1] > result[0, active] - 33) & np.isfinite(logs[-1])]
         done += count
-        count = min(done, max(16, 2**17 // len(active)))
+        count = min(done, max(16, 2**17 // max(len(active), 1)))
+    return result
 
 
 def log_integral(terms: Terms, start: Array, direction: Any, *arguments: Array) -> Array:

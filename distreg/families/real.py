@@ -38,11 +38,12 @@ class LocationScale(Distribution):
         """Return log P(Z > z); by symmetry unless overridden."""
         return self.z_logcdf(-z, *shapes)
 
-    def z_quantile(self, q: Array, *shapes: Array) -> Array:
+    def z_quantile(self, *arguments: Any) -> Array:
         """Return a quantile of Z."""
+        q, *shapes = arguments
         return Distribution.quantile(self, q, 0.0, 1.0, *shapes)
 
-    def z_mean(self, *shapes: Array) -> Any:
+    def z_mean(self, *shapes: Any) -> Any:
         """Return the mean of Z."""
         return 0.0
 

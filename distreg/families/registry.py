@@ -165,7 +165,7 @@ def family(name: str | Distribution | type[Distribution], **settings: Any) -> Fa
     """
     d = _find(name)
     levels = settings.pop("levels", None) if d.response_kind != "number" else None
-    # `link` is another name for the first parameter's link, which an ordinal family has as an option.
+    # `link` stands for the first parameter's link. An ordinal family has it as an option.
     first = next(iter(d.links))
     theirs, ours = (first, "link") if "link" in d.options() else ("link", first)
     if theirs in settings and ours not in settings:

@@ -140,7 +140,7 @@ class AsymmetricLaplace(LocationScale):
     def __init__(self, quantile: float = 0.5) -> None:
         if not (isinstance(quantile, Real) and 0 < quantile < 1):
             raise OptionError(f"quantile must be a number between 0 and 1, not {quantile!r}.")
-        self.level = float(quantile)
+        self.level: float = float(quantile)
 
     def options(self) -> dict[str, Any]:
         return {"quantile": self.level}

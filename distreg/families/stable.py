@@ -78,8 +78,15 @@ def log_cloglog(x: Tensor) -> Tensor:
     return pt.switch(x < -36.0, x, pt.log1mexp(-pt.exp(pt.clip(x, -37.0, 6.7))))
 
 
+def _log_add(a: Any, b: Any) -> Any:
+    """Do what `numpy.logaddexp` does, several times faster."""
+    larger = np.maximum(a, b)
+    return larger + np.log1p(np.exp(np.fmin(np.minimum(a, b) - larger, 0.0)))
+
+
+# log(exp(a) + exp(b)).
 log_add = Special(
-    np.logaddexp,
+    _log_add,
     lambda out, a, b: (pt.exp(a - out), pt.exp(b - out)),
     lambda a, b: pt.switch(a > b, a, b) + pt.softplus(pt.switch(a > b, b - a, a - b)),
 )

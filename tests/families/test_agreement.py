@@ -84,6 +84,11 @@ def test_unusual(name, changes, make_case):
     check_agreement(make_case(name, **changes))
 
 
+def test_quantiles_of_a_density_with_several_modes(make_case):
+    case, q = make_case("tweedie", mu=0.6, phi=26, power=1.08), [0.98, 0.999, 0.999999]
+    assert_allclose(case.logsf(case.quantile(q)), np.log1p(np.negative(q)))
+
+
 def far_points(case):
     """Yield points in each tail, down to probabilities that a float cannot hold."""
     least, middle, most = case.quantile([0, 0.5, 1])

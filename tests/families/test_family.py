@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from distreg.errors import DataError, OptionError
+from distreg.errors import DataError, DataWarning, OptionError
 from distreg.families import Response, as_family, family, from_state
 from distreg.families.links import LINKS
 
@@ -138,6 +138,7 @@ def test_defaults_treat_a_weight_as_repeated_rows(case):
     assert_allclose(numbers(weighted), numbers(repeated), atol=1e-10)
 
 
+@pytest.mark.filterwarnings("ignore:The angles centre")
 def test_defaults_are_near_the_truth_and_give_a_finite_start(case):
     y = case.random(2, 500)
     centre, _, spread = numbers(case.family.defaults(case.response(y))).T
@@ -178,3 +179,11 @@ def test_defaults_under_other_links():
 def test_rare_counts_get_a_sane_start():
     rare = Response(np.repeat([0.0, 1.0], [990, 10]))
     assert_allclose(family("poisson").defaults(rare)["mu"].centre, np.log(0.01))
+
+
+def test_angles_around_the_seam_need_the_identity_link():
+    south = Response(family("von_mises").random(1, 100, mu=np.pi, kappa=5))
+    with pytest.warns(DataWarning, match="mu='identity'"):
+        family("von_mises").defaults(south)
+    default = family("von_mises", mu="identity").defaults(south)["mu"]
+    assert_allclose([abs(default.centre), default.unit], [np.pi, 1], atol=0.2)

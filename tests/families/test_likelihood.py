@@ -155,36 +155,39 @@ def test_saturated_probabilities_keep_their_log():
     assert_allclose(value, np.log1p(-np.exp(-1)) + np.array([[-799, -800]]))
 
 
-def check_expression(case, response, mode):
-    eta = case.eta((1, len(response.y)), 0.05)
+def check_expression(case, mode, *responses):
+    eta = case.eta((1, len(responses[0].y)), 0.05)
     # The last parameter is a constant, as it is in most models.
     eta[-1] = eta[-1][:, :1]
     inputs = [*(pt.dvector() for _ in eta[1:]), pt.dscalar()]
-    rows = case.family.log_likelihood(inputs, response)
+    rows = sum(case.family.log_likelihood(inputs, response) for response in responses)
     function = pytensor.function(inputs, [rows, *pytensor.grad(rows.sum(), inputs)], mode=mode)
     with np.errstate(all="ignore"):
         value, *slopes = function(*(x[0] for x in eta[:-1]), eta[-1].item())
-    expected, gradient = case.family.kernel(response).gradient(eta, tuple(range(len(eta))))
-    assert_allclose(value, expected[0], atol=1e-10)
-    for ours, theirs in zip(
-        slopes, [*(x[0] for x in gradient[:-1]), gradient[-1].sum()], strict=True
-    ):
+    results = [case.family.kernel(x).gradient(eta, tuple(range(len(eta)))) for x in responses]
+    expected, *gradient = np.sum([[x, *others] for x, others in results], axis=0)[:, 0]
+    assert_allclose(value, expected, atol=1e-10)
+    for ours, theirs in zip(slopes, [*gradient[:-1], gradient[-1].sum()], strict=True):
         assert_allclose(ours, theirs, atol=1e-6)
 
 
 def test_the_pymc_expression_is_the_kernel(case):
-    check_expression(case, case.response(case.random(1, 12)), PYTHON)
+    check_expression(case, PYTHON, case.response(case.random(1, 12)))
 
 
 @pytest.mark.parametrize("name", ["weibull", "lognormal", "hurdle_poisson"])
 def test_the_pymc_expression_is_the_kernel_when_censored_and_truncated(name, make_case):
-    check_expression(make_case(name), make_case(name).mixed(), PYTHON)
+    case = make_case(name)
+    check_expression(case, PYTHON, case.mixed())
+    check_expression(case, PYTHON, case.mixed().take([0, 2, 4, 16]))
 
 
 @pytest.mark.slow
 def test_the_pymc_expression_compiles_under_numba(case):
-    check_expression(case, case.response(case.random(1, 12)), "NUMBA")
-    check_expression(case, case.mixed(), "NUMBA")
+    y = case.random(1, 12)
+    censored = case.response(y, censoring=np.ones(12))
+    takes_it = case.family.response_kind in ("number", "ordered")
+    check_expression(case, "NUMBA", case.response(y), *[censored] * takes_it)
 
 
 def test_use_imports_nothing_heavy():

@@ -1,11 +1,13 @@
 """Whether each smooth's `k` was large enough.
 
 A score test asks if a basis of about twice the size would explain what the fit left over. Its
-variance comes from the rows' own scores (Wooldridge 1990), so that a wrong family or a missing
-term elsewhere is not blamed on `k`.
+variance is found in two ways, and the more cautious counts: from the model, which withstands skew
+and rare events, and from the rows' own scores, so that a wrong family is not blamed on `k`.
 """
 
 import math
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -18,11 +20,13 @@ from distreg.design.variables import Factor, checked
 from distreg.errors import DistregError
 from distreg.model.draws import Array
 from distreg.results.base import Fitted
+from distreg.results.conditional import Conditional
 from distreg.results.summaries import ordered_index
 
 ALARM = 0.002
 MAX_ROWS = 20_000
 MAX_COLUMNS = 400
+SIMULATIONS = 50
 
 
 def check_bases(fit: Fitted) -> pd.DataFrame:
@@ -46,16 +50,9 @@ def _test(fit: Fitted, parameter: str, smooths: list[SmoothTerm]) -> list[float]
         data = data.iloc[np.sort(np.random.default_rng(0).choice(len(data), MAX_ROWS, False))]
     query = fit._query(data, response="all", thin=True, warn=False, validate=False)
     terms = fit.model.structure.predictors[parameter].terms
-    # The step for the information is in the predictor's own units, those of its posterior sd.
-    spread = query.collect(lambda c: np.broadcast_to(c.eta[parameter].std(axis=0), c.shape[1]))
-    step = 0.01 * float(np.median(spread)) or 1e-6
-    scores = query.collect(
-        lambda c: np.vstack([c.central().score(parameter, h) for h in (0, step)]), 2
-    )
-    score, moved = np.nan_to_num(scores.T, posinf=0.0, neginf=0.0)
-    information = np.maximum((score - moved) / step, 0)
-    # A floor keeps rows in the projection where the density has no curvature.
-    root = np.sqrt(query.weights * (information + 0.01 * np.mean(score**2)))
+    found = query.collect(partial(_scores, parameter, np.random.default_rng(0)), 2)
+    score, information = np.nan_to_num(found.T, posinf=0.0, neginf=0.0)
+    root = np.sqrt(query.weights * information)
     # Shrinkage columns may outnumber the rows, and groups may be many; leaving both out can only
     # make the test more cautious.
     blocks = zip(terms, query.rows.blocks[parameter], strict=True)
@@ -71,11 +68,23 @@ def _test(fit: Fitted, parameter: str, smooths: list[SmoothTerm]) -> list[float]
         extra = richer - fitted @ (fitted.T @ (root[:, None] ** 2 * richer))
         _, sizes, directions = np.linalg.svd(root[:, None] * extra, full_matrices=False)
         extra = extra @ directions[: min(count, int((sizes > 1e-3).sum()))].T
-        turn = _whitening((np.sqrt(query.weights) * score)[:, None] * extra)
-        statistic = np.sum(((query.weights * score) @ extra @ turn) ** 2)
-        return float(chdtrc(turn.shape[1], statistic)) if turn.shape[1] else np.nan
+        if not extra.shape[1]:
+            return np.nan
+        total = (query.weights * score) @ extra
+        roots = np.sqrt(query.weights) * score, root
+        statistic = min(np.sum((total @ _whitening(r[:, None] * extra)) ** 2) for r in roots)
+        return float(chdtrc(extra.shape[1], statistic))
 
     return [p_value(term) for term in smooths]
+
+
+def _scores(parameter: str, rng: np.random.Generator, c: Conditional) -> Array:
+    """Stack each row's score at the posterior mean, and its variance in simulations from there."""
+    centre = c.central()
+    again = centre.take(np.tile(np.arange(c.shape[1]), SIMULATIONS))
+    simulated = replace(again.response, y=again.random(rng)[0], censoring=None, upper=None)
+    scores = replace(again, response=simulated).score(parameter).reshape(SIMULATIONS, -1)
+    return np.stack([centre.score(parameter)[0], np.mean(scores**2, axis=0)])
 
 
 def _whitening(x: Array) -> Array:

@@ -99,11 +99,10 @@ class Conditional:
         logs, weights = self.log_likelihood(), self.response.weights
         return logs if weights is None else np.where(weights > 0, logs, 0.0) * weights
 
-    def score(self, parameter: str, shift: float = 0.0) -> Array:
-        """Differentiate `log_likelihood` in a linear predictor, which is first moved by `shift`."""
-        eta = self.eta | {parameter: self.eta[parameter] + shift}
+    def score(self, parameter: str) -> Array:
+        """Differentiate `log_likelihood` in a parameter's linear predictor."""
         wrt = (self.family.parameters.index(parameter),)
-        return self.family.kernel(self.response).gradient(list(eta.values()), wrt)[1][0]
+        return self.family.kernel(self.response).gradient(list(self.eta.values()), wrt)[1][0]
 
 
 @dataclass(frozen=True, eq=False)

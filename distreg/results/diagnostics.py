@@ -33,8 +33,8 @@ def verdict(draws: Draws, ess: pd.Series, r_hat: pd.Series) -> list[str]:
         return ["No problem was found."]
     count = divergences(draws)
     return [
-        f"Converged: R-hat is at most {r_hat.max():.3f} and the effective sample size at least "
-        f"{ess.min():,.0f}{'' if count is None else f', with {count or "no"} divergences'}."
+        f"Converged: R-hat at most {r_hat.max():.3f}, effective sample size at least "
+        f"{ess.min():,.0f}{'' if count is None else f', {count or "no"} divergences'}."
     ]
 
 

@@ -183,7 +183,7 @@ class Effects(Fitted):
         if not isinstance(what, str) and self.model.family.discrete:
             raise OptionError("A quantile of counts or categories moves in steps. Use contrast().")
         x, (low, high) = averager.numbers(), info.limits
-        size = STEP * (high - low or 1.0)
+        size: Any = STEP * (high - low or 1.0)
         if low > 0 and info.kind == "number":
             size = np.where(x > 0, np.minimum(size, 10 * STEP * x), size)  # as log(x) needs
         # Towards the middle, so that the step stays where the formula's functions are defined.

@@ -58,6 +58,7 @@ class Fit(Summaries, Predicting, Effects, Plots):
         -------
         xarray.DataTree
             Its posterior also has the constant parameters on their natural scale, by name.
+            Variables that a prior fixed are in ``constant_data``.
         """
         check_flag("log_likelihood", log_likelihood)
         check_flag("posterior_predictive", posterior_predictive)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from distreg.design import Block, ColumnInfo, Design, GroupTerm, Term
+from distreg.design.variables import Factor
 from distreg.errors import OptionError, check_choice
 from distreg.model.draws import Array
 from distreg.results.base import Fitted
@@ -41,10 +42,18 @@ def values_at(info: ColumnInfo, numbers: Any) -> Any:
     return info.from_numbers(numbers)
 
 
-def span(info: ColumnInfo, points: int) -> Array:
+def span(design: Design, info: ColumnInfo, points: int) -> Array:
     """Return numbers that cover a column: its range evenly, or the places of all its levels."""
     if info.levels is not None:
         return np.arange(len(info.levels), dtype=float)
+    for predictor in design.predictors.values():
+        for variable in getattr(predictor.terms[0], "variables", ()):
+            # A number that is also a factor, as in C(dose), has no values between its levels.
+            if isinstance(variable, Factor) and (variable.source, info.kind) == (
+                info.name,
+                "number",
+            ):
+                return np.sort(np.array(variable.levels, float))
     return np.linspace(*info.limits, points)
 
 
@@ -57,13 +66,14 @@ def make_grid(design: Design, given: Mapping[str, Any], held: Collection[str]) -
         columns.setdefault(name, values_at(info, typical))
     if (rows := np.prod([len(x) for x in columns.values()], dtype=float)) > MAX_ROWS:
         raise OptionError(f"The grid would have {rows:,.0f} rows; the limit is {MAX_ROWS:,}.")
-    frame, repeats = pd.DataFrame(index=range(int(rows))), int(rows)
-    series = {}
+    index, repeats, series = pd.RangeIndex(int(rows)), int(rows), {}
     for name, values in columns.items():
-        repeats //= max(len(values), 1)
-        at = np.arange(len(frame)) // max(repeats, 1) % max(len(values), 1)
-        series[name] = pd.Series(values).iloc[at].set_axis(frame.index)
-    return pd.DataFrame(series, frame.index)
+        if not len(values):
+            raise OptionError(f"{name!r} needs at least one value.")
+        repeats //= len(values)
+        at = np.arange(len(index)) // max(repeats, 1) % len(values)
+        series[name] = pd.Series(values).iloc[at].set_axis(index)
+    return pd.DataFrame(series, index)
 
 
 def scenario(fit: Fitted, given: Mapping[str, Any], *, new_groups: bool, **needs: Any) -> Query:

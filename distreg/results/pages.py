@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 WIDTH = 88
 _LEFT = "text-align:left"
+_LABEL = f"{_LEFT};white-space:nowrap;vertical-align:top"
 _CELL = "padding:0.15em 0.7em;white-space:pre-wrap"
 
 
@@ -34,8 +35,10 @@ class Page:
     def text(self) -> str:
         """Write the page for a terminal."""
         width = max(map(_width, self.facts), default=0)
-        facts = [f"{_pad(label, width)}  {fact}" for label, fact in self.facts.items()]
-        blocks = [[self.title, *facts], [textwrap.fill(line, WIDTH) for line in self.verdict]]
+        facts = [
+            _wrap(f"{_pad(label, width)}  {fact}", width + 2) for label, fact in self.facts.items()
+        ]
+        blocks = [[self.title, *facts], [_wrap(line) for line in self.verdict]]
         tables = [[[s.heading, *s.columns], *s.rows] for s in self.sections]
         first = max((_width(row[0]) for table in tables for row in table), default=0)
         for table in tables:
@@ -49,7 +52,7 @@ class Page:
     def html(self) -> str:
         """Write the page for a notebook, in the notebook's own colours."""
         facts = "".join(
-            f"<tr>{_cell('th', label, _LEFT)}{_cell('td', fact, _LEFT)}</tr>"
+            f"<tr>{_cell('th', label, _LABEL)}{_cell('td', fact, _LEFT)}</tr>"
             for label, fact in self.facts.items()
         )
         verdict = "".join(f'<p style="margin:0.3em 0">{html.escape(x)}</p>' for x in self.verdict)
@@ -83,6 +86,12 @@ def _table(content: str) -> str:
 
 def _cell(tag: str, text: str, style: str) -> str:
     return f'<{tag} style="{_CELL};{style}">{html.escape(text)}</{tag}>'
+
+
+def _wrap(text: str, indent: int = 0) -> str:
+    return textwrap.fill(
+        text, WIDTH, subsequent_indent=" " * indent, break_long_words=False, break_on_hyphens=False
+    )
 
 
 def _width(text: str) -> int:

@@ -64,7 +64,7 @@ class Predicting(Fitted):
         """
         interval, asked = ends(prob), quantity(self.model.family, what, scale, "observation")
         key = 0 if seed is None else int(generator(seed).integers(2**63))
-        needs = asked.needs | ({"thin": True} if what == "observation" else {})
+        needs: dict[str, Any] = asked.needs | ({"thin": True} if what == "observation" else {})
         query = self._query(new, groups=groups, seed=key, **needs)
 
         def summarise(c: Conditional) -> Array:
@@ -213,7 +213,7 @@ class Predicting(Fitted):
         given = {}
         for name in columns:
             info = grids.column_info(design, name)
-            given[name] = grids.values_at(info, grids.span(info, points))
+            given[name] = grids.values_at(info, grids.span(design, info, points))
         for name, value in values.items():
             grids.column_info(design, name)
             if name in given:

@@ -104,7 +104,7 @@ def _search_line(c: Conditional, q: float) -> Array:
     result, active = np.full(len(x), np.nan), np.arange(len(x))
     error = _normal_score(_log_tails(c, x)) - z
     step = -error * (right - left) / 0.02
-    done = np.abs(error) < 1e-9
+    done = np.abs(error) < 1e-5
     for _ in range(SECANT_STEPS):
         result[active[done]] = (x + step)[done]
         going = ~done & np.isfinite(step) & (step != 0)

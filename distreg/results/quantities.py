@@ -45,6 +45,12 @@ def derived_names(family: Family) -> list[str]:
     return list(family.derived(**dict.fromkeys(family.parameters, np.full((1, 1), np.nan))))
 
 
+def linked(family: Family, parameter: str) -> str:
+    """Name a parameter's linear predictor, such as "log(sigma)"."""
+    link = family.links[parameter]
+    return parameter if link == "identity" else f"{link}({parameter})"
+
+
 def require_order(family: Family, subject: str) -> None:
     """Refuse what has no meaning for categories without an order."""
     if family.response_kind == "nominal":
@@ -60,10 +66,9 @@ def quantity(family: Family, what: Any, scale: str = "response", *others: str) -
     if not isinstance(what, Real):
         check_choice("what", what, ["mean", *others, *family.parameters, *derived_names(family)])
     if what in family.parameters:
-        linked = scale == "link" and family.links[what] != "identity"
         return Quantity(
-            f"{family.links[what]}({what})" if linked else what,
-            lambda c: np.broadcast_to((c.eta if linked else c.parameters)[what], c.shape),
+            linked(family, what) if scale == "link" else what,
+            lambda c: np.broadcast_to((c.eta if scale == "link" else c.parameters)[what], c.shape),
             {"parameters": [what], "response": "none"},
         )
     if scale == "link":

@@ -26,7 +26,14 @@ def to_tree(
     natural = {name: (_SAMPLE, x.reshape(fit._shape)) for name, x in fit._constants.items()}
     labels = {dim: list(values) for v in variables for dim, values in v.coords.items()}
     attrs = {"inference_library": "distreg", "method": fit.method, "formula": fit.model.formula}
-    groups = {"posterior": xr.Dataset(posterior | natural, coords | labels, attrs)}
+    everything = xr.Dataset(posterior | natural, coords | labels, attrs)
+    # ArviZ's diagnostics and densities divide by the spread of the draws.
+    fixed = [name for name, x in everything.items() if (x.values == x.values[0, 0]).all()]
+    groups = {
+        "posterior": everything.drop_vars(fixed) if len(fixed) < len(everything) else everything
+    }
+    if fixed:
+        groups["constant_data"] = everything[fixed].isel(chain=0, draw=0, drop=True)
     if stats := {name: (_SAMPLE, x) for name, x in fit.draws.stats.items()}:
         groups["sample_stats"] = xr.Dataset(stats, coords)
     if fit.model.has_data or log_likelihood or rng is not None:

@@ -5,6 +5,7 @@ import pandas as pd
 from distreg.design import GroupTerm, SmoothTerm
 from distreg.results.diagnostics import verdict
 from distreg.results.pages import Page, Section, estimates, number
+from distreg.results.quantities import linked
 from distreg.results.summaries import Summaries, describe_all
 
 MAX_ROWS = 40  # of one parameter
@@ -15,14 +16,22 @@ def overview(fit: Summaries) -> Page:
     """Lay out the model, the verdict and the estimates."""
     family, summary = fit.model.family, fit.summary()
     sampled = "error" not in fit.draws.notes
+    names = summary.index.unique("parameter")
+    constant = [name for name in names if name in fit._constants]
     sections = [
         _estimates(f"{name} ({family.links[name]} link)", summary.loc[name], sampled)
-        for name in summary.index.unique("parameter")
+        for name in names
+        if name not in constant
     ]
+    if constant:
+        table = summary.loc[constant].set_axis([linked(family, name) for name in constant])
+        sections.append(_estimates("Constant parameters", table, sampled))
     natural = [
-        [name, *estimates(*describe_all(x[:, None], 0.95)[0])] for name, x in fit._constants.items()
+        [name, *estimates(*describe_all(x[:, None], 0.95)[0])]
+        for name, x in fit._constants.items()
+        if family.links.get(name) != "identity"
     ]
-    if any(family.links.get(name) != "identity" for name in fit._constants):
+    if natural:
         sections.append(Section("On the natural scale", _COLUMNS, natural))
     lines = verdict(fit.draws, summary["ess"], summary["r_hat"])
     title = f"Bayesian regression, {family.name} family"

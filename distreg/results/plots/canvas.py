@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from distreg.design import ColumnInfo
+from distreg.design import ColumnInfo, Design
 from distreg.errors import OptionError
 from distreg.model.draws import Array
 from distreg.results import grids
@@ -106,13 +106,22 @@ def column_axis(axis: Any, info: ColumnInfo) -> None:
         zone = info.from_numbers(0).tz
         axis.set_major_locator(locator := dates.AutoDateLocator(zone, minticks=3, maxticks=7))
         axis.set_major_formatter(dates.ConciseDateFormatter(locator, zone))
+    elif axis.get_scale() == "log":
+        axis.set_major_formatter("{x:,g}")
+    else:  # There is no year 1937.5.
+        axis.axes.locator_params(axis.axis_name, nbins=6, steps=[1, 2, 5, 10])
 
 
-def fine_span(info: ColumnInfo, points: int = 150) -> Array:
+def spans_magnitudes(info: ColumnInfo) -> bool:
+    """Whether a column is positive, and its largest value many times its smallest."""
+    return info.kind == "number" and 0 < 20 * info.limits[0] < info.limits[1]
+
+
+def fine_span(design: Design, info: ColumnInfo, points: int = 150) -> Array:
     """Cover a column, more densely near zero if it spans magnitudes, as under a logarithm."""
-    numbers, (low, high) = grids.span(info, points), info.limits
-    if info.kind == "number" and 0 < 20 * low < high:
-        return np.union1d(numbers, np.geomspace(low, high, points // 3))
+    numbers = grids.span(design, info, points)
+    if len(numbers) == points and spans_magnitudes(info):
+        return np.union1d(numbers, np.geomspace(*info.limits, points // 3))
     return numbers
 
 
@@ -135,7 +144,8 @@ def band(ax: Axes, info: ColumnInfo, x: Array, stats: Array, i: int = 0, count: 
         return ax.plot(position(info, x), estimate, **line_style(i))[0]
     x = x + dodge(i, count)
     ax.vlines(x, lower, upper, color=colour(i), linewidth=2, zorder=3)
-    return ax.plot(x, estimate, MARKERS[i % len(MARKERS)], color=colour(i), zorder=4)[0]
+    style = {"color": colour(i), "markeredgecolor": "black", "zorder": 4}
+    return ax.plot(x, estimate, MARKERS[i % len(MARKERS)], **style)[0]
 
 
 def scatter(ax: Axes, info: ColumnInfo, x: Array, y: Array, **style: Any) -> Any:
@@ -144,7 +154,7 @@ def scatter(ax: Axes, info: ColumnInfo, x: Array, y: Array, **style: Any) -> Any
     x, y = x[shown], y[shown]
     if info.levels is not None:
         x = x + np.random.default_rng(0).uniform(-width, width, len(x))
-    alpha = float(np.clip(12 / math.sqrt(len(x) + 1), 0.2, 0.7))
+    alpha = float(np.clip(8 / math.sqrt(len(x) + 1), 0.25, 0.5))
     size = 14 if len(x) < 1000 else 6
     defaults = {"color": GREY, "alpha": alpha, "s": size, "linewidths": 0, "zorder": 0.9}
     return ax.scatter(position(info, x), y, **defaults | style)

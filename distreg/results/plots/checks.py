@@ -18,7 +18,7 @@ from distreg.results.plots import canvas
 from distreg.results.plots.canvas import BLUE, GREY, Axes
 from distreg.results.strata import column_of, strata
 
-MAX_BARS = 60
+MAX_BARS = 120
 
 
 def plot_normal_scores(
@@ -111,7 +111,7 @@ class Replication:
     def edges(self, most: float | None = None) -> Array:
         """Choose bins: whole numbers for counts, and no far outlier to squeeze the rest."""
         if self.family.levels is not None:
-            return np.arange(len(self.family.levels) + 1) - 0.5
+            return np.arange(len(self.family.levels) + 1, dtype=np.float64) - 0.5
         first, third = np.quantile(self.y, [0.05, 0.95])
         reach = 1.5 * (third - first) or np.inf
         low, high = max(self.y.min(), first - reach), min(self.y.max(), third + reach)
@@ -124,7 +124,8 @@ class Replication:
         )
         low = 0 if low > high else low
         width = np.ceil((high - low + 1) / MAX_BARS) if most is None else 1
-        return np.arange(low, high + width + 1, width) - 0.5
+        # Zero keeps a bin of its own, since an excess of zeros is what people look for.
+        return np.union1d([low], np.arange(low + (low == 0), high + width + 1, width)) - 0.5
 
     def finish(self, ax: Axes, y: str, entries: list[tuple[Any, str]], edges: Array) -> None:
         """Label a plot whose x axis is the response, and say what lies outside it."""
@@ -132,9 +133,11 @@ class Replication:
             canvas.ticks(ax.xaxis, self.family.levels)
         elif self.family.discrete:
             ax.locator_params(axis="x", integer=True)
-        outside = np.count_nonzero((self.y < edges[0]) | (self.y > edges[-1]))
+        outside = int(np.count_nonzero((self.y < edges[0]) | (self.y > edges[-1])))
         note = f" ({outside:,} row{'s' * (outside > 1)} beyond the axis)" * bool(outside)
         canvas.legend(ax, entries)
+        if self.family.discrete and (width := edges[-1] - edges[-2]) > 1:
+            note = f", in bins of {width:,.0f}{note}"
         canvas.label(ax, self.name + note, y)
 
 

@@ -27,7 +27,7 @@ class _Slice:
         self.fit, self.x = fit, x
         self.label = "" if by is None else grids.show(by, at)
         self.rows = self.numbers = None
-        self.span = canvas.fine_span(x)
+        self.span = canvas.fine_span(fit.model.structure, x)
         if fit.model.has_data:
             self.rows = fit.model.data.rename(columns=str)
             if by is not None:
@@ -81,7 +81,7 @@ class _Slice:
 def _values_of(fit: Fitted, by: ColumnInfo) -> Array:
     """Return the values of `by` to draw: its levels, or a low, a middle and a high number."""
     if by.levels is not None or not fit.model.has_data:
-        return grids.span(by, 3)
+        return grids.span(fit.model.structure, by, 3)
     numbers = by.to_numbers(fit.model.data.rename(columns=str)[by.name])
     distinct = np.unique(numbers)
     if len(distinct) <= 4:
@@ -142,7 +142,8 @@ def plot_prediction(fit: Fitted, x: str, by: str | None, what: Any, prob: float,
 
     (one,) = canvas.panels(1, ax)
     of_y, count = what == "mean" or not isinstance(what, str), len(slices)
-    entries, extra = [], []
+    entries: list[tuple[Any, str]] = []
+    extra: list[tuple[Any, str]] = []
     for i, part in enumerate(slices):
         stats = part.describe(asked, prob)[:, 0] / (part.trials if of_y else 1)
         entries.append((canvas.band(one, info, part.span, stats, i, count), part.label))
@@ -181,7 +182,7 @@ def plot_centiles(fit: Fitted, x: str, by: str | None, q: Array, ax: Any) -> Any
     """Draw a centile chart, with a panel for each value of `by`."""
     require_order(fit.model.family, "centiles")
     slices, held, q = _slices(fit, x, by), _held(fit, x, by), np.unique(q)
-    axes, info = canvas.panels(len(slices), ax, share=True), slices[0].x
+    axes, info, last = canvas.panels(len(slices), ax, share=True), slices[0].x, []
     for part, one in zip(slices, axes, strict=True):
         canvas.legend(one, part.scatter(one))
         at, curves = canvas.position(info, part.span), part.quantiles(q)
@@ -196,7 +197,9 @@ def plot_centiles(fit: Fitted, x: str, by: str | None, q: Array, ax: Any) -> Any
         canvas.label(one, y=response_label(fit), title=title)
         if fit.model.family.levels is not None:
             canvas.ticks(one.yaxis, fit.model.family.levels)
-        _name_centiles(one, at[-1] if info.levels is None else at[-1] + 0.35, curves[:, -1], q)
+        last.append((at[-1] if info.levels is None else at[-1] + 0.35, curves[:, -1]))
+    for one, (end, heights) in zip(axes, last, strict=True):
+        _name_centiles(one, end, heights, q)
     return axes[0] if by is None else axes
 
 
@@ -246,11 +249,18 @@ def _support(c: Conditional) -> Array:
     """Return the values at which to draw one row's distribution, its atoms apart."""
     if c.family.levels is not None:
         return np.arange(len(c.family.levels), dtype=float)
-    low, first, third, high = predictive.quantiles(c, np.array([0.001, 0.1, 0.9, 0.999]))[:, 0]
+    start, end = 0.0, 1.0
+    for atom in c.family.atoms:  # They lie at the ends of the support.
+        before, after = (predictive.cdf(c, y)[0] for y in (predictive.just_below(c, atom), atom))
+        start, end = (after, end) if before == 0 else (start, before)
+    levels = start + (end - start) * np.array([0.001, 0.1, 0.9, 0.999])
+    low, first, third, high = predictive.quantiles(c, levels)[:, 0]
     if third > first:  # A heavy tail must not squeeze the bulk out of sight.
         low, high = max(low, first - 3 * (third - first)), min(high, third + 3 * (third - first))
-    y = np.linspace(low, high, 300)
-    return np.unique(y.round()) if c.family.discrete else y[~np.isin(y, c.family.atoms)]
+    if c.family.discrete:
+        return np.unique(np.linspace(low, high, 300).round())
+    # Midpoints, as a density may be infinite at an end.
+    return low + (high - low) * (np.arange(300) + 0.5) / 300
 
 
 def _row_labels(fit: Fitted, frame: pd.DataFrame) -> list[str]:

@@ -16,6 +16,7 @@ from distreg.results import grids
 from distreg.results.base import Fitted
 from distreg.results.plots import canvas
 from distreg.results.plots.canvas import Axes
+from distreg.results.quantities import linked
 from distreg.results.summaries import describe_all
 
 MAX_LINEAR_PANELS = 12  # of one parameter; more become one plot of coefficients
@@ -50,8 +51,7 @@ class _Painter:
         self.fit, self.parameter, self.prob = fit, parameter, prob
         self.design = fit.model.structure
         self.data = fit.model.data if fit.model.has_data else None
-        link = fit.model.family.links[parameter]
-        self.scale = parameter if link == "identity" else f"{link}({parameter})"
+        self.scale = linked(fit.model.family, parameter)
 
     def panels(self, *, crowded: bool) -> Iterator[Panel]:
         """Yield the panels. If `crowded`, many linear terms share one."""
@@ -104,7 +104,7 @@ class _Painter:
         # A factor is shown against its reference level, and a number against its average.
         centre: Any = 0.0
         if infos[0].levels is None:
-            spans = {i.name: grids.values_at(i, grids.span(i, 20)) for i in infos[:2]}
+            spans = {i.name: grids.values_at(i, grids.span(self.design, i, 20)) for i in infos[:2]}
             rows = grids.make_grid(self.design, spans, names) if self.data is None else self.data
             centre = columns(rows.iloc[canvas.some(len(rows))].rename(columns=str)).mean(axis=0)
         curve = _Curve(lambda frame: columns(frame) - centre, self._draws(term)[:, at])
@@ -129,6 +129,9 @@ class _Painter:
         infos = [self.design.columns[name] for name in columns_of(first.arguments)]
 
         def draw(ax: Axes) -> None:
+            functions = getattr(first.arguments[0], "operations", ("",))
+            if functions[0].startswith("log") and canvas.spans_magnitudes(infos[0]):
+                ax.set_xscale("log")
             self._draw_effect(infos, curves, first.by, ax)
             if first.by is not None and first.level is None and len(infos) == 1:
                 canvas.label(ax, y=f"Effect on {self.scale} per unit of {first.by}")
@@ -157,12 +160,13 @@ class _Painter:
         if len(infos) > 1 and x.levels is None and infos[1].levels is None:
             self._draw_surface(infos, curves[0], ax)
         else:
-            at, series = canvas.fine_span(x), [(curve, {}, curve.label) for curve in curves]
+            at = canvas.fine_span(self.design, x)
+            series: list[tuple[_Curve, dict[str, Any], str]] = [(c, {}, c.label) for c in curves]
             if len(infos) > 1:
                 by, other = infos[1].name, infos[1]
                 series = [
                     (curves[0], {by: grids.values_at(other, j)}, grids.show(other, j))
-                    for j in grids.span(other, 3)
+                    for j in grids.span(self.design, other, 3)
                 ]
             entries = []
             for i, (curve, fixed, text) in enumerate(series):
@@ -180,17 +184,18 @@ class _Painter:
     def _draw_surface(self, infos: list[ColumnInfo], curve: _Curve, ax: Axes) -> None:
         from scipy.spatial import KDTree
 
-        pair, size = infos[:2], 50
-        spans = [grids.span(info, size) for info in pair]
+        pair = infos[:2]
+        spans = [grids.span(self.design, info, 60) for info in pair]
         given = {i.name: grids.values_at(i, at) for i, at in zip(pair, spans, strict=True)}
         estimate, sd = self._describe(curve, given, infos)[:2]
         rows = np.column_stack([self._numbers(info, curve.where) for info in pair])
         if len(rows):
             low, high = np.array([info.limits for info in pair]).T
-            nodes = np.indices((size, size)).reshape(2, -1).T / (size - 1)
-            estimate[KDTree((rows - low) / (high - low)).query(nodes)[0] > TOO_FAR] = np.nan
+            nodes = np.stack(np.meshgrid(*spans, indexing="ij"), axis=-1).reshape(-1, 2)
+            distances, _ = KDTree(rows / (high - low)).query(nodes / (high - low))
+            estimate[distances > TOO_FAR] = np.nan
         x, y = (canvas.position(info, at) for info, at in zip(pair, spans, strict=True))
-        height = np.ma.masked_invalid(estimate.reshape(size, size).T)
+        height = np.ma.masked_invalid(estimate.reshape(len(x), len(y)).T)
         filled = ax.contourf(x, y, height, levels=12, cmap="viridis")
         ax.contour(filled, colors="white", linewidths=0.5, alpha=0.6)
         shown = rows[canvas.some(len(rows), 1000)].T

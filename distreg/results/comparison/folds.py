@@ -1,0 +1,101 @@
+"""Which rows each fold holds out."""
+
+from collections.abc import Iterator
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from distreg.design import LinearTerm
+from distreg.design.columns import Codes, is_missing, read_labels
+from distreg.design.table import Table
+from distreg.design.variables import Factor
+from distreg.errors import DataError, OptionError, did_you_mean
+from distreg.model.draws import Array
+from distreg.model.specification import Specification
+
+
+def group_codes(data: pd.DataFrame, by: Any) -> Codes:
+    """Return the code of each training row's group."""
+    if isinstance(by, str):
+        if by not in data and by not in data.index.names:
+            raise DataError(
+                f"The fit keeps only the columns of its formula, and {by!r} is not among them."
+                f"{did_you_mean(by, data.columns)} Pass the column itself: by=data[{by!r}]."
+            )
+        by = data[by] if by in data else data.index.get_level_values(by)
+    if isinstance(by, pd.Series) and not by.index.equals(data.index):
+        if not (by.index.is_unique and data.index.isin(by.index).all()):
+            raise DataError(
+                "by is matched to the rows of the fit by its index, which lacks some of their "
+                f"labels or repeats some. Pass an array with a value for each of the {len(data):,} "
+                "rows of fit.model.data."
+            )
+        by = by.reindex(data.index)
+    if np.ndim(by) != 1 or len(by) != len(data):
+        raise DataError(
+            f"by must be a column's name, a Series, or an array with a value for each of the "
+            f"{len(data):,} rows used. If rows were dropped, pass a Series: it is matched by index."
+        )
+    labels = pd.Series(by, name="by")
+    if missing := is_missing(labels).sum():
+        raise DataError(f"by is missing in {missing:,} of the rows used. Give every row a group.")
+    return read_labels(labels).codes
+
+
+def deal(
+    weights: Array, clusters: Codes | None, k: int | None, rng: np.random.Generator
+) -> tuple[int, Codes, Iterator[Array]]:
+    """Return the number of folds, each row's fold, and the weight that each fold takes from it.
+
+    Rows or clusters are dealt evenly, at random. Without clusters a weight of 3 is three rows: one
+    goes to the row's fold, and two to any.
+    """
+    units, noun = (np.arange(len(weights)), "rows") if clusters is None else (clusters, "groups")
+    copies = np.maximum(np.floor(weights) - 1, 0).astype(np.int64) * (clusters is None)
+    available = int(units.max() + 1 + copies.sum())
+    if available < (k or 2):
+        raise OptionError(f"{k or 2} folds need as many {noun}, and the fit has {available}.")
+    count = k or min(available, 10)
+    fold = rng.permutation(units.max() + 1)[units] % count
+
+    def shares() -> Iterator[Array]:
+        left = copies
+        for number in range(count):
+            taken = rng.binomial(left, 1 / (count - number))
+            left = left - taken
+            yield np.where(fold == number, weights - copies, 0.0) + taken
+
+    return count, fold, shares()
+
+
+def records(value: Any) -> Iterator[Any]:
+    """Yield every dataclass within a value."""
+    if is_dataclass(value):
+        yield value
+        value = [getattr(value, field.name) for field in fields(value)]
+    if isinstance(value, dict):
+        value = list(value.values())
+    for item in value if isinstance(value, list | tuple) else ():
+        yield from records(item)
+
+
+def cells(model: Specification) -> dict[str, Codes]:
+    """Return each row's level of each factor and crossing of factors, the response included.
+
+    A fit that saw no row of such a level cannot predict it. New groups are no obstacle.
+    """
+    crossings: dict[str, list[Factor]] = {}
+    for record in records(model.structure):
+        if isinstance(record, Factor):
+            crossings[record.label] = [record]
+        for piece in record.pieces if isinstance(record, LinearTerm) else ():
+            members = [record.variables[place] for place in piece.variables]
+            if factors := [member for member in members if isinstance(member, Factor)]:
+                crossings[":".join(factor.label for factor in factors)] = factors
+    table = Table.of(model.data, model.structure.columns)
+    return {
+        name: np.unique([f.evaluate(table) for f in factors], axis=1, return_inverse=True)[1]
+        for name, factors in crossings.items()
+    }

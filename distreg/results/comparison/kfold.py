@@ -1,0 +1,138 @@
+"""Cross-validation by refitting."""
+
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from tqdm import tqdm
+
+from distreg.design.variables import Column
+from distreg.errors import DataError, DataWarning, DistregError, InferenceWarning, warn
+from distreg.formula.specs import columns_of
+from distreg.model.draws import Array
+from distreg.model.specification import Specification
+from distreg.results.base import Fitted
+from distreg.results.comparison import folds
+from distreg.results.comparison.outcomes import is_density
+from distreg.results.comparison.scores import CrossValidation
+from distreg.results.conditional import Conditional, Query
+from distreg.results.predictive import log_average
+
+_ROUNDING = 1e-12  # what may be left of a weight that was taken in parts
+
+
+def _score(c: Conditional) -> Array:
+    logs = c.log_likelihood()
+    return log_average(np.where(np.isnan(logs), -np.inf, logs))
+
+
+def _weight_column(model: Specification) -> str:
+    """Return the column through which a refit can be given part of a row's weight."""
+    design, weights = model.structure, model.structure.response.weights
+    others = [*design.response.required(observed=True), *columns_of(design.predictors.values())]
+    if not isinstance(weights, Column) or weights.name in others:
+        raise DataError(
+            "A weight of 2 is two rows, which kfold may put in different folds. For that the "
+            "weights must be a column that the formula uses for nothing else: add one and fit "
+            "again, or hold rows out whole, with by=range(fit.nobs)."
+        )
+    return weights.name
+
+
+def _predictable(
+    model: Specification, weights: Array, shares: Iterator[Array], unseen: dict[str, None]
+) -> list[tuple[Any, Array]]:
+    """List each fold's rows and their held-out weights, less the rows that a refit needs.
+
+    Those are the rows of a level that the fold would take whole. `unseen` collects their factors.
+    """
+    cells, plans = folds.cells(model), []
+    for held in shares:
+        for name, codes in cells.items():
+            if (alone := np.bincount(codes, weights - held)[codes] <= _ROUNDING * weights).any():
+                held[alone], unseen[name] = 0.0, None
+        plans.append((np.flatnonzero(held), held[held > 0]))
+    return plans
+
+
+def _rescaling(whole: Specification, part: Specification, rows: pd.DataFrame, query: Query) -> Any:
+    """Put a refit's densities on the fit's scale, which differs for a response such as scale(y)."""
+    ours, theirs = whole.structure.response, part.structure.response
+    if ours.y == theirs.y:
+        return 0.0
+    slopes = ours.log_jacobian(rows), theirs.log_jacobian(rows)
+    if slopes[0] is None or slopes[1] is None:
+        raise DataError(f"The response {ours.name} changes with the rows. Store it as a column.")
+    return np.where(is_density(part.family, query.response), slopes[1] - slopes[0], 0.0)
+
+
+def _refit(
+    model: Specification, training: pd.DataFrame, rows: pd.DataFrame, options: dict[str, Any]
+) -> tuple[Array, tuple[str, ...]]:
+    """Return the scores of `rows` under a fit to `training`, and that fit's problems."""
+    with warnings.catch_warnings():
+        # The user has seen those about the data, and the others are reported once for all folds.
+        warnings.simplefilter("ignore", DataWarning)
+        warnings.simplefilter("ignore", InferenceWarning)
+        fit = model.with_data(training).fit(**options, progress=False)
+    query = fit._query(rows, response="all", warn=False)
+    return query.collect(_score) + _rescaling(model, fit.model, rows, query), fit.draws.problems
+
+
+def cross_validate(
+    fit: Fitted,
+    k: int | None,
+    by: Any,
+    rng: np.random.Generator,
+    options: dict[str, Any],
+    progress: bool,
+) -> CrossValidation:
+    """Score each fold under a fit to the others. `options` go to `Model.fit`."""
+    model, query = fit.model, fit._query(None, response="all", warn=False)
+    data, weights = model.data, query.weights
+    clusters = None if by is None else folds.group_codes(data, by)
+    k, fold, shares = folds.deal(weights, clusters, k, rng)
+    column = _weight_column(model) if clusters is None and weights.max() >= 2 else None
+    unseen: dict[str, None] = {}
+    plans = _predictable(model, weights, shares, unseen)
+    factors = " or ".join(map(repr, unseen))
+    if not any(len(rows) for rows, _ in plans):
+        raise DataError(
+            f"No fold can be predicted: each takes every row of its levels of {factors}. To "
+            "predict new levels, the formula needs them as a group term, such as (1 | g)."
+        )
+
+    sums, scored, problems = np.zeros(len(data)), np.zeros(len(data)), list[str]()
+    steps = tqdm(plans, "Refitting", leave=False, delay=1, disable=not progress)
+    for number, ((rows, held), seed) in enumerate(zip(steps, rng.spawn(k), strict=True)):
+        if not len(rows):
+            continue
+        left = weights - np.bincount(rows, held, len(data))
+        training = (data if column is None else data.assign(**{column: left}))[
+            left > _ROUNDING * weights
+        ]
+        try:
+            scores, found = _refit(model, training, data.iloc[rows], options | {"seed": seed})
+        except DistregError as error:
+            error.add_note(
+                f"This came from kfold's refit without fold {number + 1} of {k}. A larger "
+                "k leaves each refit more rows."
+            )
+            raise
+        sums[rows] += held * scores
+        scored[rows] += held
+        problems += found[:1]
+
+    if lost := np.count_nonzero(scored == 0):
+        warn(
+            f"{lost:,} of {len(data):,} rows are not scored, and are left out of the total: no "
+            f"other fold has their level of {factors}. Merge rare levels, or use a larger k.",
+            DataWarning,
+        )
+    elpd = sums / np.where(scored > 0, scored, np.nan)
+    columns = {"weight": weights, "lpd": query.collect(_score), "elpd": elpd, "fold": fold + 1}
+    report = [f"{len(problems)} of {k} refits cannot be trusted. {p}" for p in problems]
+    table = pd.DataFrame(columns, data.index)
+    return CrossValidation("kfold", table, tuple(report[:1]), model, query.response, k, clusters)

@@ -1,0 +1,78 @@
+"""Leave-one-out cross-validation by Pareto-smoothed importance sampling (Vehtari et al. 2017)."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from distreg.design import GroupTerm
+from distreg.errors import OptionError
+from distreg.model.draws import Array
+from distreg.results.comparison.scores import CrossValidation
+from distreg.results.conditional import Conditional
+from distreg.results.predictive import log_average
+from distreg.results.summaries import Summaries
+
+FEWEST_DRAWS = 25  # a fifth of them make the tail, which needs five
+
+
+def _row(logs: Array, removed: float, r_eff: float) -> tuple[Any, float]:
+    """Return a row's score and Pareto k, when `removed` of its weight is left out."""
+    from arviz_stats.base import array_stats
+
+    # An approximate posterior has draws under which a row is impossible. No weight can mend that.
+    possible = np.isfinite(logs)
+    if not possible.all():
+        return (-log_average(-logs[possible]) if possible.any() else -np.inf), np.inf
+    if np.ptp(logs) < 1e-9:
+        return logs[0], 0.0
+    try:
+        log_weights, k = array_stats.psislw(removed * logs, r_eff=r_eff)
+    except ValueError:  # the tail is one repeated draw
+        log_weights, k = -removed * logs, np.inf
+    return log_average(log_weights + logs) - log_average(log_weights), np.inf if np.isnan(k) else k
+
+
+@np.errstate(all="ignore")
+def _chunk(c: Conditional, r_eff: float) -> Array:
+    logs, weights = c.log_likelihood(), c.response.weights
+    # A weight of 2 is two rows, of which one stays in.
+    removed = np.ones(c.shape[1]) if weights is None else np.minimum(weights, 1)
+    rows = [_row(x, w, r_eff) for x, w in zip(logs.T.copy(), removed, strict=True)]
+    return np.vstack([log_average(logs), np.array(rows, float).T])
+
+
+def leave_one_out(fit: Summaries) -> CrossValidation:
+    """Score each training row under the posterior without it, a chunk of rows at a time."""
+    query, draws = fit._query(None, response="all", warn=False), math.prod(fit._shape)
+    if draws < FEWEST_DRAWS:
+        raise OptionError(
+            f"loo needs at least {FEWEST_DRAWS} draws, and the fit has {draws}. "
+            "Use fit.refit(draws=1000)."
+        )
+    ess = pd.Series(fit._convergence.ess_bulk).mean()
+    r_eff = 1.0 if np.isnan(ess) else min(ess / draws, 1.0)
+    table = query.table(partial(_chunk, r_eff=r_eff), ["lpd", "elpd", "pareto_k"])
+    table.insert(0, "weight", query.weights)
+    good_k = min(1 - 1 / math.log10(draws), 0.7)
+    problems = (
+        (_unreliable(fit, table["pareto_k"], good_k),) if table["pareto_k"].max() > good_k else ()
+    )
+    return CrossValidation("loo", table, problems, fit.model, query.response, good_k=good_k)
+
+
+def _unreliable(fit: Summaries, k: pd.Series, good_k: float) -> str:
+    terms = [term for part in fit.model.structure.predictors.values() for term in part.terms]
+    grouping = [s for term in terms if isinstance(term, GroupTerm) for s in term.sources]
+    by = next((repr(source) for source in grouping if isinstance(source, str)), "...")
+    worst = k.index[[k.argmax()]].tolist()[0]
+    advice = " More draws may be enough." if k.max() <= 0.7 else ""
+    if "error" in fit.draws.notes:
+        advice = " The approximation's tails may be the cause: refit(method='mcmc') may be enough."
+    return (
+        f"loo is unreliable for {(k > good_k).sum():,} of {len(k):,} rows, whose Pareto k is above "
+        f"{good_k:.2f} (the worst is {k.max():.2f}, at index {worst!r}). Use kfold(), which "
+        f"refits, or kfold(by={by}) to hold out whole groups.{advice}"
+    )

@@ -1,0 +1,152 @@
+"""Fitted objects to JSON values and bytes, and back.
+
+Decoding makes plain containers, arrays of numbers, priors and the classes in `RECORDS`. A name in a
+file is only ever a key of a fixed table.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import fields
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from distreg import bases, design
+from distreg.bases import functions
+from distreg.design import linear, variables
+from distreg.model.draws import Draws
+from distreg.priors import Prior
+
+# The names of these classes and of their fields are the file format.
+RECORDS: dict[str, Any] = {
+    record.__name__: record
+    for record in (
+        bases.RegressionSpline,
+        bases.Smooth,
+        functions.Piecewise,
+        functions.Tensor,
+        functions.ThinPlate,
+        design.ColumnInfo,
+        design.Design,
+        design.GroupTerm,
+        design.LinearTerm,
+        design.Predictor,
+        design.ResponseTerm,
+        design.ShrinkageTerm,
+        design.SmoothTerm,
+        linear.Piece,
+        variables.Column,
+        variables.Constant,
+        variables.Factor,
+        variables.Operation,
+        variables.Polynomial,
+        variables.Spline,
+        Draws,
+    )
+}
+
+
+def _plain_dtype(name: Any) -> np.dtype:
+    dtype = np.dtype(name)
+    if dtype.kind not in "biufcmM":
+        raise TypeError(f"a saved fit holds no arrays of dtype {dtype}")
+    return dtype
+
+
+class Encoder:
+    """Turns values into JSON values, and collects the records and arrays that they refer to.
+
+    Parameters
+    ----------
+    places : mapping
+        From the `id` of each array that the file holds as a variable, to that variable's path.
+
+    Attributes
+    ----------
+    records : list
+        Each record's class and fields, after those it refers to. A shared record is listed once.
+    pool : bytearray
+        The other arrays, end to end: thousands of small netCDF variables would be slow.
+    """
+
+    def __init__(self, places: Mapping[int, str]) -> None:
+        self.records: list[Any] = []
+        self.pool = bytearray()
+        self._places, self._seen = places, dict[int, int]()
+
+    def encode(self, value: Any) -> Any:
+        """Return JSON values, in which a dict with one key tags what JSON lacks."""
+        match value:
+            case None | bool() | str():
+                return value
+            case np.bool_():
+                return bool(value)
+            case Integral():
+                return int(value)
+            case Real():
+                return float(value)
+            case list():
+                return [self.encode(item) for item in value]
+            case tuple():
+                return {"tuple": [self.encode(item) for item in value]}
+            case Mapping():
+                return {"dict": [[self.encode(k), self.encode(v)] for k, v in value.items()]}
+            case np.ndarray():
+                return self._array(value)
+            case Prior():
+                return {"prior": [value.name, value.parameters]}
+        return {"record": self._record(value)}
+
+    def _array(self, array: np.ndarray) -> dict[str, Any]:
+        dtype = _plain_dtype(array.dtype).str
+        if id(array) in self._places:
+            return {"variable": [self._places[id(array)], dtype]}
+        # The layout decides the order of a product's sums, and so its last digits.
+        start, order = len(self.pool), "F" if np.isfortran(array) else "C"
+        self.pool += array.tobytes(order)  # type: ignore[arg-type]
+        return {"array": [start, dtype, list(array.shape), order]}
+
+    def _record(self, record: Any) -> int:
+        name = type(record).__name__
+        if RECORDS.get(name) is not type(record):
+            raise TypeError(f"A saved fit cannot hold a {name}.")
+        if id(record) not in self._seen:
+            values = {f.name: self.encode(getattr(record, f.name)) for f in fields(record)}
+            self._seen[id(record)] = len(self.records)
+            self.records.append([name, values])
+        return self._seen[id(record)]
+
+
+class Decoder:
+    """The inverse of `Encoder`. `variable` reads one of the file's variables, given its path."""
+
+    def __init__(self, records: list, pool: Any, variable: Callable[[str], np.ndarray]) -> None:
+        self._pool, self._variable = pool, variable
+        self._records: list[Any] = []
+        for name, values in records:
+            if name not in RECORDS:
+                raise ValueError(f"it has a part of the unknown kind {name!r:.60}")
+            self._records.append(RECORDS[name](**{k: self.decode(v) for k, v in values.items()}))
+
+    def decode(self, value: Any) -> Any:
+        """Return the value that JSON values stand for."""
+        match value:
+            case None | int() | float() | str():
+                return value
+            case list():
+                return [self.decode(item) for item in value]
+            case {"tuple": items}:
+                return tuple(map(self.decode, items))
+            case {"dict": pairs}:
+                return {self.decode(key): self.decode(item) for key, item in pairs}
+            case {"variable": [path, dtype]}:
+                return self._variable(path).astype(_plain_dtype(dtype), copy=False)
+            case {"array": [start, dtype, shape, order]}:
+                flat = np.frombuffer(self._pool, _plain_dtype(dtype), math.prod(shape), start)
+                return flat.reshape(shape, order=order).copy(order)
+            case {"prior": [name, parameters]}:
+                return Prior(name, **parameters)
+            case {"record": place}:
+                return self._records[place]
+        raise ValueError(f"it has the unknown entry {value!r:.60}")

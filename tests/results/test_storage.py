@@ -1,0 +1,389 @@
+import copy
+import datetime
+import json
+import pickle
+import runpy
+import subprocess
+import sys
+import typing
+from dataclasses import is_dataclass, replace
+from decimal import Decimal
+from pathlib import Path
+
+import h5py
+import joblib
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+import xarray as xr
+from matplotlib.figure import Figure
+from pandas.testing import assert_frame_equal
+
+import distreg
+from distreg.design import Design, Term
+from distreg.families import real
+from distreg.results.storage import FORMAT_VERSION, FileFormatError, netcdf
+from distreg.results.storage.codec import RECORDS, Decoder, Encoder
+from distreg.results.storage.tables import pack_frame, unpack_frame
+
+SAVED = Path(__file__).with_name("saved")
+cases = runpy.run_path(str(SAVED / "cases.py"))
+QUICK = {"method": "laplace", "draws": 20, "chains": 2, "seed": 1, "progress": False}
+
+pytestmark = pytest.mark.filterwarnings("ignore::distreg.InferenceWarning")
+
+
+@pytest.fixture(scope="module")
+def fits():
+    return {name: cases["make"](name) for name in cases["CASES"]}
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "fit.nc"
+
+
+@pytest.fixture
+def saved(fits, path):
+    fits["linear"].save(path)
+    return path
+
+
+IN_ANOTHER_PROCESS = """
+import json, pathlib, runpy, sys
+import numpy.linalg, scipy.linalg
+
+def refuse(*args, **kwargs):
+    raise AssertionError("decomposed again")
+
+for module in numpy.linalg, scipy.linalg:
+    for name in "eig", "eigh", "svd", "qr", "pinv", "lstsq":
+        setattr(module, name, refuse)
+import distreg
+
+numbers = runpy.run_path(sys.argv[1])["numbers"]
+files = pathlib.Path(sys.argv[2]).iterdir()
+print(json.dumps({file.stem: numbers(distreg.load(file)) for file in files}))
+"""
+
+
+def test_every_kind_of_fit_gives_the_same_numbers_in_another_process(fits, tmp_path):
+    for name, fit in fits.items():
+        fit.save(tmp_path / f"{name}.nc")
+    command = [sys.executable, "-c", IN_ANOTHER_PROCESS, SAVED / "cases.py", tmp_path]
+    found = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    for name, fit in fits.items():
+        for key, expected in cases["numbers"](fit).items():
+            assert np.isfinite(expected).all()
+            np.testing.assert_allclose(found[name][key], expected, 1e-12, 1e-13, err_msg=name)
+
+
+@pytest.mark.parametrize("name", cases["CASES"])
+def test_the_model_comes_back_whole(fits, name, path):
+    fit = fits[name]
+    fit.save(path)
+    for back in distreg.load(path), pickle.loads(pickle.dumps(fit)):
+        assert (type(back), type(back.model)) == (distreg.Fit, distreg.Model)
+        assert repr(back) == repr(fit)
+        assert back.model.family.state() == fit.model.family.state()
+        assert back.model.user_priors == fit.model.user_priors
+        assert (back.draws.notes, back.draws.problems) == (fit.draws.notes, fit.draws.problems)
+        assert_frame_equal(back.model.priors, fit.model.priors)
+        assert_frame_equal(back.model.data, fit.model.data)
+
+
+def test_a_loaded_fit_refits_to_the_same_draws(fits, saved):
+    assert_frame_equal(distreg.load(saved).refit(**QUICK).summary(), fits["linear"].summary())
+
+
+def test_joblib_and_deepcopy(fits, path):
+    fit = fits["smooths"]
+    joblib.dump(fit, path)
+    for back in joblib.load(path), copy.deepcopy(fit):
+        assert_frame_equal(back.predict(), fit.predict())
+
+
+@pytest.mark.parametrize("file", sorted(SAVED.glob("v*/*.nc")), ids=lambda f: f.stem)
+def test_files_of_every_format_version_open(file):
+    expected = json.loads(file.with_name("expected.json").read_text())[file.stem]
+    found = cases["numbers"](distreg.load(file), groups=False)
+    for key in expected:
+        np.testing.assert_allclose(found[key], expected[key], rtol=1e-8, atol=1e-10)
+
+
+def test_fields_change_only_with_the_format_version():
+    promised = json.loads((SAVED / f"v{FORMAT_VERSION}" / "layout.json").read_text())
+    now = cases["layout"]()
+    assert {name: now.get(name) for name in promised} == promised, "Raise FORMAT_VERSION."
+
+
+def test_every_class_that_a_design_can_hold_is_a_record():
+    found, todo = set(), [Design]
+    while todo:
+        kind = todo.pop()
+        if kind in found:
+            continue
+        found.add(kind)
+        todo += [arg for arg in typing.get_args(kind) if not isinstance(arg, list)]
+        if isinstance(kind, typing.TypeAliasType):
+            todo.append(kind.__value__)
+        if is_dataclass(kind) or kind is Term:
+            todo += [*typing.get_type_hints(kind).values(), *kind.__subclasses__()]
+    reachable = {kind.__name__ for kind in found if is_dataclass(kind)}
+    assert reachable == set(RECORDS) - {"Draws"}
+
+
+def test_xarray_opens_the_draws_as_idata_has_them(fits, path):
+    fit = fits["smooths"]
+    stats = {"diverging": np.arange(40).reshape(2, 20) == 3, "energy": np.ones((2, 20))}
+    fit = distreg.Fit(fit.model, replace(fit.draws, stats=stats))
+    fit.save(path)
+    with xr.open_datatree(path) as tree:
+        assert tree.attrs["distreg_format"] == FORMAT_VERSION
+        assert set(tree.posterior.data_vars) == set(fit.draws.values)
+        for name in "mu_coef", "mu_(1 + x | site)", "sigma_sd(s(w))":
+            xr.testing.assert_equal(tree.posterior[name], fit.idata.posterior[name])
+        assert tree.sample_stats["diverging"].dtype == bool
+    back = distreg.load(path).draws.stats["diverging"]
+    np.testing.assert_array_equal(back, stats["diverging"], strict=True)
+
+
+DAYS = pd.date_range("2021-03-27", periods=3)
+COLUMNS = {
+    "float32": np.float32([0.1, 2, np.inf]),
+    "int8": np.int8([1, 2, 100]),
+    "bool": [True, False, True],
+    "Int64": pd.array([2**60 + 1, None, 3]),
+    "Float32": pd.array([0.1, None, 3], "Float32"),
+    "boolean": pd.array([True, None, False]),
+    "str": ["a\0b", "年齢", ""],
+    "string": pd.array(["a", None, "a"], "string"),
+    "ordered": pd.Categorical(["b", None, "a"], ["c", "b", "a"], ordered=True),
+    "bins": pd.cut([1, 5, 9], [0, 2.5, 10]),
+    "dated levels": pd.Categorical(DAYS.tz_localize("Asia/Tokyo")),
+    "dates": DAYS.as_unit("s"),
+    "zoned": DAYS.tz_localize("Europe/Paris"),
+    "utc": DAYS.tz_localize("UTC"),
+    "offset": DAYS.tz_localize("+05:30"),
+    "durations": DAYS - DAYS[0],
+    "periods": pd.period_range("2020Q1", periods=3, freq="Q"),
+    "arrow float": pd.array([0.5, None, 2], "double[pyarrow]"),
+    "arrow date": pd.array(DAYS.date, "date32[pyarrow]"),
+    "arrow time": pd.array(DAYS, "timestamp[us][pyarrow]"),
+    "mixed": pd.Index([1, True, "1"], object),
+    "absent": pd.Index([None, pd.NA, pd.NaT], object),
+    "objects": pd.Index([Decimal("1.10"), b"\xff", np.float32(0.1)], object),
+    "times": pd.Index([DAYS.date[0], DAYS.tz_localize("CET")[1], DAYS[2]], object),
+    "spans": pd.Index([datetime.timedelta(1), pd.Timedelta(1), pd.Period("2020-01")], object),
+    "tuples": pd.Index([(1, "a"), (2, pd.Interval(0, 1)), ()], tupleize_cols=False),
+}
+
+
+def through_json(frame):
+    encoder = Encoder({})
+    text = json.dumps(encoder.encode(pack_frame(frame)))
+    return unpack_frame(Decoder([], encoder.pool, None).decode(json.loads(text)))
+
+
+@pytest.mark.parametrize("name", COLUMNS)
+def test_every_dtype_comes_back_as_a_column_and_as_an_index(name):
+    index = pd.Index(COLUMNS[name], name=(name, 1), tupleize_cols=False)
+    frame = pd.Series(COLUMNS[name]).to_frame(name).set_axis(index)
+    back = through_json(frame)
+    assert_frame_equal(back, frame, check_exact=True)
+    assert list(map(repr, back[name])) == list(map(repr, frame[name]))
+
+
+def test_a_multiindex_keeps_no_label_of_a_dropped_row():
+    index = pd.MultiIndex.from_arrays(
+        [["kept", "kept", "dropped"], DAYS[[0, 2, 1]]], names=["who", 0]
+    )
+    frame = pd.DataFrame({"x": [1, 2, 3]}, index).iloc[:2]
+    assert_frame_equal(through_json(frame), frame)
+    assert list(through_json(frame).index.levels[0]) == ["kept"]
+
+
+def test_other_dtypes_keep_their_values():
+    columns = {
+        "decimal": pd.array([Decimal("1.5")] * 3, pd.ArrowDtype(pa.decimal128(3, 1))),
+        "dictionary": pd.arrays.ArrowExtensionArray(pa.array(list("bab")).dictionary_encode()),
+        "text": pd.array(list("bab"), pd.ArrowDtype(pa.string())),
+        "zoned": pd.array(DAYS, pd.ArrowDtype(pa.timestamp("us", "Europe/Paris"))),
+        "dateutil": DAYS.tz_localize("dateutil/Europe/Paris"),
+        "sparse": pd.arrays.SparseArray([0.0, 1.5, 0.0]),
+    }
+    frame = pd.DataFrame(columns)
+    assert through_json(frame).map(str).to_dict("list") == frame.map(str).to_dict("list")
+
+
+def test_any_label_or_column_name_survives(path):
+    data, long = cases["simulate"](50, 2), "é" * 300
+    labels = np.resize(np.array(["a/b", "a\0b", "<b>$x_1$</b>", ".", "line\nbreak"], object), 50)
+    data = data.assign(**{"a/b ": labels, f"{long}1": data.x, f"{long}2": data.z})
+    data = data.rename(columns={"w": 7, "y": "chain"})
+    fit = distreg.fit(f"chain ~ `7` + s(`{long}1`) + s(`{long}2`) + (1 | `a/b `)", data, **QUICK)
+    fit.save(path)
+    back = distreg.load(path)
+    assert_frame_equal(back.group_effects(), fit.group_effects())
+    assert_frame_equal(back.predict(data), fit.predict(data))
+    with xr.open_datatree(path) as tree:
+        assert len(tree.load().posterior) == len(fit.draws.values)
+
+
+def test_without_data_only_ranges_medians_and_knots_remain(path):
+    data = cases["simulate"](300, 3)
+    fit = distreg.fit("y ~ s(x) + poly(z, 2) + g + (1 | site)", data, **QUICK)
+
+    def remaining(include_data):
+        fit.save(path, include_data=include_data)
+        with h5py.File(path) as file:
+            raw, text = (file[f"distreg/{x}"][()].tobytes() for x in ("arrays", "description"))
+        raw += text + path.read_bytes()
+        found = [
+            sum(x.tobytes() in raw or str(x).encode() in text for x in data[name].to_numpy())
+            for name in "yxz"
+        ]
+        return found, b"row 17" in raw
+
+    assert remaining(True) == ([300, 300, 300], True)
+    assert remaining(False) == ([3, 3, 3], False)
+    (smooth,) = [t.smooth for t in distreg.load(path).model.structure.predictors["mu"].terms[1:2]]
+    knots = smooth.functions.breaks * smooth.unit + smooth.origin
+    np.testing.assert_allclose(knots, np.quantile(data.x, np.linspace(0, 1, 200)), atol=1e-12)
+
+
+def test_a_thin_plate_on_few_rows_keeps_their_covariates_as_the_manual_says(fits, path):
+    fits["smooths"].save(path, include_data=False)
+    smooth = distreg.load(path).model.structure.predictors["mu"].terms[1].smooth
+    rows = fits["smooths"].model.data[["x", "z"]].sort_values("x")
+    np.testing.assert_allclose(smooth.functions.knots * smooth.unit + smooth.origin, rows)
+
+
+def test_without_data_all_that_needs_no_rows_works(path):
+    data = cases["simulate"](60, 3)
+    fit = distreg.fit("y ~ s(x) + (1 | site), sigma ~ g", data, **QUICK)
+    fit.save(path, include_data=False)
+    distreg.load(path).save(path)
+    back = distreg.load(path)
+    assert (repr(back), back._repr_html_(), back.nobs) == (repr(fit), fit._repr_html_(), 60)
+    for name in "predict", "quantile", "parameters", "zscore", "crps":
+        assert getattr(back, name)(data).equals(getattr(fit, name)(data))
+    assert_frame_equal(back.model.priors, fit.model.priors)
+    assert "observed_data" not in back.idata.children
+    assert back.diagnostics().smooths["p_value"].isna().all()
+    for plot in back.plot, back.plot_centiles:
+        plot("x", ax=(ax := Figure().subplots()))
+        assert ax.lines
+    needs_rows = [back.predict, back.loo, back.kfold, back.refit, back.residuals, back.model.design]
+    for method in [*needs_rows, lambda: back.side_by_side(fit)]:
+        with pytest.raises(distreg.DataError, match="include_data=False"):
+            method()
+
+
+def test_an_unregistered_family_is_passed_to_load(path):
+    class Own(real.Gaussian):
+        name = "own"
+
+    fit = distreg.fit("y ~ x", cases["simulate"](30, 1), Own, **QUICK)
+    fit.save(path)
+    with pytest.raises(distreg.OptionError, match="not built in"):
+        distreg.load(path)
+    assert_frame_equal(distreg.load(path, family=Own).predict(), fit.predict())
+
+
+def test_a_failed_save_leaves_the_old_file_and_nothing_else(fits, saved, monkeypatch):
+    before = saved.read_bytes()
+
+    def interrupt(*args):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(netcdf.Encoder, "encode", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        fits["smooths"].save(saved)
+    assert saved.read_bytes() == before
+    assert list(saved.parent.iterdir()) == [saved]
+
+
+def test_saving_again_keeps_a_private_file_private_and_a_link_a_link(fits, saved):
+    saved.chmod(0o600)
+    (link := saved.with_name("link.nc")).symlink_to(saved)
+    fits["nominal"].save(str(link))
+    assert link.is_symlink()
+    assert saved.stat().st_mode & 0o777 == 0o600
+    assert distreg.load(saved).model.family.name == "categorical"
+
+
+def test_bad_arguments(fits, path):
+    fit = fits["nominal"]
+    with pytest.raises(FileNotFoundError, match="no folder"):
+        fit.save(path / "fit.nc")
+    with pytest.raises(OSError, match="Name a file"):
+        fit.save(path.parent)
+    with pytest.raises(distreg.OptionError, match="True or False"):
+        fit.save(path, include_data="no")
+    with pytest.raises(distreg.OptionError, match="string or a Path"):
+        distreg.load(3)
+    with pytest.raises(FileNotFoundError):
+        distreg.load(path)
+
+
+@pytest.mark.parametrize("length", [0, 5, 100, 9000, -1])
+def test_a_cut_off_file(saved, length):
+    saved.write_bytes(saved.read_bytes()[:length])
+    with pytest.raises(FileFormatError, match="cut off"):
+        distreg.load(saved)
+
+
+def test_a_changed_bit_is_noticed(fits, saved):
+    raw = bytearray(saved.read_bytes())
+    raw[raw.index(fits["linear"].draws.values["mu_coef"][0, 0, 0].tobytes())] ^= 1
+    saved.write_bytes(raw)
+    with pytest.raises(FileFormatError, match="damaged"):
+        distreg.load(saved)
+
+
+def test_foreign_and_newer_files(fits, saved):
+    with h5py.File(saved, "r+") as file:
+        file.attrs["distreg_format"] = FORMAT_VERSION + 1
+    with pytest.raises(distreg.DistregError, match="upgrade distreg"):
+        distreg.load(saved)
+    for write in (
+        lambda: saved.write_text("x,y\n1,2\n"),
+        lambda: saved.write_bytes(pickle.dumps(fits["linear"])),
+        lambda: fits["linear"].idata.to_netcdf(saved),
+    ):
+        write()
+        with pytest.raises(FileFormatError, match="not a saved distreg fit"):
+            distreg.load(saved)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('["Design",', '["this.Design",', "unknown kind"),
+        ('"<f8"', '"O"', "dtype object"),
+        ('"tuple"', '"import"', "unknown entry"),
+        ('"formula": ', '"transform": ', "unexpected keyword"),
+        ('"Normal"', '"Model"', "Unknown prior"),
+        ('"gaussian"', '"this"', "not built in"),
+        ("/posterior/mu_coef", "/posterior/sigma_coef", "do not match"),
+    ],
+)
+def test_an_edited_description_makes_nothing_off_the_list(saved, old, new, message):
+    with h5py.File(saved, "r+") as file:
+        text = file["distreg"].pop("description")[()].tobytes().decode()
+        assert old in text
+        file["distreg/description"] = np.frombuffer(text.replace(old, new).encode(), np.uint8)
+    with pytest.raises(distreg.DistregError, match=message):
+        distreg.load(saved)
+    assert "this" not in sys.modules
+
+
+def test_no_other_file_is_read(saved):
+    (other := saved.with_name("other.nc")).write_bytes(saved.read_bytes())
+    with h5py.File(saved, "r+") as file:
+        del file["posterior"]
+        file["posterior"] = h5py.ExternalLink(str(other), "posterior")
+    with pytest.raises(FileFormatError, match="lacks the variable"):
+        distreg.load(saved)

@@ -3,7 +3,7 @@
 from importlib.metadata import version
 
 from distreg import datasets
-from distreg.api import Model, fit
+from distreg.api import Model, fit, load
 from distreg.errors import (
     DataError,
     DataWarning,
@@ -16,13 +16,17 @@ from distreg.errors import (
 from distreg.families import Family, family
 from distreg.priors import Prior
 from distreg.results import Fit
+from distreg.results.comparison import CrossValidation, compare
+from distreg.results.storage import FileFormatError
 
 __version__ = version("distreg")
 __all__ = [
+    "CrossValidation",
     "DataError",
     "DataWarning",
     "DistregError",
     "Family",
+    "FileFormatError",
     "Fit",
     "FormulaError",
     "InferenceError",
@@ -30,7 +34,9 @@ __all__ = [
     "Model",
     "OptionError",
     "Prior",
+    "compare",
     "datasets",
     "family",
     "fit",
+    "load",
 ]

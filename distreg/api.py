@@ -1,5 +1,6 @@
-"""The entry points: `fit` and `Model`."""
+"""The entry points: `fit`, `Model` and `load`."""
 
+import os
 from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
@@ -10,7 +11,7 @@ from distreg.errors import InferenceWarning, OptionError, check_choice, warn
 from distreg.families import Family
 from distreg.inference import METHODS, Run, infer, tuned_model
 from distreg.model.specification import Specification
-from distreg.results import Fit
+from distreg.results import Fit, storage
 
 type Seed = int | np.random.Generator | None
 
@@ -156,3 +157,24 @@ def fit(
     """
     model = Model(formula, data, family, priors=priors)
     return model.fit(method=method, draws=draws, chains=chains, seed=seed, progress=progress)
+
+
+def load(path: str | os.PathLike[str], *, family: Any = None) -> Fit:
+    """Read a fit that `Fit.save` wrote. Nothing in the file is run.
+
+    Parameters
+    ----------
+    path : str or Path
+    family : Family or Distribution, optional
+        The fit's family, if it is your own and not registered: a file holds only its name.
+
+    Returns
+    -------
+    Fit
+
+    Raises
+    ------
+    FileFormatError
+        If the file is not a saved fit, is damaged, or comes from a newer version.
+    """
+    return storage.load(path, Fit, Model, family)

@@ -8,11 +8,11 @@ rejected on the true posterior, so a poor surrogate costs time but never accurac
 """
 
 import math
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from distreg.errors import InferenceError
+from distreg.inference.chains import Chains, overwrite
 from distreg.inference.nested import Approximation
 from distreg.inference.proposal import metropolis, proposals
 from distreg.inference.surrogate import Conditional, Surrogate, fit_surrogate
@@ -24,87 +24,81 @@ _TARGET = 0.8
 _MOST_STEPS = 24
 
 
-@dataclass
-class Chains:
-    """The state of every chain. `density` is the log posterior, and `likelihood` its part."""
-
-    b: Array
-    t: Array
-    prior: Gaussian
-    likelihood: Array
-    density: Array
-
-    @classmethod
-    def at(
-        cls, posterior: Posterior, b: Array, t: Array, prior: Gaussian | None = None
-    ) -> "Chains":
-        """Evaluate the posterior at a point for each chain."""
-        prior = posterior.prior(t) if prior is None else prior
-        likelihood, _ = posterior.log_likelihood(b, ())
-        return cls(b, t, prior, likelihood, likelihood + posterior.log_prior(prior, b)[0])
-
-    def take(self, other: "Chains", accept: Array) -> None:
-        """Move the chains that accept to their state in `other`."""
-        _overwrite(tuple(vars(self).values()), tuple(vars(other).values()), accept)
-
-
-def _overwrite(old: Any, new: Any, accept: Array) -> None:
-    if old is new:
-        return
-    if isinstance(old, np.ndarray):
-        np.copyto(old.T, new.T, where=accept)
-    elif isinstance(old, dict):
-        _overwrite(tuple(old.values()), tuple(new.values()), accept)
-    else:
-        for pair in zip(old, new, strict=True):
-            _overwrite(*pair, accept)
-
-
 class Move:
     """The update of some parameters' coefficients, and of their terms' hyperparameters."""
 
-    def __init__(self, posterior: Posterior, parameters: tuple[int, ...], sample: Array) -> None:
-        self._posterior, self.system = posterior, posterior.system(parameters)
-        parts = sorted(self.system.parts, key=lambda part: part.hypers.start)
-        self.proposals = proposals(
-            np.concatenate([posterior.coordinates(p) for p in parts]), sample
-        )
+    def __init__(
+        self,
+        posterior: Posterior,
+        parameters: tuple[int, ...],
+        sample: Array,
+        rng: np.random.Generator,
+    ) -> None:
+        self._posterior, self._system, self._rng = posterior, posterior.system(parameters), rng
+        own = np.concatenate([posterior.coordinates(part) for part in self._system.parts])
+        self.proposals = proposals(np.intersect1d(own, posterior.scales), sample)
         self.step, self.most_steps = _QUARTER_TURN / 2, _MOST_STEPS
         self.acceptance = np.zeros(0)
+        self._sites = []
+        for part, _ in posterior.shrunk:
+            if part in self._system.parts:
+                from distreg.inference.sites import Sites
+
+                self._sites.append(Sites(posterior, part))
+        # Many coefficients can fit the rows as closely as sigma says, and so hold sigma in place.
+        crowded = self._system.size > posterior.nobs / 3
+        others = [k for k in posterior.parameters if k not in parameters and crowded]
+        self._shifts = {posterior.intercept(k): posterior.nobs**-0.5 for k in others}
+        self._shifts.pop(None, None)
+
+    def _expand(self, joint: Surrogate, b: Array) -> Surrogate:
+        """Return the surrogate given the other coefficients. It must not depend on the block's."""
+        if self._system is joint.system:
+            return joint
+        b = self._placed(b, joint.reference[:, self._system.index])
+        gradient, information = self._posterior.expand(self._system, b, average=False)
+        return Surrogate(self._posterior, self._system, b, gradient, information(1.0))
 
     def _placed(self, b: Array, own: Array) -> Array:
-        if self.system.size == b.shape[1]:
+        if self._system.size == b.shape[1]:
             return own
         b = b.copy()
-        b[:, self.system.index] = own
+        b[:, self._system.index] = own
         return b
 
-    def __call__(
-        self, chains: Chains, surrogate: Surrogate, rng: np.random.Generator, rate: float
-    ) -> None:
+    def __call__(self, chains: Chains, joint: Surrogate, rate: float) -> None:
         """Update the chains in place, tuning at the given rate."""
+        rng, surrogate = self._rng, self._expand(joint, chains.b)
+        for sites in self._sites:
+            sites(chains, surrogate, rng, rate)
         conditional = surrogate.conditional(chains.prior)
         z = surrogate.whiten(chains.prior, conditional, chains.b)
-        for proposal in self.proposals:
-            t, correction = proposal.propose(chains.t, rng)
-            prior = self._posterior.prior(t)
-            moved = surrogate.conditional(prior)
-            trial = Chains.at(self._posterior, self._placed(chains.b, moved.at(z)), t, prior)
+
+        def carry(to: Surrogate, b: Array, t: Array, prior: Gaussian, correction: Array) -> float:
+            """Try new values outside the block, with its whitened coefficients carried along."""
+            moved = to.conditional(prior)
+            trial = Chains.at(self._posterior, self._placed(b, moved.at(z)), t, prior)
             jacobian = conditional.factor.log_determinant - moved.factor.log_determinant
             accept, chance = metropolis(trial.density - chains.density + jacobian + correction, rng)
             chains.take(trial, accept)
-            _overwrite(conditional, moved, accept)
-            if rate:
-                proposal.tune(chance.mean(), rate)
-        self._hamiltonian(chains, conditional, z, rng)
+            overwrite(conditional, moved, accept)
+            return float(chance.sum()) / len(chance)
+
+        for proposal in self.proposals:
+            t, correction = proposal.propose(chains.t, rng)
+            proposal.tune(carry(surrogate, chains.b, t, self._posterior.prior(t), correction), rate)
+        for place, step in self._shifts.items():
+            b = chains.b.copy()
+            b[:, place] += step * rng.standard_normal(len(b))
+            chance = carry(self._expand(joint, b), b, chains.t, chains.prior, np.zeros(1))
+            self._shifts[place] = step * math.exp(2 * rate * (chance - 0.44))
+        self._hamiltonian(chains, conditional, z)
         if rate:
             growth = math.exp(rate * (self.acceptance.mean() - _TARGET))
             self.step = min(self.step * growth, 2 * _QUARTER_TURN)
 
-    def _hamiltonian(
-        self, chains: Chains, conditional: Conditional, z: Array, rng: np.random.Generator
-    ) -> None:
-        posterior, system = self._posterior, self.system
+    def _hamiltonian(self, chains: Chains, conditional: Conditional, z: Array) -> None:
+        posterior, system, rng = self._posterior, self._system, self._rng
         wanted = _QUARTER_TURN / self.step
         # An occasional fine trajectory frees a chain from a corner of high curvature.
         finer = 4 if wanted > 1 and rng.random() < 0.05 else 1
@@ -119,7 +113,7 @@ class Move:
             z = point.real.copy()
             b = self._placed(chains.b, conditional.at(z))
             gradient = posterior.log_likelihood(b, system.parameters)[1]
-            gradient += posterior.times_precision(chains.prior, chains.prior.mean - b)
+            gradient += posterior.log_prior(chains.prior, b)[1]
             point.imag += angle * (conditional.factor.solve(gradient[:, system.index]) + z)
             point *= half_step
         b = self._placed(chains.b, conditional.at(point.real.copy()))
@@ -127,6 +121,22 @@ class Move:
         kinetic -= np.vecdot(point.imag, point.imag)
         accept, self.acceptance = metropolis(trial.density - chains.density + kinetic / 2, rng)
         chains.take(trial, accept)
+
+
+def _start(approximation: Approximation, count: int, rng: np.random.Generator) -> Chains:
+    """Start from draws of the approximation, pulling in any that hit a wall of the likelihood."""
+    surrogate = approximation.surrogate
+    posterior, reference = surrogate.posterior, surrogate.reference
+    chains = Chains.at(posterior, *approximation.draw(count, rng))
+    floor = posterior.log_likelihood(reference, ())[0] - 10 - posterior.size
+    for _ in range(30):
+        lost = ~(chains.likelihood > surrogate.value(chains.b) + floor)
+        if not lost.any():
+            break
+        chains.take(Chains.at(posterior, (chains.b + reference) / 2, chains.t), lost)
+    if not np.isfinite(chains.density).all():
+        raise InferenceError("No start was found at which the data are possible.")
+    return chains
 
 
 class Sampler:
@@ -138,44 +148,37 @@ class Sampler:
     """
 
     def __init__(self, approximation: Approximation, count: int, rng: np.random.Generator) -> None:
-        self._surrogate, self._rng = approximation.surrogate, rng
-        self._posterior = posterior = self._surrogate.posterior
-        self._sample = approximation.coordinates
-        self.chains = Chains.at(posterior, *approximation.draw(count, rng))
-        # A draw may land against a wall of the likelihood, where no step is ever accepted.
-        for _ in range(30):
-            typical = self._surrogate.value(self.chains.b)
-            typical += posterior.log_likelihood(self._surrogate.reference, ())[0]
-            lost = ~(self.chains.likelihood > typical - 10 - posterior.size)
-            if not lost.any():
-                break
-            nearer = (self.chains.b + self._surrogate.reference) / 2
-            self.chains.take(Chains.at(posterior, nearer, self.chains.t), lost)
-        self._joint = Move(posterior, posterior.parameters, self._sample)
+        self.surrogate, self._sample, self._rng = (
+            approximation.surrogate,
+            approximation.coordinates,
+            rng,
+        )
+        self._posterior = posterior = self.surrogate.posterior
+        self.chains = _start(approximation, count, rng)
+        self._joint = Move(posterior, posterior.parameters, self._sample, rng)
         self._blocks: list[Move] = []
+        # Many shrunk columns make every factorisation dear, and their precision follows sigma.
+        self._jointly = sum(prior.size for _, prior in posterior.shrunk) <= 50
+        self.choose_blocks()
 
     def sweep(self, rate: float = 0.0) -> Array:
         """Update everything once, and return each chain's chance of moving its coefficients."""
-        self._joint(self.chains, self._surrogate, self._rng, rate)
-        for move in self._blocks:
-            # The expansion must not depend on the block's own current coefficients.
-            b, index = self.chains.b.copy(), move.system.index
-            b[:, index] = self._surrogate.reference[:, index]
-            gradient, information = self._posterior.expand(move.system, b, average=False)
-            surrogate = Surrogate(self._posterior, move.system, b, gradient, information(1.0))
-            move(self.chains, surrogate, self._rng, rate)
-        return np.mean([move.acceptance for move in self._blocks or [self._joint]], axis=0)
+        for move in [self._joint] * (self._jointly or not self._blocks) + self._blocks:
+            move(self.chains, self.surrogate, rate)
+        return move.acceptance
 
     def choose_blocks(self) -> None:
-        """Add the moves of single parameters, if tuning has found the joint move to be hard."""
-        parameters = self._posterior.parameters
-        if len(parameters) > 1 and self._joint.step < _QUARTER_TURN / 4 and not self._blocks:
-            self._blocks = [Move(self._posterior, (k,), self._sample) for k in parameters]
+        """Add the moves of single parameters, if the joint move is hard."""
+        posterior = self._posterior
+        hard = self._joint.step < _QUARTER_TURN / 4 or posterior.size > posterior.nobs / 3
+        if len(posterior.parameters) > 1 and (hard or not self._jointly) and not self._blocks:
+            last_first = posterior.parameters[::-1]
+            self._blocks = [Move(posterior, (k,), self._sample, self._rng) for k in last_first]
             self._joint.most_steps = 8
 
     def relearn(self, b: Array, t: Array) -> None:
         """Fit the surrogate and the proposals to draws from the chains."""
-        self._surrogate = fit_surrogate(self._posterior, b, np.median(t, axis=0)[None])
+        self.surrogate = fit_surrogate(self._posterior, b, np.median(t, axis=0)[None])
         self._sample = np.concatenate([t, self._sample[: len(t) // 8]])
         for move in [self._joint, *self._blocks]:
             for proposal in move.proposals:

@@ -22,11 +22,14 @@ def infer(run: Run, method: str) -> Draws:
     posterior = run.posterior
     if not posterior.size:
         raise InferenceError("Every parameter is fixed, so there is nothing to estimate.")
-    if posterior.obstacles and method == "laplace":
+    beyond_laplace = [f"{part.term.name}() in {part.parameter}" for part, _ in posterior.shrunk]
+    beyond_laplace += posterior.obstacles
+    if beyond_laplace and method == "laplace":
         raise InferenceError(
-            f"The Laplace approximation cannot represent {' or '.join(posterior.obstacles)}. "
+            f"The Laplace approximation cannot represent {' or '.join(beyond_laplace)}. "
             "Use method='mcmc'."
         )
+    large = posterior.nobs > LARGE_ROWS and not beyond_laplace
     # The matrices are small, so more threads only wait on one another. Proposals may overflow,
     # and are then rejected.
     with _thread_pools().limit(limits=1, user_api="blas"), np.errstate(all="ignore"):
@@ -35,7 +38,7 @@ def infer(run: Run, method: str) -> Draws:
         with run.bar("Approximating", 2) as bar:
             approximation = approximate(posterior, run.rng)
             bar.update()
-            if method == "laplace" or (method == "auto" and posterior.nobs > LARGE_ROWS):
+            if method == "laplace" or (method == "auto" and large):
                 checked = laplace.check(approximation, run.rng)
                 if method == "laplace" or not checked.fault:
                     return laplace.sample(run, approximation, checked)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from distreg.model.draws import Array
 from distreg.model.system import Symmetric, System
@@ -19,8 +19,8 @@ class Factor(NamedTuple):
     ----------
     groups, cross : array
         The columns of the group effects: the sparse part, and the transpose of the part below.
-    inverse : array
-        The inverse of the last, dense block.
+    dense : array
+        The last block, in its lower triangle.
     log_determinant : array
         Of L.
     """
@@ -28,25 +28,31 @@ class Factor(NamedTuple):
     system: System
     groups: Array
     cross: Array
-    inverse: Array
+    dense: Array
     log_determinant: Array
+
+    def _solve_dense(self, x: Array, lower: bool) -> Array:
+        for triangle, each in zip(self.dense.mT, x if x.size else (), strict=False):
+            # By position, since keywords would cost more than the solve: the last says in place.
+            blas.dtrsv(triangle, each, 1, 0, 0, lower, 0, 1)
+        return x
 
     def solve(self, x: Array) -> Array:
         """Apply the inverse of L, which takes a gradient to whitened coordinates."""
         system, split = self.system, self.system.sparse_size
         if not split:
-            return np.matvec(self.inverse, x)
+            return self._solve_dense(x.copy(), True)
         from distreg.model.sparse import solve_lower
 
         first = x[:, :split].copy()
         solve_lower(system.starts, system.rows, self.groups, first.reshape(len(x), split, 1))
-        second = np.matvec(self.inverse, x[:, split:] - np.vecmat(first, self.cross))
+        second = self._solve_dense((x[:, split:] - np.vecmat(first, self.cross)).copy(), True)
         return np.concatenate([first, second], axis=1)
 
     def colour(self, z: Array) -> Array:
         """Apply the inverse of L', which gives standard normals the posterior's covariance."""
         system, split = self.system, self.system.sparse_size
-        second = np.vecmat(z[:, split:], self.inverse)
+        second = self._solve_dense(z[:, split:].copy(), False)
         if not split:
             return second
         from distreg.model.sparse import solve_upper
@@ -64,12 +70,11 @@ def factorise(system: System, matrix: Symmetric) -> Factor:
         _factorise_groups(system, groups, cross)
         dense -= cross.mT @ cross
         log_determinant = np.log(groups[:, system.starts[:-1]]).sum(axis=1)
-    for each in dense if dense.size else ():
-        # The transposed view is in Fortran's order, so LAPACK works in place.
-        if lapack.dpotrf(each.T, overwrite_a=True)[1]:
+    # The transposed views are in Fortran's order, so LAPACK works in place.
+    for each in dense.mT if dense.size else ():
+        if lapack.dpotrf(each, clean=False, overwrite_a=True)[1]:
             each[:] = np.nan
-        lapack.dtrtri(each.T, overwrite_c=True)
-    log_determinant -= np.log(dense.diagonal(axis1=1, axis2=2)).sum(axis=1)
+    log_determinant += np.log(dense.diagonal(axis1=1, axis2=2)).sum(axis=1)
     return Factor(system, groups, cross, dense, np.asarray(log_determinant))
 
 

@@ -93,4 +93,6 @@ def sample(run: Run, approximation: Approximation, checked: Check) -> Draws:
         "Fit again with method='mcmc' for the exact posterior."
     )
     problems = (problem,) if checked.fault else ()
-    return run.finish("laplace", b, t, problems=problems, notes={"error": checked.error})
+    return run.finish(
+        "laplace", b, t, approximation.surrogate, problems=problems, notes={"error": checked.error}
+    )

@@ -71,6 +71,7 @@ def sample(run: Run, approximation: Approximation) -> Draws:
         "mcmc",
         b,
         t,
+        sampler.surrogate,
         stats={"lp": store[2], "acceptance_rate": store[3]},
         problems=tuple(verdict.problems(run.draws, advice)),
         notes={"thinning": thinning},

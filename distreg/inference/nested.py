@@ -52,24 +52,29 @@ def _newton_step(surrogate: Surrogate, t: Array) -> tuple[Array, float]:
     return b, 0.0
 
 
+def _axes(surrogate: Surrogate, t: Array) -> Array:
+    """Return a unit step in each scale. Those of shrinkage terms stay where they start."""
+    return 1.0 * (surrogate.posterior.scales[:, None] == np.arange(t.shape[1]))
+
+
 def _slopes(surrogate: Surrogate, t: Array) -> tuple[float, Array, Array]:
-    """Return the marginal at `t`, its gradient, and minus its Hessian's diagonal."""
-    h, size = 0.02, t.shape[1]
-    values = surrogate.marginal(t + h * np.vstack([np.zeros(size), np.eye(size), -np.eye(size)]))
-    here, above, below = values[0], values[1 : size + 1], values[size + 1 :]
+    """Return the marginal at `t`, and along each axis its slope and minus its curvature."""
+    h, axes = 0.02, _axes(surrogate, t)
+    values = surrogate.marginal(np.vstack([t, t + h * axes, t - h * axes]))
+    here, (above, below) = values[0], values[1:].reshape(2, -1)
     slopes = (above - below) / (2 * h), (2 * here - above - below) / h**2
     return here, *np.nan_to_num(slopes, posinf=0.0, neginf=0.0)
 
 
 def _climb(surrogate: Surrogate, t: Array) -> tuple[Array, float]:
     """Return the mode of the marginal, and its height above `t`."""
-    total = 0.0
-    for _ in range(12 if t.size else 0):
+    total, axes = 0.0, _axes(surrogate, t)
+    for _ in range(12 if axes.size else 0):
         here, slope, curvature = _slopes(surrogate, t)
         step = slope / np.maximum(curvature, np.abs(slope) / 2 + 1e-9)
         if slope @ step < 0.01:
             break
-        tries = t + np.array([[1.0], [0.5], [0.1]]) * step
+        tries = t + np.array([[1.0], [0.5], [0.1]]) * (step @ axes)
         gains = surrogate.marginal(tries) - here
         if not gains.max() > 0:
             break
@@ -78,8 +83,8 @@ def _climb(surrogate: Surrogate, t: Array) -> tuple[Array, float]:
 
 
 def _scan(surrogate: Surrogate, t: Array) -> Array:
-    """Try each coordinate widely, since a very rough curve has a false mode at the flat one."""
-    for axis in np.eye(t.shape[1]):
+    """Try each scale widely, since a very rough curve has a false mode at the flat one."""
+    for axis in _axes(surrogate, t):
         tries = t + np.array([[0.0], [-2.0], [2.0], [4.0]]) * axis
         t = tries[[surrogate.marginal(tries).argmax()]]
     return t
@@ -93,13 +98,19 @@ def find_mode(posterior: Posterior, b: Array) -> tuple[Surrogate, Array]:
             "The data are impossible at the starting values. Check the offsets, any fixed "
             "parameters, and whether a link lets a parameter leave its range."
         )
+    # With nearly as many coefficients as rows, the mode runs off to a perfect fit with no noise.
+    # Then only the first parameter moves here, and the correction to the mean does the rest.
+    crowded = posterior.size > posterior.nobs / 3 and len(posterior.parameters) > 1
+    held = np.zeros(posterior.size, bool)
+    if crowded:
+        held[posterior.system(posterior.parameters[1:]).index] = True
     for _ in range(40):
-        b, gain = _newton_step(fit_surrogate(posterior, b, t, cautious=True), t)
+        surrogate = fit_surrogate(posterior, b, t, cautious=True)
+        surrogate.gradient[:, held] = 0
+        b, gain = _newton_step(surrogate, t)
         if gain < 1 + 0.01 * posterior.nobs:
             break
-    # With nearly as many coefficients as rows, the mode runs off to a perfect fit.
-    crowded = posterior.size > posterior.nobs / 3
-    for iteration in range(1 if crowded and t.size else 40):
+    for iteration in range(0 if crowded else 40):
         surrogate = fit_surrogate(posterior, b, t)
         t, climbed = _climb(surrogate, t if iteration else _scan(surrogate, t))
         b, gain = _newton_step(surrogate, t)
@@ -161,15 +172,15 @@ def _correct(surrogate: Surrogate, t: Array, rng: np.random.Generator) -> tuple[
 
 def _draw_coordinates(surrogate: Surrogate, mode: Array, rng: np.random.Generator) -> Array:
     """Draw from the marginal by many short Metropolis chains, which never touch the data."""
-    size = mode.shape[1]
+    size = len(surrogate.posterior.scales)
     if not size:
-        return np.zeros((1, 0))
+        return mode.copy()
     _, _, curvature = _slopes(surrogate, mode)
     sd = np.maximum(curvature, 0.25) ** -0.5
-    cost = sum(block.size for block in surrogate.information) * -(-size // 3)
+    cost = surrogate.entries * -(-size // 3)
     count = int(np.clip(2**18 // cost, 12, 128))
-    sample = mode + sd * rng.standard_normal((512, size))
-    steps = proposals(np.arange(size), sample)
+    sample = mode + sd * rng.standard_normal((512, size)) @ _axes(surrogate, mode)
+    steps = proposals(surrogate.posterior.scales, sample)
     t = sample[:count].copy()
     here, history = surrogate.marginal(t), []
     t[np.isinf(here)], here[np.isinf(here)] = mode, surrogate.marginal(mode)

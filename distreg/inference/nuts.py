@@ -1,6 +1,7 @@
 """NUTS on the PyMC model: the reference for the other engines."""
 
-import time
+import contextlib
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from distreg.errors import InferenceError
 from distreg.inference.nested import approximate
 from distreg.inference.run import Run
+from distreg.inference.surrogate import fit_surrogate
 from distreg.inference.verdict import judge
 from distreg.model.draws import Draws, Variable
 from distreg.model.posterior import Posterior
@@ -62,10 +64,10 @@ def _run(run: Run, compiled: Any, thinning: int, target: float) -> Any:
     )
     try:
         with run.bar("Sampling by NUTS", total) as bar:
-            while not sampler.is_finished:
-                time.sleep(0.05)
+            while True:
+                with contextlib.suppress(TimeoutError):
+                    return sampler.wait(timeout=0.1)
                 bar.update(done[0] - bar.n)
-        return sampler.wait().isel(draw=slice(None, None, thinning), missing_dims="ignore")
     except KeyboardInterrupt:
         sampler.cancel()
         raise
@@ -80,19 +82,23 @@ def sample(run: Run) -> Draws:
     import pytensor.tensor as pt
 
     posterior = run.posterior
-    with run.bar("Compiling for NUTS", 1):
+    with run.bar("Compiling for NUTS", 1), warnings.catch_warnings():
+        # That is about the C backend; nutpie uses numba.
+        warnings.filterwarnings("ignore", "PyTensor could not link to a BLAS")
         model, coefficients, hypers = tuned_model(posterior, run.variables)
         pm.Deterministic("unknowns", pt.concatenate([coefficients, hypers]), model=model)
         starts = {rv: rv.tag.start for rv in model.free_RVs if hasattr(rv.tag, "start")}
         compiled = nutpie.compile_pymc_model(model, initial_points=starts, var_names=["unknowns"])
     for thinning, target in [(1, 0.9), (3, 0.97)][: 1 + run.extensible]:
         trace = _run(run, compiled, thinning, target)
-        unknowns = trace.posterior["unknowns"].to_numpy().reshape(run.chains * run.draws, -1)
-        b, values = np.split(unknowns, [posterior.size], axis=1)
+        unknowns = trace.posterior["unknowns"].to_numpy()[:, ::thinning]
+        b, values = np.split(np.concatenate(unknowns), [posterior.size], axis=1)
         t = posterior.hypers.coordinates(values)
         verdict = judge(run.values(b, t), run.variables)
         stats = {ours: trace.sample_stats[theirs].to_numpy() for theirs, ours in _STATS.items()}
         divergences = int(stats["diverging"].sum())
+        diverged = stats["diverging"].reshape(run.chains, run.draws, thinning).any(axis=2)
+        stats = {name: x[:, ::thinning] for name, x in stats.items()} | {"diverging": diverged}
         if verdict.good and not divergences:
             break
     advice = "simplify the model or give it firmer priors"
@@ -100,9 +106,10 @@ def sample(run: Run) -> Draws:
     problems = verdict.problems(run.draws, advice)
     if divergences:
         problems.append(
-            f"{divergences} of {len(b)} NUTS trajectories diverged, so part of the posterior may "
+            f"{divergences} of {len(b) * thinning} NUTS trajectories diverged, so part of the posterior may "
             f"be missing. To mend that, {advice}."
         )
+    surrogate = fit_surrogate(posterior, b[:: max(len(b) // 64, 1)], np.median(t, axis=0)[None])
     return run.finish(
-        "nuts", b, t, stats=stats, problems=tuple(problems), notes={"thinning": thinning}
+        "nuts", b, t, surrogate, stats=stats, problems=tuple(problems), notes={"thinning": thinning}
     )

@@ -1,16 +1,46 @@
 """Proposals for a few hyperparameters at a time."""
 
 import numpy as np
+from scipy.special import expit, stdtrit
 
 from distreg.model.draws import Array
 
 _DEGREES = 6.0
-_NINTH_DECILE = 1.44  # of Student's t with those degrees of freedom
 _TARGET = 0.35
+_WIDE_SHARE = 0.06
+_NEAR = np.linspace(-5, 5, 41)
+_FAR = np.array([-40, -20, -12, -8, -6, -4, -3, -2, -1, -0.5, 0.5, 1, 2, 3, 5, 10, 25])
+
+
+class _Margin:
+    """A piecewise linear map that makes one coordinate's posterior roughly a Student's t.
+
+    The posterior is a kernel estimate plus a small, very wide part. A scale often has a long
+    plateau towards zero, in which a chain would stick if proposals hardly ever went there.
+    """
+
+    def __init__(self, t: Array) -> None:
+        low, centre, high = np.quantile(t, [0.16, 0.5, 0.84])
+        sd = max((high - low) / 2, 1e-6)
+        knots = np.unique(centre + np.concatenate([sd * _NEAR, _FAR]))
+        near = expit((knots[:, None] - t[:: -(-len(t) // 400)]) / (0.17 * sd)).mean(axis=1)
+        cdf = (1 - _WIDE_SHARE) * near + _WIDE_SHARE * expit((knots - centre + 1) / 2)
+        self._v, distinct = np.unique(stdtrit(_DEGREES, cdf), return_index=True)
+        self._t = knots[distinct]
+        self._log_slopes = np.log([np.nan, *np.diff(self._t) / np.diff(self._v), np.nan])
+
+    def forward(self, t: Array) -> Array:
+        return np.interp(t, self._t, self._v, np.nan, np.nan)
+
+    def back(self, v: Array) -> Array:
+        return np.interp(v, self._v, self._t)
+
+    def log_slope(self, v: Array) -> Array:
+        return self._log_slopes[self._v.searchsorted(v)]
 
 
 class Proposal:
-    """A step that is reversible for a skewed Student fit to the posterior of some coordinates.
+    """A step that is reversible for a fit to the posterior of some coordinates.
 
     At full length it is almost an independent draw from that fit. If the fit is poor, tuning
     shortens it to a random walk. (A preconditioned Crank-Nicolson step, with heavy tails.)
@@ -22,38 +52,27 @@ class Proposal:
         self.refit(sample)
 
     def refit(self, sample: Array) -> None:
-        """Fit the reference distribution to draws of all coordinates."""
-        t = sample[:, self.coordinates]
-        low, self._centre, high = np.quantile(t, [0.1, 0.5, 0.9], axis=0)
-        self._scale = np.maximum((high - low) / (2 * _NINTH_DECILE), 1e-6)
-        bend = 2 * self._scale * (np.hypot(1, _NINTH_DECILE) - 1)
-        self._skew = np.clip((high + low - 2 * self._centre) / bend, -0.7, 0.7)
-        v = np.clip(self._straightened(t), -3, 3)
+        """Fit the margins and the correlations to draws of all coordinates."""
+        self._margins = [(j, _Margin(sample[:, j])) for j in self.coordinates]
+        v = np.nan_to_num([margin.forward(sample[:, j]) for j, margin in self._margins]).clip(-3, 3)
         # A few imagined independent draws keep a small sample from overfitting.
-        products = v.T @ v + 8 * np.eye(t.shape[1])
+        products = v @ v.T + 8 * np.eye(len(v))
         size = np.sqrt(np.diag(products))
-        self._root = np.linalg.cholesky(products / size / size[:, None]).T
+        self._root = np.linalg.cholesky(products / size / size[:, None])
         self._inverse = np.linalg.inv(self._root)
-
-    def _straightened(self, t: Array) -> Array:
-        skew = self._skew
-        w, rest = (t - self._centre) / self._scale + skew, 1 - skew * skew
-        return (w - skew * np.sqrt(w * w + rest)) / rest
 
     def propose(self, t: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         """Return new coordinates for each row of `t`, and the log Hastings correction."""
-        v = self._straightened(t[:, self.coordinates])
-        u = v @ self._inverse
-        shape, spread = (_DEGREES + u.shape[1]) / 2, _DEGREES + np.vecdot(u, u)
-        noise = self._length * np.sqrt(spread / (2 * rng.standard_gamma(shape, len(u))))
-        u = (1 - self._length**2) ** 0.5 * u + noise[:, None] * rng.standard_normal(u.shape)
-        new = u @ self._root
-        arc = np.hypot(1, new)
-        proposed = t.copy()
-        proposed[:, self.coordinates] = self._centre + self._scale * (new + self._skew * (arc - 1))
-        stretch = (1 + self._skew * new / arc) / (1 + self._skew * v / np.hypot(1, v))
-        tails = shape * np.log((_DEGREES + np.vecdot(u, u)) / spread)
-        return proposed, tails + np.log(stretch).sum(axis=1)
+        old = np.array([margin.forward(t[:, j]) for j, margin in self._margins])
+        u = self._inverse @ old
+        shape, spread = (_DEGREES + len(u)) / 2, _DEGREES + np.vecdot(u.T, u.T)
+        noise = self._length * np.sqrt(spread / (2 * rng.standard_gamma(shape, len(t))))
+        u = (1 - self._length**2) ** 0.5 * u + noise * rng.standard_normal(u.shape)
+        proposed, correction = t.copy(), shape * np.log((_DEGREES + np.vecdot(u.T, u.T)) / spread)
+        for (j, margin), before, after in zip(self._margins, old, self._root @ u, strict=True):
+            proposed[:, j] = margin.back(after)
+            correction += margin.log_slope(after) - margin.log_slope(before)
+        return proposed, correction
 
     def tune(self, acceptance: float, rate: float) -> None:
         """Lengthen or shorten the step."""

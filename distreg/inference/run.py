@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from distreg.inference.edf import degrees_of_freedom
+from distreg.inference.surrogate import Surrogate
 from distreg.model.draws import Array, Draws, Variable
 from distreg.model.posterior import Posterior
 
@@ -40,6 +42,8 @@ class Run:
         shape = self.chains, self.draws
         return {name: x.reshape(*shape, *x.shape[1:]) for name, x in values.items()}
 
-    def finish(self, method: str, b: Array, t: Array, **details: Any) -> Draws:
+    def finish(
+        self, method: str, b: Array, t: Array, surrogate: Surrogate, **details: Any
+    ) -> Draws:
         """Make the result."""
-        return Draws(method, self.values(b, t), self.posterior.edf(b, t), **details)
+        return Draws(method, self.values(b, t), degrees_of_freedom(surrogate, t), **details)

@@ -52,6 +52,10 @@ class Surrogate(NamedTuple):
     def _times(self, x: Array) -> Array:
         return self.system.multiply(self.information, x)
 
+    def slope(self, b: Array) -> Array:
+        """Return the gradient at all coefficients `b`, for the system's."""
+        return self.gradient - self._times((b - self.reference)[:, self.system.index])
+
     def value(self, b: Array) -> Array:
         """Evaluate at `b`. This and the next two methods are for a system of all parameters."""
         step = b - self.reference
@@ -69,14 +73,19 @@ class Surrogate(NamedTuple):
 
     def towards(self, other: "Surrogate", share: float) -> "Surrogate":
         """Return the weighted average of this function and another."""
-        own = self.gradient - self._times(other.reference - self.reference)
+        own = self.slope(other.reference)
         pairs = zip((own, *self.information), (other.gradient, *other.information), strict=True)
         gradient, *information = ((1 - share) * old + share * new for old, new in pairs)
         return other._replace(gradient=gradient, information=Symmetric(*information))
 
+    @property
+    def entries(self) -> int:
+        """The size of one factorisation."""
+        return sum(block[0].size for block in self.information)
+
     def batches(self, count: int) -> list[slice]:
         """Split `count` factorisations into batches of bounded memory."""
-        step = max(2**19 // sum(block.size for block in self.information), 1)
+        step = max(2**17 // self.entries, 1)
         return [slice(start, start + step) for start in range(0, count, step)]
 
 

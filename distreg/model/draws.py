@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from distreg.design import Design, GroupTerm, LinearTerm, SmoothTerm, Term
+from distreg.design import Design, GroupTerm, LinearTerm, ShrinkageTerm, SmoothTerm, Term
 from distreg.priors.groups import cor_labels, sd_labels
+from distreg.priors.prior import legal
+from distreg.priors.shrinkage import SHRINKAGE
 from distreg.priors.smooths import scale_labels
 
 type Array = NDArray[np.float64]
@@ -67,8 +69,8 @@ class Variable:
 
 
 def variable_name(parameter: str, label: str) -> str:
-    """Name a variable. A tree's names cannot hold "/", so a division slash stands in."""
-    return f"{parameter}_{label}".replace("/", "\N{DIVISION SLASH}")
+    """Name a variable."""
+    return legal(f"{parameter}_{label}")
 
 
 def coefficients_of(parameter: str, term: Term) -> Variable:
@@ -91,6 +93,18 @@ def scales_of(term: Term) -> list[str]:
     return []
 
 
+def summaries_of(parameter: str, term: Term) -> list[Variable]:
+    """Return what a shrinkage term reports beside its coefficients."""
+    if not isinstance(term, ShrinkageTerm):
+        return []
+    kind, coords, variables = SHRINKAGE[term.kind], coefficients_of(parameter, term).coords, []
+    for each in (*kind.scalars, *kind.vectors):
+        label = f"{each}({term.name})"
+        shape: Any = ({}, (label,)) if each in kind.scalars else (coords, ())
+        variables.append(Variable(variable_name(parameter, label), parameter, term.name, *shape))
+    return variables
+
+
 def variables_of(design: Design) -> tuple[Variable, ...]:
     """List a model's variables, in the order of its summary."""
     variables = []
@@ -102,4 +116,5 @@ def variables_of(design: Design) -> tuple[Variable, ...]:
                 Variable(variable_name(parameter, label), parameter, term.name, {}, (label,))
                 for label in scales_of(term)
             ]
+            variables += summaries_of(parameter, term)
     return tuple(variables)

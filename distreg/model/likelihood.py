@@ -1,5 +1,6 @@
 """The log likelihood of the coefficients, summed over chunks of rows."""
 
+import functools
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -71,6 +72,11 @@ class Columns:
         elif np.isscalar(self.offset) and (self.dense == self.dense[0]).all():
             self.dense = self.dense[:1]
         self._blocks = [Block(self.dense), *(block for block, _ in self.groups)]
+
+    @functools.cached_property
+    def gram(self) -> Array:
+        """The dense columns' inner products, which serve wherever all rows weigh the same."""
+        return self.dense.T @ self.dense
 
     def predictor(self, c: Any) -> Any:
         """Return the linear predictor at coefficients `c` (array or variable)."""

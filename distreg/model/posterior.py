@@ -11,12 +11,13 @@ import numpy as np
 
 from distreg.design import Design, Rows
 from distreg.families import Family
-from distreg.model.draws import Array, coefficients_of, variable_name
+from distreg.model.draws import Array, coefficients_of, summaries_of, variable_name
 from distreg.model.likelihood import Columns, Likelihood
 from distreg.model.parts import Part, make_parts
 from distreg.model.system import Symmetric, System
 from distreg.priors.hyper import Hypers
-from distreg.priors.linear import LinearPrior, explicit_kernel
+from distreg.priors.linear import LinearPrior
+from distreg.priors.shrinkage import ShrinkagePrior
 from distreg.priors.smooths import ShapePrior
 
 
@@ -31,12 +32,15 @@ class Gaussian(NamedTuple):
         The precision's off-diagonal entries, by part and position in its prior's pairs.
     constant : array (chains,)
         The log prior of the hyperparameters plus half the precision's log determinant.
+    hypers : array (chains, hyperparameters)
+        Their values.
     """
 
     mean: Array
     diagonal: Array
     off: dict[tuple[Part, int], Array]
     constant: Array
+    hypers: Array
 
 
 class Expansion(NamedTuple):
@@ -73,6 +77,9 @@ class Posterior:
     hypers : Hypers
     parameters : tuple of int
         The parameters that have any coefficient to estimate.
+    shrunk : list of (Part, ShrinkagePrior)
+    scales : array of int
+        The coordinates, apart from those of shrinkage terms.
     obstacles : list of str
         What only NUTS can handle.
     """
@@ -95,26 +102,26 @@ class Posterior:
         self._shaped = [
             (part, part.prior) for part in self.parts if isinstance(part.prior, ShapePrior)
         ]
-        explicit = [
-            (part, *each)
-            for part in self.parts
-            if isinstance(part.prior, LinearPrior)
-            for each in part.prior.explicit
-        ]
         self.obstacles = [
-            f"the bounded prior {prior.prior!r} in {part.parameter}"
-            for part, _, prior, *_ in explicit
-            if prior.bounded
+            f"{p.prior.obstacle} in {p.parameter}" for p in self.parts if p.prior.obstacle
         ]
         self._explicit = [
-            (part, explicit_kernel(prior), weights, constant)
-            for part, _, prior, weights, constant in explicit
-            if not prior.bounded
+            (part, explicit.kernel(), weights, constant)
+            for part in self.parts
+            if isinstance(part.prior, LinearPrior)
+            for _, explicit, weights, constant in part.prior.explicit
+            if not explicit.bounded
         ]
+        self.shrunk = [(p, p.prior) for p in self.parts if isinstance(p.prior, ShrinkagePrior)]
+        self._tied = [
+            (p, s, s.hypers[0].kernel(slope=True)) for p, s in self.shrunk if s.hypers[0].tied
+        ]
+        local = [at for part, _ in self.shrunk for at in self.coordinates(part)]
+        self.scales = np.setdiff1d(np.arange(len(self.hypers.free)), local)
         some = _telling_rows(rows)
         self._watched = {name: Columns(name, self.parts, rows, some) for name in sorted(free)}
         self._systems: dict[tuple[int, ...], System] = {}
-        self._steady = Gaussian(np.zeros((1, self.size)), np.zeros((1, self.size)), {}, np.zeros(1))
+        self._steady: Sequence[Any] = np.zeros((2, 1, self.size))
         self._steady = self._fill([p for p in self.parts if not p.prior.hypers], np.zeros((1, 0)))
         self._varying = [part for part in self.parts if part.prior.hypers]
 
@@ -130,7 +137,7 @@ class Posterior:
         """Return the prior of the coefficients at coordinates `t`."""
         values, log_density = self.hypers.evaluate(t)
         gaussian = self._fill(self._varying, values)
-        gaussian.constant[:] += log_density
+        gaussian.constant[:] += log_density.sum(axis=1)
         return gaussian
 
     def _fill(self, parts: Sequence[Part], values: Array) -> Gaussian:
@@ -142,7 +149,7 @@ class Posterior:
             diagonal[:, part.coefficients], entries, own = part.prior.precision(hypers)
             off.update(((part, i), entry) for i, entry in enumerate(entries))
             log_determinant += own
-        return Gaussian(mean, diagonal, off, log_determinant / 2)
+        return Gaussian(mean, diagonal, off, log_determinant / 2, values)
 
     def times_precision(self, prior: Gaussian, x: Array) -> Array:
         """Return the prior precision times each row of `x`."""
@@ -158,7 +165,23 @@ class Posterior:
         """Return the log prior of `b` and of the hyperparameters, and its gradient in `b`."""
         gap = prior.mean - b
         gradient = self.times_precision(prior, gap)
-        return prior.constant - np.vecdot(gap, gradient) / 2, gradient
+        value = prior.constant - np.vecdot(gap, gradient) / 2
+        if self._tied:
+            tied, slope = self.ties(prior, b)
+            return value + tied, gradient + slope
+        return value, gradient
+
+    def ties(self, prior: Gaussian, b: Array) -> tuple[Array, Array]:
+        """Return the log prior of the scales that depend on sigma, and its gradient in `b`."""
+        value = np.zeros(len(prior.hypers))
+        gradient = np.zeros((max(len(value), len(b)), self.size))
+        for part, shrinkage, kernel in self._tied:
+            hypers = prior.hypers[:, part.hypers]
+            shift, power = shrinkage.tie(hypers, part.noise.log_sigma(b))
+            slope, density = kernel(np.log(hypers[:, 0]) + shift)
+            value = value + density
+            gradient[:, part.noise.place] += power * slope[:, None] * part.noise.weights
+        return value, gradient
 
     def expanded(self, b: Array) -> Array:
         """Return the coefficients of the internal columns, which differ for shaped smooths."""
@@ -228,19 +251,25 @@ class Posterior:
 
     def report(self, b: Any, hypers: Any) -> dict[str, Any]:
         """Return the variables that users see, from arrays or from PyTensor variables."""
-        values, linear = {}, {}
+        values = {}
         for part in self.parts:
-            own = b[..., part.coefficients]
-            coefficients, scales = part.prior.report(own, hypers[..., part.hypers])
+            own, own_hypers = b[..., part.coefficients], hypers[..., part.hypers]
+            coefficients, scales = part.prior.report(own, own_hypers)
             if part.term.labels:
                 values[coefficients_of(part.parameter, part.term).name] = coefficients
             values |= {variable_name(part.parameter, label): v for label, v in scales.items()}
-            if isinstance(part.prior, LinearPrior):
-                linear[part.parameter] = part.term, part.prior, own
-        for guest, host in self.family.intercept_in.items():
-            (_, prior, own), term = linear[guest], linear[host][0]
-            name, first = coefficients_of(host, term).name, np.eye(len(term.labels))[0]
-            values[name] = values[name] + (own @ prior.carried)[..., None] * first
+            if isinstance(part.prior, ShrinkagePrior):
+                summaries = part.prior.summaries(own, own_hypers, part.noise.log_sigma(b))
+                names = [variable.name for variable in summaries_of(part.parameter, part.term)]
+                values |= zip(names, summaries, strict=True)
+        for part in self.parts:
+            if part.prior.carried is not None and part.prior.carried.any():
+                host = self.family.intercept_in.get(part.parameter, part.parameter)
+                term = next(other.term for other in self.parts if other.parameter == host)
+                first = np.eye(1, len(term.labels))[0] * (-1 if host == part.parameter else 1)
+                shift = (b[..., part.coefficients] @ part.prior.carried)[..., None] * first
+                name = coefficients_of(host, term).name
+                values[name] = values[name] + shift
         return values
 
     def watched(self, b: Array, t: Array) -> dict[str, Array]:
@@ -255,22 +284,12 @@ class Posterior:
                 watched[f"the scale of {part.term.name} in {part.parameter}"] = t[:, own]
         return watched
 
+    def intercept(self, k: int) -> int | None:
+        """Return where the intercept of a parameter is in `b`, if it has one to estimate."""
+        part = next(part for part in self.parts if part.parameter == self.family.parameters[k])
+        assert isinstance(part.prior, LinearPrior)
+        return part.coefficients.start if part.prior.free_intercept else None
+
     def coordinates(self, part: Part) -> Any:
         """Return where a part's free hyperparameters are in `t`."""
         return np.arange(*np.searchsorted(self.hypers.free, [part.hypers.start, part.hypers.stop]))
-
-    def edf(self, b: Array, t: Array) -> dict[str, dict[str, float]]:
-        """Return each term's effective degrees of freedom, from draws.
-
-        Integrating by parts, each coefficient has covariance -1 with the gradient of the log
-        posterior. The likelihood's share of that is its degrees of freedom; for a Gaussian model
-        with known scales it is the usual trace of the hat matrix.
-        """
-        step = max(b.size // 2_000_000, 1)
-        b, t = b[::step], t[::step]
-        shares = 1 + ((b - b.mean(axis=0)) * self.log_prior(self.prior(t), b)[1]).mean(axis=0)
-        edf: dict[str, dict[str, float]] = {name: {} for name in self.family.parameters}
-        for part in self.parts:
-            own = float(shares[part.coefficients].sum().clip(0, part.prior.size))
-            edf[part.parameter][part.term.name] = own
-        return edf

@@ -8,6 +8,7 @@ import pytensor.tensor as pt
 
 from distreg.model.draws import Array, Variable, variable_name
 from distreg.model.posterior import Posterior
+from distreg.priors.prior import legal
 from distreg.priors.smooths import ShapePrior
 from distreg.priors.term import Hint
 
@@ -26,25 +27,24 @@ def write(posterior: Posterior, variables: Sequence[Variable], hint: Hint) -> Wr
 
     coords = {dim: labels for variable in variables for dim, labels in variable.coords.items()}
     with pm.Model(coords={**coords, "row": np.arange(posterior.nobs)}) as model:
-        hypers, coefficients, expanded = [pt.zeros(0)], [], []
-        for part in sorted(posterior.parts, key=lambda part: part.coefficients.start):
+        b, hypers, drawn = pt.zeros(posterior.size), {}, {}
+        # The linear terms come first, since a shrinkage prior may depend on sigma's.
+        for part in sorted(posterior.parts, key=lambda part: bool(part.prior.hypers)):
             place, prior = part.coefficients, part.prior
             own = Hint(hint.coefficients[place], hint.hypers[part.hypers], hint.information[place])
-            values = [
-                hyper.to_pymc(variable_name(part.parameter, f"{hyper.label}_raw"), start)
-                for hyper, start in zip(prior.hypers, own.hypers, strict=True)
-            ]
-            if values:
-                hypers.append(pt.stack(values))
             name = variable_name(part.parameter, f"{part.term.name}_raw")
-            drawn = prior.to_pymc(name, hypers[-1] if values else hypers[0], own)
-            coefficients.append(drawn)
-            expanded.append(prior.expand(drawn) if isinstance(prior, ShapePrior) else drawn)
-        written = Written(model, pt.concatenate(coefficients), pt.concatenate(hypers))
+            hypers[part] = prior.write_hypers(name, own.hypers, part.noise.log_sigma(b))
+            drawn[part] = prior.to_pymc(name, hypers[part], own)
+            b = b[place].set(drawn[part]) if not prior.hypers else b
+        order = sorted(posterior.parts, key=lambda part: part.coefficients.start)
+        written = Written(model, *(pt.concatenate([x[p] for p in order]) for x in (drawn, hypers)))
+        c = [
+            p.prior.expand(drawn[p]) if isinstance(p.prior, ShapePrior) else drawn[p] for p in order
+        ]
         reported = posterior.report(written.coefficients, written.hypers)
         for variable in variables:
             pm.Deterministic(variable.name, reported[variable.name], dims=tuple(variable.coords))
-        _observe(posterior, pt.concatenate(expanded), model)
+        _observe(posterior, pt.concatenate(c), model)
     return written
 
 
@@ -72,7 +72,7 @@ def _observe(posterior: Posterior, c: Any, model: Any) -> None:
         known = {key: value for key, value in known.items() if value is not None}
         return family.random(rng=rng, size=size, **parameters, **known)
 
-    name = posterior.response_name.replace("/", "\N{DIVISION SLASH}")
+    name = legal(posterior.response_name)
     name += "_observed" * (name in model.named_vars or name in model.coords)
     pm.CustomDist(
         name, *predictors, logp=log_density, random=simulate, observed=response.y, dims="row"

@@ -11,14 +11,15 @@ import numba
 import numpy as np
 
 
-def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile on first use, and keep the result on disk."""
     try:
         return numba.njit(function, cache=True, error_model="numpy")
     except RuntimeError:  # no folder can be written to
         return numba.njit(function, error_model="numpy")
 
 
-@_compiled
+@compiled
 def visit_fill(
     starts: Any, columns: Any, parent: Any, seen: Any, cursor: Any, rows: Any, limit: int
 ) -> int:
@@ -48,7 +49,7 @@ def visit_fill(
     return count
 
 
-@_compiled
+@compiled
 def eliminate(starts: Any, rows: Any, values: Any, tail: int) -> None:
     """Factor the columns before `tail` in place; those from there on are full, and are updated."""
     for c in range(len(values)):
@@ -69,7 +70,7 @@ def eliminate(starts: Any, rows: Any, values: Any, tail: int) -> None:
                     x[at] -= x[a] * x[b]
 
 
-@_compiled
+@compiled
 def solve_lower(starts: Any, rows: Any, values: Any, x: Any) -> None:
     """Overwrite `x`, of shape (chains, size, columns), with the inverse of the factor times it."""
     for c in range(len(x)):
@@ -82,7 +83,7 @@ def solve_lower(starts: Any, rows: Any, values: Any, x: Any) -> None:
                     x[c, rows[a], m] -= values[c, a] * x[c, j, m]
 
 
-@_compiled
+@compiled
 def solve_upper(starts: Any, rows: Any, values: Any, x: Any) -> None:
     """Overwrite `x`, of shape (chains, size), with the inverse of the transposed factor times it."""
     for c in range(len(x)):
@@ -93,7 +94,7 @@ def solve_upper(starts: Any, rows: Any, values: Any, x: Any) -> None:
             x[c, j] = total / values[c, starts[j]]
 
 
-@_compiled
+@compiled
 def add_product(starts: Any, rows: Any, values: Any, x: Any, out: Any) -> None:
     """Add the symmetric matrix times `x` to `out`; one matrix may serve all chains."""
     for c in range(len(x)):

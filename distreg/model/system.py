@@ -178,7 +178,9 @@ class System:
 
 def _weighted_product(left: Columns, weights: Array, right: Columns) -> Array:
     if len(left.dense) == 1 == len(right.dense):
-        weights = weights.sum(axis=1, keepdims=True)
-    elif len(right.dense) == 1:
+        return weights.sum(axis=1)[:, None, None] * left.dense.T * right.dense
+    if left is right and (np.ptp(weights, axis=1) <= 1e-7 * weights[:, 0]).all():
+        return weights[:, :1, None] * left.gram
+    if len(right.dense) == 1:
         return (weights @ left.dense)[:, :, None] * right.dense
     return (left.dense.T * weights[:, None]) @ right.dense

@@ -1,4 +1,4 @@
-"""Hyperparameters: the scalars given which every term's prior is Gaussian."""
+"""Hyperparameters: the numbers given which every term's prior is Gaussian."""
 
 import functools
 from collections import defaultdict
@@ -11,18 +11,25 @@ import pytensor.tensor as pt
 from numpy.typing import NDArray
 
 from distreg.errors import OptionError
-from distreg.kernels import Kernel, simplify
-from distreg.priors.prior import Bounds, Prior
+from distreg.kernels import Kernel
+from distreg.priors.prior import Bounds, Prior, legal, log_density
 
 type Array = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
 class Hyper:
-    """A scalar ``shift + unit * v``, where ``v`` has the prior, or a fixed number.
+    """A number ``shift + unit * v``, where ``v`` has the prior, or a fixed number.
 
-    Default priors are on ``v``, so that they are the same few for all data. The engines move
-    each free hyperparameter along an unbounded coordinate: ``log v`` for a scale.
+    The engines move each free hyperparameter along an unbounded coordinate: ``log v`` for a scale.
+
+    Attributes
+    ----------
+    count : int
+        Above 1, this stands for a vector with independent entries.
+    tied : bool
+        Whether this is a scale whose prior depends on other unknowns. Its term then says which
+        function of them has the prior.
     """
 
     label: str
@@ -31,15 +38,15 @@ class Hyper:
     unit: float = 1.0
     shift: float = 0.0
     domain: Bounds = (0.0, np.inf)
+    count: int = 1
+    tied: bool = False
     by_user: bool = False
 
     def chosen(self, prior: Prior | float | None) -> "Hyper":
         """Put the user's prior, if there is one, on the quantity itself."""
         if prior is None:
             return self
-        if isinstance(prior, Prior):
-            (prior,) = prior.split(1, self.label)
-        elif not self.domain[0] < prior < self.domain[1]:
+        if not isinstance(prior, Prior) and not self.domain[0] < prior < self.domain[1]:
             raise OptionError(
                 f"{self.label!r} cannot be fixed at {prior:g}: it must be above "
                 f"{self.domain[0]:g} and below {self.domain[1]:g}."
@@ -60,24 +67,33 @@ class Hyper:
         shown = f"{self.prior!r}" if self.unit == 1 else f"{self.unit:.4g} * {self.prior!r}"
         return shown if self.bounds == self.prior.support() else f"{shown}, truncated"
 
-    def to_pymc(self, name: str, start: float) -> Any:
-        """Add the hyperparameter to the PyMC model in context, and return its value."""
+    def kernel(self, slope: bool = False) -> Callable[..., list[Array]]:
+        """Return the map from a coordinate to ``v`` (or the density's slope) and its log density."""
+        assert isinstance(self.prior, Prior)
+        kernel = _kernel(self.prior.name, tuple(self.prior.parameters), self.bounds, slope)
+        return kernel.bind(*self.prior.parameters.values())
+
+    def to_pymc(self, name: str, start: Array) -> Any:
+        """Add the hyperparameter to the PyMC model in context, and return it as a vector."""
         if not isinstance(self.prior, Prior):
-            return pt.constant(self.prior, dtype="float64")
-        v = self.prior.variable(name, self.bounds, (start - self.shift) / self.unit)
-        return self.shift + self.unit * v
+            return pt.constant([self.prior], dtype="float64")
+        v = self.prior.variable(
+            legal(name), self.bounds, (start.squeeze() - self.shift) / self.unit
+        )
+        return pt.atleast_1d(self.shift + self.unit * v)
 
 
 @functools.lru_cache(maxsize=256)
-def _kernel(prior: Prior, bounds: Bounds) -> Callable[..., list[Array]]:
-    """Build the map from a coordinate to ``v`` and to the coordinate's log density."""
+def _kernel(name: str, keys: tuple[str, ...], bounds: Bounds, slope: bool) -> Kernel:
     t, (lower, upper) = pt.dscalar(), bounds
     if np.isinf(upper):
         v, log_jacobian = lower + pt.exp(t), t
     else:
         v = lower + (upper - lower) * pt.sigmoid(t)
         log_jacobian = -pt.softplus(t) - pt.softplus(-t)
-    return Kernel([], [t], simplify([v, prior.log_density(v) + log_jacobian])).bind()
+    parameters = {key: pt.dscalar() for key in keys}
+    density = log_density(name, parameters, v, log_jacobian)
+    return Kernel(list(parameters.values()), [t], [pt.grad(density, t) if slope else v, density])
 
 
 class Hypers:
@@ -92,28 +108,35 @@ class Hypers:
     """
 
     def __init__(self, hypers: Sequence[Hyper]) -> None:
-        self._fixed = np.array([np.nan if isinstance(h.prior, Prior) else h.prior for h in hypers])
+        each = [hyper for hyper in hypers for _ in range(hyper.count)]
+        self._fixed = np.array([np.nan if isinstance(h.prior, Prior) else h.prior for h in each])
         self.free = np.flatnonzero(np.isnan(self._fixed))
-        free = [hypers[i] for i in self.free]
+        free = [each[i] for i in self.free]
         self._unit = np.array([hyper.unit for hyper in free])
         self._shift = np.array([hyper.shift for hyper in free])
-        self._lower, self._upper = np.reshape([hyper.bounds for hyper in free], (-1, 2)).T
         alike = defaultdict(list)
         for at, hyper in enumerate(free):
-            alike[hyper.prior, hyper.bounds].append(at)
-        self._alike = [(_kernel(*key), np.array(at)) for key, at in alike.items()]
-        start = self.coordinates(np.array([hyper.start for hyper in hypers]))
+            if not hyper.tied:
+                alike[hyper.prior, hyper.bounds].append(at)
+        self._alike = [(free[at[0]].kernel(), np.array(at)) for at in alike.values()]
+        self._lower, self._upper = np.zeros(len(free)), np.full(len(free), np.inf)
+        for (_, bounds), at in alike.items():
+            self._lower[at], self._upper[at] = bounds
+        start = self.coordinates(np.array([hyper.start for hyper in each]))
         self.start = np.where(np.isfinite(start), start, 0.0)
 
     def evaluate(self, t: Array) -> tuple[Array, Array]:
-        """Return the values of all hyperparameters at coordinates `t`, and the log prior of `t`."""
-        v, log_density = np.empty_like(t), np.empty_like(t)
+        """Return the values of all hyperparameters at `t`, and the log prior of each coordinate.
+
+        That is zero for a tied one.
+        """
+        v, density = np.exp(t), np.zeros(t.shape)
         for kernel, at in self._alike:
-            v[:, at], log_density[:, at] = kernel(t[:, at])
+            v[:, at], density[:, at] = kernel(t[:, at])
         values = np.empty((len(t), len(self._fixed)))
         values[:] = self._fixed
         values[:, self.free] = self._shift + self._unit * v
-        return values, log_density.sum(axis=1)
+        return values, density
 
     @np.errstate(all="ignore")
     def coordinates(self, values: Array) -> Array:

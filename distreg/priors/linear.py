@@ -10,9 +10,9 @@ import pytensor.tensor as pt
 from scipy.linalg import solve_triangular
 
 from distreg.families import Default, Link
-from distreg.kernels import Kernel, simplify
+from distreg.kernels import Kernel
 from distreg.priors.hyper import Array
-from distreg.priors.prior import Bounds, Prior
+from distreg.priors.prior import Bounds, Prior, log_density
 from distreg.priors.term import SLOPE_SCALE, Choice, Description, Hint, TermPrior, standard_normal
 
 _BLOCK_ROWS = 8192
@@ -39,6 +39,11 @@ class Explicit:
         """Whether the prior rules out some values of the coefficient."""
         return self.bounds != self._range
 
+    def kernel(self) -> Callable[..., list[Array]]:
+        """Return the map from the coefficient to its log prior and the derivative of that."""
+        parameters = self.prior.parameters
+        return _kernel(self.prior.name, tuple(parameters), self.link).bind(*parameters.values())
+
     def describe(self, label: str, by_user: bool) -> Description:
         """Make the row of the table of priors."""
         cut = ", truncated" * (self.bounds != self.prior.support())
@@ -55,14 +60,12 @@ class Explicit:
 
 
 @functools.lru_cache(maxsize=256)
-def explicit_kernel(explicit: Explicit) -> Callable[..., list[Array]]:
-    """Build the map from a coefficient to its log prior and the derivative of that."""
-    x = pt.dscalar()
-    value = explicit.link.expression(x) if explicit.link else x
-    log_jacobian = pt.log(pt.abs(pt.grad(value, x)))
-    (log_density,) = simplify([explicit.prior.log_density(value) + log_jacobian])
-    slope = pt.grad(log_density, x, disconnected_inputs="ignore")
-    return Kernel([], [x], simplify([log_density, slope])).bind()
+def _kernel(name: str, keys: tuple[str, ...], link: Link | None) -> Kernel:
+    x, parameters = pt.dscalar(), {key: pt.dscalar() for key in keys}
+    value = link.expression(x) if link else x
+    density = log_density(name, parameters, value, pt.log(pt.abs(pt.grad(value, x))))
+    slope = pt.grad(density, x, disconnected_inputs="ignore")
+    return Kernel(list(parameters.values()), [x], [density, slope])
 
 
 def _root_of_moments(values: Array, columns: list[int], mean: Array, share: Array) -> Array:
@@ -99,6 +102,8 @@ class LinearPrior(TermPrior):
     ----------
     offset : array or float
         What the fixed coefficients and the prior's centre add to the linear predictor.
+    average : tuple
+        The weights and constant that give the term's mean over the rows.
     explicit : list of (int, Explicit, array, float)
         Each prior that is not Gaussian on an internal coefficient: the coefficient that it stands
         in for, the prior, and the weights and constant that give the quantity it acts on.
@@ -120,8 +125,8 @@ class LinearPrior(TermPrior):
             [c if isinstance(c := chosen.get(j), float) else 0.0 for j in range(count)]
         )
         free = [j for j in range(count) if not isinstance(chosen.get(j), float)]
-        self._free_intercept = level == "own" and 0 in free
-        slopes = free[self._free_intercept :]
+        self.free_intercept = level == "own" and 0 in free
+        slopes = free[self.free_intercept :]
         plain = [j for j in slopes if j not in chosen]
         self.size = len(free)
 
@@ -133,16 +138,16 @@ class LinearPrior(TermPrior):
             inverse = solve_triangular(root, np.eye(len(columns)))
             self._basis[np.ix_(columns, np.searchsorted(free, columns))] = inverse
         self._centre = np.zeros(count)
-        if self._free_intercept or level == "elsewhere":
+        if self.free_intercept or level == "elsewhere":
             self._centre[slopes] = mean[slopes]
-        self.carried = self._centre @ self._basis
-        self._report = self._basis.copy()
+        self.carried, self._report = self._centre @ self._basis, self._basis.copy()
 
         self._mean = np.zeros(self.size)
         self._slope_sd = SLOPE_SCALE * default.unit
         wanted = default.centre - mean @ self._fixed
-        if self._free_intercept:
+        if self.free_intercept:
             self._report[0] -= self.carried
+            self.carried = None
             self._fixed[0] = wanted
         elif level == "none":
             # The columns have to supply the level themselves, as far as they span a constant.
@@ -151,7 +156,7 @@ class LinearPrior(TermPrior):
             missing = wanted**2 * max(1 - overlap @ overlap, 0.0)
             self._slope_sd = SLOPE_SCALE * np.sqrt(default.unit**2 + missing)
         self._sd = np.full(self.size, self._slope_sd)
-        self._sd[: self._free_intercept] = default.spread
+        self._sd[: self.free_intercept] = default.spread
         varies = self._fixed[level == "own" :].any()
         self.offset = values @ self._fixed if varies else float(mean @ self._fixed)
 
@@ -161,9 +166,12 @@ class LinearPrior(TermPrior):
             if isinstance(c := chosen.get(j), Prior | Explicit)
         ]
         self._natural = None
-        if self._free_intercept and default.natural and 0 not in chosen:
+        if self.free_intercept and default.natural and 0 not in chosen:
             self._natural = Explicit(Prior(default.natural[0], **default.natural[1]), link)
             self.explicit.append((0, self._natural, np.eye(self.size)[0], default.centre))
+        self.average = self.columns(mean), float(mean @ self._fixed)
+        if bounded := [repr(each.prior) for _, each, *_ in self.explicit if each.bounded]:
+            self.obstacle = f"the bounded prior {bounded[0]}"
         self._gaussian = ~np.isin(np.arange(self.size), [i for i, *_ in self.explicit])
 
     def columns(self, values: Array) -> Array:  # noqa: D102
@@ -187,7 +195,7 @@ class LinearPrior(TermPrior):
             elif choice is not None:
                 explicit = Explicit(choice) if isinstance(choice, Prior) else choice
                 row = explicit.describe(label, True)
-            elif j == 0 and self._free_intercept:
+            elif j == 0 and self.free_intercept:
                 normal = Prior("Normal", mu=self._fixed[0], sigma=self._default.spread)
                 row = (self._natural or Explicit(normal)).describe(label, False)
                 note = ", at the means of the other columns" * (self.size > 1)

@@ -98,17 +98,6 @@ class Prior:
         # PyTensor would store a Python float such as 0.5 in single precision.
         return {key: np.float64(value) for key, value in self.parameters.items()}
 
-    def log_density(self, value: Any) -> Any:
-        """Return the log density of a PyTensor scalar, as an expression."""
-        import pymc as pm
-        from pymc.logprob.utils import local_remove_check_parameter
-        from pytensor.graph.rewriting.basic import in2out
-        from pytensor.graph.rewriting.utils import rewrite_graph
-
-        # The parameters are constants, which `support` has checked.
-        unchecked = in2out(local_remove_check_parameter)
-        return rewrite_graph(pm.logp(self._dist(), value), include=(), custom_rewrite=unchecked)
-
     def support(self, within: Bounds = (-np.inf, np.inf)) -> Bounds:
         """Return the interval, inside `within`, on which the density is positive."""
         lower, upper = _support(self)
@@ -119,18 +108,41 @@ class Prior:
             )
         return max(lower, within[0]), min(upper, within[1])
 
-    def variable(self, name: str, bounds: Bounds, start: float) -> Any:
-        """Add this prior, cut to `bounds`, to the PyMC model in context, tagged with a start."""
+    def variable(self, name: str, bounds: Bounds, start: Any) -> Any:
+        """Add this prior, cut to `bounds`, to the PyMC model in context.
+
+        The variable has the shape of `start`, and is tagged with it.
+        """
         import pymc as pm
 
+        shape = np.shape(start)
         if bounds == self.support():
-            variable = _distributions()[self.name](name, **self._float64())
+            parameters = {k: v.squeeze() for k, v in self._float64().items()}
+            variable = _distributions()[self.name](name, **parameters, shape=shape)
         else:
             lower, upper = (None if np.isinf(bound) else bound for bound in bounds)
-            variable = pm.Truncated(name, self._dist(), lower=lower, upper=upper)
-        if bounds[0] < start < bounds[1]:
-            variable.tag.start = np.float64(start)
+            variable = pm.Truncated(name, self._dist(), lower=lower, upper=upper, shape=shape)
+        if np.all((bounds[0] < start) & (start < bounds[1])):
+            variable.tag.start = np.asarray(start)
         return variable
+
+
+def legal(name: str) -> str:
+    """Make a name fit for PyMC and xarray, which forbid "/": a division slash stands in."""
+    return name.replace("/", "\N{DIVISION SLASH}")
+
+
+def log_density(name: str, parameters: dict[str, Any], value: Any, log_jacobian: Any) -> Any:
+    """Return a PyMC distribution's log density plus a Jacobian, as an elementwise expression."""
+    import pymc as pm
+    from pymc.logprob.utils import local_remove_check_parameter
+    from pytensor.graph.rewriting.basic import in2out
+    from pytensor.graph.rewriting.utils import rewrite_graph
+
+    density = pm.logp(_distributions()[name].dist(**parameters), value) + log_jacobian
+    # `Prior.support` has checked the parameters.
+    unchecked = in2out(local_remove_check_parameter)
+    return simplify([rewrite_graph(density, include=(), custom_rewrite=unchecked)])[0]
 
 
 @functools.lru_cache(maxsize=256)
@@ -155,5 +167,5 @@ def _support(prior: Prior) -> Bounds:
     with np.errstate(all="ignore"):
         ends = [pt.constant(end, dtype="float64") for end in (-1e3, 1e3)]
         ends = simplify([transform.backward(end, *variable.owner.inputs) for end in ends])
-    lower, upper = sorted(float(end.data) for end in ends)
+    lower, upper = sorted(float(end.data.flat[0]) for end in ends)
     return lower, upper

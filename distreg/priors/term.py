@@ -50,11 +50,17 @@ class TermPrior:
     hypers : sequence of Hyper
     pairs : sequence of (slice, slice)
         The off-diagonal entries of the precision; all the entries of a pair are equal.
+    carried : array or None
+        What centring the columns has added to an intercept, for a unit of each coefficient.
+    obstacle : str
+        What in this prior only NUTS can take, if anything.
     """
 
     size: int
     hypers: Sequence[Hyper] = ()
     pairs: Sequence[tuple[slice, slice]] = ()
+    carried: Array | None = None
+    obstacle = ""
 
     def columns(self, values: Array) -> Array:
         """Turn the design's columns into those that the internal coefficients multiply."""
@@ -80,6 +86,16 @@ class TermPrior:
     def describe(self) -> list[Description]:
         """List the priors in force."""
         return [Description(h.label, h.describe(), "link scale", h.by_user) for h in self.hypers]
+
+    def write_hypers(self, name: str, start: Array, log_sigma: Any) -> Any:
+        """Add the hyperparameters to the PyMC model in context, and return them as a vector."""
+        return self._write(self.hypers, name, start)
+
+    @staticmethod
+    def _write(hypers: Sequence[Hyper], name: str, start: Array) -> Any:
+        starts = np.split(start, np.cumsum([hyper.count for hyper in hypers], dtype=int))
+        drawn = [h.to_pymc(f"{name}_{h.label}", s) for h, s in zip(hypers, starts, strict=False)]
+        return pt.concatenate([pt.zeros(0), *drawn])
 
     def to_pymc(self, name: str, hypers: Any, hint: Hint) -> Any:
         """Add the internal coefficients to the PyMC model in context, and return them."""

@@ -14,10 +14,10 @@ import numpy as np
 from distreg.errors import InferenceError
 from distreg.inference.chains import Chains, overwrite
 from distreg.inference.nested import Approximation
-from distreg.inference.proposal import metropolis, proposals
+from distreg.inference.proposal import Walk, metropolis, proposals
 from distreg.inference.surrogate import Conditional, Surrogate, fit_surrogate
 from distreg.model.draws import Array
-from distreg.model.posterior import Gaussian, Posterior
+from distreg.model.posterior import Posterior
 
 _QUARTER_TURN = math.pi / 2
 _TARGET = 0.8
@@ -39,17 +39,19 @@ class Move:
         self.proposals = proposals(np.intersect1d(own, posterior.scales), sample)
         self.step, self.most_steps = _QUARTER_TURN / 2, _MOST_STEPS
         self.acceptance = np.zeros(0)
-        self._sites = []
-        for part, _ in posterior.shrunk:
+        self.reach, self._seen = 1.0, []
+        self._sites, self._walks = [], []
+        for part, prior in posterior.shrunk:
             if part in self._system.parts:
                 from distreg.inference.sites import Sites
 
-                self._sites.append(Sites(posterior, part))
+                self._sites.append(Sites(posterior, part, rng))
+                self._walks += [Walk(posterior.coordinates(part)[0], 0.2)] * prior.hypers[0].tied
         # Many coefficients can fit the rows as closely as sigma says, and so hold sigma in place.
         crowded = self._system.size > posterior.nobs / 3
         others = [k for k in posterior.parameters if k not in parameters and crowded]
-        self._shifts = {posterior.intercept(k): posterior.nobs**-0.5 for k in others}
-        self._shifts.pop(None, None)
+        places = [at for at in map(posterior.intercept, others) if at is not None]
+        self._shifts = [Walk(at, posterior.nobs**-0.5) for at in places]
 
     def _expand(self, joint: Surrogate, b: Array) -> Surrogate:
         """Return the surrogate given the other coefficients. It must not depend on the block's."""
@@ -70,41 +72,55 @@ class Move:
         """Update the chains in place, tuning at the given rate."""
         rng, surrogate = self._rng, self._expand(joint, chains.b)
         for sites in self._sites:
-            sites(chains, surrogate, rng, rate)
+            sites(chains, surrogate, rate)
         conditional = surrogate.conditional(chains.prior)
         z = surrogate.whiten(chains.prior, conditional, chains.b)
 
-        def carry(to: Surrogate, b: Array, t: Array, prior: Gaussian, correction: Array) -> float:
+        def carry(
+            to: Surrogate, b: Array, t: Array, correction: Array | float = 0.0
+        ) -> tuple[Array, Array]:
             """Try new values outside the block, with its whitened coefficients carried along."""
+            prior = chains.prior if t is chains.t else self._posterior.prior(t)
             moved = to.conditional(prior)
             trial = Chains.at(self._posterior, self._placed(b, moved.at(z)), t, prior)
             jacobian = conditional.factor.log_determinant - moved.factor.log_determinant
             accept, chance = metropolis(trial.density - chains.density + jacobian + correction, rng)
             chains.take(trial, accept)
             overwrite(conditional, moved, accept)
-            return float(chance.sum()) / len(chance)
+            return accept, chance
 
         for proposal in self.proposals:
-            t, correction = proposal.propose(chains.t, rng)
-            proposal.tune(carry(surrogate, chains.b, t, self._posterior.prior(t), correction), rate)
-        for place, step in self._shifts.items():
-            b = chains.b.copy()
-            b[:, place] += step * rng.standard_normal(len(b))
-            chance = carry(self._expand(joint, b), b, chains.t, chains.prior, np.zeros(1))
-            self._shifts[place] = step * math.exp(2 * rate * (chance - 0.44))
+            proposal.tune(carry(surrogate, chains.b, *proposal.propose(chains.t, rng))[1], rate)
+        for walk in self._walks:
+            walk.record(*carry(surrogate, chains.b, walk.propose(chains.t, rng)), rate)
+        for walk in self._shifts:
+            b = walk.propose(chains.b, rng)
+            walk.record(*carry(self._expand(joint, b), b, chains.t), rate)
         self._hamiltonian(chains, conditional, z)
         if rate:
+            self._seen.append(z[:, self._system.sparse_size :])
             growth = math.exp(rate * (self.acceptance.mean() - _TARGET))
             self.step = min(self.step * growth, 2 * _QUARTER_TURN)
 
+    def learn_reach(self) -> None:
+        """Lengthen the trajectories if the posterior has proved wider than the surrogate says.
+
+        That happens where the likelihood levels off on one side, as for a probability near zero.
+        """
+        if self._seen and self._seen[0].size:
+            widest = np.concatenate(self._seen).std(axis=0).max()
+            self.reach = float(np.clip(widest - 0.25, 1, 8))
+        self._seen = []
+
     def _hamiltonian(self, chains: Chains, conditional: Conditional, z: Array) -> None:
         posterior, system, rng = self._posterior, self._system, self._rng
-        wanted = _QUARTER_TURN / self.step
+        length = _QUARTER_TURN * self.reach ** rng.uniform(0.5, 1.5)
         # An occasional fine trajectory frees a chain from a corner of high curvature.
-        finer = 4 if wanted > 1 and rng.random() < 0.05 else 1
-        steps = finer * min(max(int(wanted + rng.random()), 1), self.most_steps)
-        turn = _QUARTER_TURN * min(self.most_steps / wanted, 1)
-        angle = turn / steps * rng.uniform(0.75, 1.25, (len(z), 1))
+        finer = 4 if self.step < _QUARTER_TURN and rng.random() < 0.05 else 1
+        steps = finer * min(max(int(length / self.step + rng.random()), 1), self.most_steps)
+        angle = (
+            min(length, self.most_steps * self.step) / steps * rng.uniform(0.75, 1.25, (len(z), 1))
+        )
         # Position and momentum as one complex number, which the Gaussian part only rotates.
         point = z + 1j * rng.standard_normal(z.shape)
         half_step, kinetic = np.exp(-0.5j * angle), np.vecdot(point.imag, point.imag)
@@ -176,10 +192,17 @@ class Sampler:
             self._blocks = [Move(posterior, (k,), self._sample, self._rng) for k in last_first]
             self._joint.most_steps = 8
 
+    def explore(self) -> bool:
+        """Take long trajectories if tuning has found the posterior far from Gaussian; say so."""
+        if far := self._joint.step < _QUARTER_TURN / 1.1:
+            self._joint.reach = 3.0
+        return far
+
     def relearn(self, b: Array, t: Array) -> None:
         """Fit the surrogate and the proposals to draws from the chains."""
         self.surrogate = fit_surrogate(self._posterior, b, np.median(t, axis=0)[None])
         self._sample = np.concatenate([t, self._sample[: len(t) // 8]])
         for move in [self._joint, *self._blocks]:
+            move.learn_reach()
             for proposal in move.proposals:
                 proposal.refit(self._sample)

@@ -56,7 +56,8 @@ def check(approximation: Approximation, rng: np.random.Generator) -> Check:
     for rate in (2.5, 2.0, 1.0):
         sampler.sweep(rate)
         sampler.choose_blocks()
-    for sweeps in _ROUNDS:
+    # A long, thin tail shows only after a while.
+    for sweeps in _ROUNDS if not sampler.explore() else (sum(_ROUNDS[:4]), *_ROUNDS[4:]):
         for _ in range(sweeps):
             sampler.sweep()
             path.append(position())

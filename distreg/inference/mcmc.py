@@ -54,7 +54,7 @@ def sample(run: Run, approximation: Approximation) -> Draws:
     store = [np.empty((*shape, *size)) for size in sizes]
     b, t = (array.reshape(run.chains * run.draws, array.shape[2]) for array in store[:2])
     work = run.draws * run.chains * (posterior.nobs + posterior.size**2 / 20)
-    most = np.clip(2e8 / work, 2, MOST_THINNING) if run.extensible else 1
+    most = np.clip(8e7 / work, 2, MOST_THINNING) if run.extensible else 1
     with run.bar("Sampling", sum(_WINDOWS) + _SETTLING + run.draws) as bar:
         sampler, thinning = Sampler(approximation, run.chains, run.rng), 1
         _warm_up(sampler, bar)

@@ -192,7 +192,7 @@ def _draw_coordinates(surrogate: Surrogate, mode: Array, rng: np.random.Generato
             accept, probability = metropolis(there - here + correction, rng)
             t[accept], here[accept] = proposed[accept], there[accept]
             if sweep < burn:
-                step.tune(probability.mean(), 2.0)
+                step.tune(probability, 2.0)
                 if sweep and count > 48:
                     step.refit(np.concatenate([t, history[-1]]))
         history.append(t.copy())

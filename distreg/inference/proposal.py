@@ -74,9 +74,28 @@ class Proposal:
             correction += margin.log_slope(after) - margin.log_slope(before)
         return proposed, correction
 
-    def tune(self, acceptance: float, rate: float) -> None:
+    def tune(self, chance: Array, rate: float) -> None:
         """Lengthen or shorten the step."""
-        self._length = min(self._length * np.exp(rate * (acceptance - _TARGET)), 1.0)
+        if rate:
+            self._length = min(self._length * np.exp(rate * (chance.mean() - _TARGET)), 1.0)
+
+
+class Walk:
+    """A walk in one unknown that keeps its direction until a step is rejected (Gustafson 1998)."""
+
+    def __init__(self, place: int, step: float) -> None:
+        self._place, self._step, self._direction = place, step, np.ones(1)
+
+    def propose(self, x: Array, rng: np.random.Generator) -> Array:
+        """Return a copy of each row of `x`, one step on."""
+        x = x.copy()
+        x[:, self._place] += self._step * self._direction * rng.uniform(0.3, 1.7, len(x))
+        return x
+
+    def record(self, accept: Array, chance: Array, rate: float, target: float = 0.6) -> None:
+        """Turn the chains that rejected, and tune the step."""
+        self._direction = np.where(accept, self._direction, -self._direction)
+        self._step *= np.exp(2 * rate * (chance.mean() - target))
 
 
 def proposals(coordinates: Array, sample: Array) -> list[Proposal]:

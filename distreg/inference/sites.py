@@ -1,9 +1,10 @@
-"""Update the scales of a shrinkage term, with no factorisation.
+"""Update the scales of a shrinkage term, column by column and with no factorisation.
 
-Each column draws a few candidate scales, and picks among them and its own with its coefficient
-integrated out under the surrogate. That takes it between negligible and large in one step.
-Columns come in random order, so the whole is reversible for the surrogate, and one acceptance
-step on the true likelihood makes it exact.
+Each column draws a few candidate local scales, and picks among them and its own with its
+coefficient integrated out under the surrogate. That takes it between negligible and large in one
+step. A global scale can change on the way: each column then passes from the old value to the new
+at its turn, so that the global scale too is judged with the rest integrated out. Columns come in
+random order, which makes the path reversible, and one acceptance step makes it exact.
 """
 
 from typing import Any
@@ -11,137 +12,136 @@ from typing import Any
 import numpy as np
 
 from distreg.inference.chains import Chains
-from distreg.inference.proposal import metropolis
+from distreg.inference.proposal import Walk, metropolis
 from distreg.inference.surrogate import Surrogate
+from distreg.model.compiling import compiled
 from distreg.model.draws import Array
 from distreg.model.parts import Part
 from distreg.model.posterior import Posterior
-from distreg.model.sparse import compiled
 from distreg.priors.shrinkage import ShrinkagePrior
 
 _CANDIDATES = 8
-_MOST_PASSES = 1.5
+
+
+@compiled
+def _weigh(d: float, r: float, options: Any, running: Any) -> float:
+    """Fill `running` with the candidates' cumulated weights, and return the log of their sum."""
+    best = -np.inf
+    for k in range(len(running)):
+        weight, m, precision = options[k, 0], options[k, 1], options[k, 2]
+        running[k] = weight + ((r - d * m) ** 2 / (d + precision) + m * (2 * r - d * m)) / 2
+        best = max(best, running[k])
+    total = 0.0
+    for k in range(len(running)):
+        total += np.exp(running[k] - best) / np.sqrt(1 + d / options[k, 2])
+        running[k] = total
+    return best + np.log(total)
 
 
 @compiled
 def _visit(
-    information: Any, gradient: Any, b: Any, options: Any, order: Any, noise: Any, chosen: Any
-) -> None:
-    """Run the Gibbs steps. `options` holds each candidate's log weight, mean and precision."""
-    scores = np.empty(options.shape[2])
+    information: Any, slope: Any, b: Any, options: Any, order: Any, noise: Any, chosen: Any
+) -> Any:
+    """Redraw the columns in `order`, and return each chain's log gain in normalising constants.
+
+    `options` is (old and new global scales or just one, chain, column, candidate, 3): the log
+    weight of the candidate, and the prior mean and precision that it gives.
+    """
+    running, gain = np.empty(options.shape[3]), np.zeros(len(b))
     for c in range(len(b)):
         own = information[c % len(information)]
-        weight, mean, precision = options[0, c], options[1, c], options[2, c]
         for step in range(order.shape[1]):
             j = order[c, step]
             d = own[j, j]
-            r = gradient[c, j] + d * b[c, j]
-            best = -np.inf
-            for k in range(len(scores)):
-                m, total = mean[k, j], d + precision[k, j]
-                fit = (r - d * m) ** 2 / total + m * (2 * r - d * m)
-                scores[k] = weight[k, j] + fit / 2
-                best = max(best, scores[k])
-            running = 0.0
-            for k in range(len(scores)):
-                running += np.exp(scores[k] - best) / np.sqrt(1 + d / precision[k, j])
-                scores[k] = running
+            r = slope[c, j] + d * b[c, j]
+            before = _weigh(d, r, options[0, c, j], running)
+            if len(options) > 1:
+                gain[c] += _weigh(d, r, options[1, c, j], running) - before
             k = 0
-            while k < len(scores) - 1 and scores[k] < noise[0, c, step] * running:
+            while k < len(running) - 1 and running[k] < noise[0, c, step] * running[-1]:
                 k += 1
-            m, total = mean[k, j], d + precision[k, j]
+            m, total = options[-1, c, j, k, 1], d + options[-1, c, j, k, 2]
             change = m + (r - d * m) / total + noise[1, c, step] / np.sqrt(total) - b[c, j]
             chosen[c, j] = k
             b[c, j] += change
             for i in range(len(own)):
-                gradient[c, i] -= own[j, i] * change
+                slope[c, i] -= own[j, i] * change
+    return gain
 
 
 class Sites:
     """The move for one shrinkage term."""
 
-    def __init__(self, posterior: Posterior, part: Part) -> None:
+    def __init__(self, posterior: Posterior, part: Part, rng: np.random.Generator) -> None:
         assert isinstance(part.prior, ShrinkagePrior)
-        self._posterior, self._part, self._prior = posterior, part, part.prior
+        self._posterior, self._part, self._prior, self._rng = posterior, part, part.prior, rng
         self._global, self._local = np.split(posterior.coordinates(part), [-part.prior.size])
-        self._passes, self._steps = 1.0, np.full(len(self._global), 0.5)
+        self._share, self._walks = 1.0, [Walk(place, 0.3) for place in self._global]
+        self._rough = 0.0
 
-    def _candidates(self, t: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Return candidate local coordinates, the current ones first, and `_visit`'s options."""
-        (centre, scale), shape = self._prior.candidates, (len(t), _CANDIDATES, len(self._local))
-        z = rng.logistic(size=shape)
-        z[:, 0] = (t[:, self._local] - centre) / scale
-        local, every = centre + scale * z, t.repeat(_CANDIDATES, axis=0)
+    def __call__(self, chains: Chains, surrogate: Surrogate, rate: float) -> None:
+        """Update the chains in place, tuning at the given rate."""
+        ceiling = self._pass(chains, surrogate, chains.t, self._share)[1].mean()
+        self._share = min(self._share * np.exp(2 * rate * (ceiling - 0.5)), 1.0)
+        if rate:
+            self._rough += (ceiling < 0.9) - 0.5
+        if self._rough > 0:
+            # Where the surrogate is poor, only a few columns at a time get through.
+            self._pass(chains, surrogate, chains.t, self._share / 5)
+        for walk in self._walks:
+            t = walk.propose(chains.t, self._rng)
+            walk.record(*self._pass(chains, surrogate, t, self._share), rate, 0.6 * ceiling)
+
+    def _candidates(self, ends: list[Array]) -> tuple[Array, Array, Array]:
+        """Return local coordinates (the current ones first), their log prior, and their options."""
+        (centre, scale), (count, _) = self._prior.candidates, ends[0].shape
+        z = self._rng.logistic(size=(count, _CANDIDATES, len(self._local)))
+        z[:, 0] = (ends[0][:, self._local] - centre) / scale
+        local, every = centre + scale * z, ends[0].repeat(_CANDIDATES, axis=0)
         every[:, self._local] = local.reshape(len(every), -1)
         values, density = self._posterior.hypers.evaluate(every)
-        hypers = values[:, self._part.hypers]
-        options = np.empty((3, len(every), shape[2]))
-        options[1], options[2] = self._prior.mean(hypers), self._prior.diagonal(hypers)
-        size = np.abs(z).reshape(len(every), -1)
-        options[0] = density[:, self._local] + size + 2 * np.log1p(np.exp(-size))
-        options[:, ~np.isfinite(options.sum(axis=0))] = [[-np.inf], [0.0], [1.0]]
-        return local, options.reshape(3, *shape)
+        density, hypers = density[:, self._local].reshape(z.shape), values[:, self._part.hypers]
+        options = np.empty((len(ends), 3, *z.shape))
+        options[:, 0] = density + np.abs(z) + 2 * np.log1p(np.exp(-np.abs(z)))
+        for option, t in zip(options, ends, strict=True):
+            # The global hyperparameters come first, and each is a multiple of exp(coordinate).
+            growth = np.exp((t - ends[0])[:, self._global]).repeat(_CANDIDATES, axis=0)
+            hypers[:, : len(self._global)] *= growth
+            option[1].reshape(len(every), -1)[:] = self._prior.mean(hypers)
+            option[2] = self._prior.diagonal(hypers).reshape(z.shape)
+        options = options.transpose(0, 2, 4, 3, 1).copy()
+        options[~np.isfinite(options.sum(axis=-1))] = -np.inf, 0.0, 1.0
+        return local, density, options
 
-    def __call__(
-        self, chains: Chains, surrogate: Surrogate, rng: np.random.Generator, rate: float
-    ) -> None:
-        """Update the chains in place, tuning at the given rate."""
-        dense = surrogate.system.dense_place(self._part.coefficients)
+    def _pass(
+        self, chains: Chains, surrogate: Surrogate, t: Array, share: float
+    ) -> tuple[Array, Array]:
+        """Try the global scales of `t`, with new values for a share of the columns."""
+        rng, place, system = self._rng, self._part.coefficients, surrogate.system
+        dense = system.dense_place(place)
         information = np.ascontiguousarray(surrogate.information.dense[:, dense, dense])
-        for _ in range(3 if self._global.size else 1):
-            slope = surrogate.slope(chains.b)[:, surrogate.system.sparse_size :][:, dense]
-            self._columns(chains, slope, information, rng, rate)
-            for i in [0] * bool(self._global.size) + [*range(self._global.size)]:
-                self._rescale(chains, i, np.linalg.diagonal(information), rng, rate)
-
-    def _rescale(
-        self, chains: Chains, i: int, information: Array, rng: np.random.Generator, rate: float
-    ) -> None:
-        """Move a global scale. Columns that the data pin down stay; the others scale with it.
-
-        Which are pinned is drawn at random, and that draw's probability enters the acceptance.
-        """
-        place, t = self._part.coefficients, chains.t.copy()
-        precision = chains.prior.diagonal[:, place]
-        pinned = rng.random(precision.shape) * (information + precision) < information
-        change = self._steps[i] * rng.standard_normal(len(t))
-        t[:, self._global[i]] += change
-        if i == 0:  # the scale that multiplies the local ones
-            t[:, self._local] -= pinned * change[:, None]
-        prior, b = self._posterior.prior(t), chains.b.copy()
-        after = prior.diagonal[:, place]
-        stretch = np.where(pinned, 1.0, np.sqrt(precision / after))
-        scaled = prior.mean[:, place] + stretch * (b - chains.prior.mean)[:, place]
-        b[:, place] = np.where(pinned, b[:, place], scaled)
-        trial = Chains.at(self._posterior, b, t, prior)
-        # The Jacobian is `stretch`, and an unpinned column's odds change by its inverse square.
-        correction = np.log((information + precision) / (information + after) / stretch).sum(axis=1)
-        accept, chance = metropolis(trial.density - chains.density + correction, rng)
-        chains.take(trial, accept)
-        self._steps[i] *= np.exp(rate * (chance.mean() - 0.44))
-
-    def _columns(
-        self,
-        chains: Chains,
-        slope: Array,
-        information: Array,
-        rng: np.random.Generator,
-        rate: float,
-    ) -> None:
-        """Update local scales and their coefficients, given the surrogate's derivatives."""
-        posterior, place = self._posterior, self._part.coefficients
-        local, options = self._candidates(chains.t, rng)
-        count, size = slope.shape
-        order = rng.integers(size, size=(count, max(int(self._passes * size), 1)))
+        slope = surrogate.slope(chains.b)[:, system.sparse_size :][:, dense]
+        local, density, options = self._candidates([chains.t] + [t] * (t is not chains.t))
+        visits = max(int(share * slope.shape[1]), 1)
+        order = rng.random(slope.shape).argsort(axis=1)[:, :visits].copy()
         noise = np.stack([rng.random(order.shape), rng.standard_normal(order.shape)])
         own, end, chosen = chains.b[:, place].copy(), slope.copy(), np.zeros(slope.shape, np.int64)
-        _visit(information, end, own, options, order, noise, chosen)
+        gain = _visit(information, end, own, options, order, noise, chosen)
 
-        b, t = chains.b.copy(), chains.t.copy()
-        b[:, place], t[:, self._local] = own, np.take_along_axis(local, chosen[:, None], 1)[:, 0]
-        trial = Chains.at(posterior, b, t)
-        expected = np.vecdot(slope + end, own - chains.b[:, place]) / 2
-        ties = posterior.ties(trial.prior, b)[0] - posterior.ties(chains.prior, chains.b)[0]
-        accept, chance = metropolis(trial.likelihood - chains.likelihood - expected + ties, rng)
+        b, t, rows = chains.b.copy(), t.copy(), np.arange(len(own))[:, None]
+        picked = rows, chosen, np.arange(own.shape[1])
+        b[:, place], t[:, self._local] = own, local[picked]
+        trial = Chains.at(self._posterior, b, t)
+
+        def log_prior(state: Chains) -> Array:
+            precision, gap = state.prior.diagonal[:, place], (state.b - state.prior.mean)[:, place]
+            return (np.log(precision) - precision * gap**2) / 2
+
+        # What the columns were drawn in proportion to cancels from the acceptance ratio.
+        drawn = density[picked] + log_prior(trial) - density[:, 0] - log_prior(chains)
+        gain -= (
+            drawn[rows, order].sum(axis=1) + np.vecdot(slope + end, own - chains.b[:, place]) / 2
+        )
+        accept, chance = metropolis(trial.density - chains.density + gain, rng)
         chains.take(trial, accept)
-        self._passes = min(self._passes * np.exp(2 * rate * (chance.mean() - 0.5)), _MOST_PASSES)
+        return accept, chance

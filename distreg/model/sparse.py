@@ -4,19 +4,11 @@ A lower triangle is stored by columns, diagonal first: the rows of column j are
 ``rows[starts[j]:starts[j + 1]]``. Values and right-hand sides have a leading axis of chains.
 """
 
-from collections.abc import Callable
 from typing import Any
 
-import numba
 import numpy as np
 
-
-def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile on first use, and keep the result on disk."""
-    try:
-        return numba.njit(function, cache=True, error_model="numpy")
-    except RuntimeError:  # no folder can be written to
-        return numba.njit(function, error_model="numpy")
+from distreg.model.compiling import compiled
 
 
 @compiled

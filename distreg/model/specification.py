@@ -1,6 +1,7 @@
 """A model before it is fitted: formula, data, family and priors."""
 
 import abc
+import copy
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, Self
@@ -12,6 +13,7 @@ from distreg.design import Design, GroupTerm, Rows, build_design
 from distreg.design.frames import as_frame, select
 from distreg.errors import DataError, check_choice
 from distreg.families import Family, as_family
+from distreg.formula import parse
 from distreg.model.choices import resolve_priors
 from distreg.model.draws import Variable, variables_of
 from distreg.model.likelihood import incidence
@@ -41,7 +43,7 @@ class Specification(abc.ABC):
         priors: Mapping[str, Any] | None = None,
     ) -> None:
         self.structure, self.family, rows = build_design(formula, data, as_family(family))
-        self.user_priors = {} if priors is None else priors
+        self.user_priors = {} if priors is None else copy.deepcopy(priors)
         self.nobs = rows.n
         used = select(as_frame(data), self.structure.columns)
         self._data: pd.DataFrame | None = pd.DataFrame(used)[rows.keep]
@@ -141,6 +143,9 @@ class Specification(abc.ABC):
 
     def with_data(self, data: pd.DataFrame) -> Self:
         """Return the same formula, family and priors on other data."""
+        # A column that the formula names only to remove it is not among those kept.
+        unused = parse(self.formula, list(self.structure.columns)).mentions.keys()
+        data = data.assign(**dict.fromkeys(unused - {*self.structure.columns, *data}, np.nan))
         return type(self)(self.formula, data, self.family, priors=self.user_priors)
 
     @abc.abstractmethod

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from distreg.design import as_frame
+from distreg.design import GroupTerm, as_frame
+from distreg.design.frames import column_names, explain_absence
+from distreg.errors import DataError
 from distreg.families import Response
 from distreg.model.draws import Array, Draws
 from distreg.model.specification import Specification
@@ -55,6 +57,18 @@ class Fitted:
     def _frame(self, new: Any) -> pd.DataFrame:
         return self.model.data if new is None else as_frame(new)
 
+    def _require_groups(self, frame: pd.DataFrame, parameters: Sequence[str]) -> None:
+        terms = [
+            term for name in parameters for term in self.model.structure.predictors[name].terms
+        ]
+        for term in terms:
+            if isinstance(term, GroupTerm):
+                for name in sorted({*term.columns} - {*term.effects.columns, *column_names(frame)}):
+                    raise DataError(
+                        f"{explain_absence(frame, name)} To predict for an average group, which "
+                        "needs no such column, pass groups=False."
+                    )
+
     def _query(
         self,
         new: Any,
@@ -70,6 +84,8 @@ class Fitted:
         """Prepare a user's rows. `response`, `parameters` and `warn` go to `Design.transform`."""
         check_flag("groups", groups)
         frame, design, family = self._frame(new), self.model.structure, self.model.family
+        if groups:
+            self._require_groups(frame, parameters or family.parameters)
         rows = design.transform(
             frame, parameters=parameters, response=response, groups=groups, warn=warn
         )

@@ -18,6 +18,9 @@ from distreg.model.draws import Array
 from distreg.model.predictions import Predictions
 from distreg.model.specification import Specification
 
+# Draws times rows. Larger chunks leave the processor's cache, and are slower.
+CHUNK_ELEMENTS = 2**17
+
 
 @dataclass(frozen=True, eq=False)
 class Conditional:
@@ -48,7 +51,9 @@ class Conditional:
 
     def take(self, rows: Any) -> "Conditional":
         """Return some of the rows, given by their positions."""
-        eta = {name: x if x.shape[1] == 1 else x[:, rows] for name, x in self.eta.items()}
+        if np.array_equal(rows, np.arange(self.shape[1])):
+            return self
+        eta = {name: x if x.shape[1] == 1 else x.take(rows, axis=1) for name, x in self.eta.items()}
         return replace(self, eta=eta, response=self.response.take(rows))
 
     def central(self) -> "Conditional":
@@ -149,7 +154,7 @@ class Query:
     def chunks(self) -> Iterator[tuple[slice, Conditional]]:
         """Yield slices of the complete rows, each with its distribution, in bounded memory."""
         predictions = Predictions(self.model.structure, self.values, self.rows, self.seed)
-        for rows, eta in predictions.chunks():
+        for rows, eta in predictions.chunks(CHUNK_ELEMENTS):
             yield rows, Conditional(self.model.family, eta, self.response.take(rows))
 
     def collect(self, function: Callable[[Conditional], Array], *shape: int) -> Array:

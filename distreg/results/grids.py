@@ -54,7 +54,9 @@ def span(design: Design, info: ColumnInfo, points: int) -> Array:
                 "number",
             ):
                 return np.sort(np.array(variable.levels, float))
-    return np.linspace(*info.limits, points)
+    numbers = np.linspace(*info.limits, points)
+    trials = design.response.trials
+    return np.unique(numbers.round()) if trials and info.name in trials.columns else numbers
 
 
 def make_grid(design: Design, given: Mapping[str, Any], held: Collection[str]) -> pd.DataFrame:

@@ -75,7 +75,7 @@ def quantiles(c: Conditional, q: Array) -> Array:
             here = (before < p) & (p <= after)
             row[here], todo[here] = atom, False
         if todo.any():
-            row[todo] = solve(c if todo.all() else c.take(np.flatnonzero(todo)), p)
+            row[todo] = solve(c.take(np.flatnonzero(todo)), p)
     # Rounding alone could make very close centiles cross.
     result[order] = np.maximum.accumulate(result[order])
     return result
@@ -114,7 +114,7 @@ def _search_line(c: Conditional, q: float) -> Array:
         error = _normal_score(_log_tails(c.take(active), x)) - z
         step = step * error / (last - error)
         # Once the steps shrink fast, the next error is about the product of the last two.
-        done = (np.abs(error) < 0.02 * np.abs(last)) & (np.abs(error * last) < 1e-7)
+        done = (np.abs(error) < 0.02 * np.abs(last)) & (np.abs(error * last) < 1e-6)
     if len(rest := np.flatnonzero(np.isnan(result))):
         result[rest] = _search_bracket(c.take(rest), q)
     return result

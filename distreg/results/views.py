@@ -26,10 +26,12 @@ def overview(fit: Summaries) -> Page:
     if constant:
         table = summary.loc[constant].set_axis([linked(family, name) for name in constant])
         sections.append(_estimates("Constant parameters", table, sampled))
+    shown = [name for name in constant if family.links[name] != "identity"]
+    if derived := [name for name in fit._constants if name not in family.parameters]:
+        # Repeated, so that the first threshold stands with the others.
+        shown += [name for name in constant if name not in shown] + derived
     natural = [
-        [name, *estimates(*describe_all(x[:, None], 0.95)[0])]
-        for name, x in fit._constants.items()
-        if family.links.get(name) != "identity"
+        [name, *estimates(*describe_all(fit._constants[name][:, None], 0.95)[0])] for name in shown
     ]
     if natural:
         sections.append(Section("On the natural scale", _COLUMNS, natural))

@@ -63,7 +63,8 @@ def test_the_mean_and_a_new_observation_match_simulation(fit):
         np.testing.assert_allclose(new["estimate"], mean["estimate"])
         return
     assert mean["estimate"].item() == pytest.approx(y.mean(), abs=0.04 * y.std())
-    assert new["sd"].item() == pytest.approx(y.std(), rel=0.06)
+    error = np.sqrt((stats.kurtosis(y) + 2) / (4 * len(y)))
+    assert new["sd"].item() == pytest.approx(y.std(), rel=0.01 + 4 * error)
     lower, upper = new["lower"].item(), new["upper"].item()
     assert np.mean(y < lower) < 0.03 and np.mean(y <= lower) > 0.02
     assert np.mean(y > upper) < 0.03 and np.mean(y >= upper) > 0.02
@@ -90,7 +91,8 @@ def test_quantiles_invert_the_cdf_and_crps_matches_its_definition(fit):
 
 def test_residuals_of_simulated_rows_are_standard_normal(fit):
     rows = pd.concat([fit.model.data] * 8, ignore_index=True)
-    rows["y"] = fit.simulate(rows, 1, seed=3)[0]
+    # Each row from its own draw, as the rows of one column are not independent.
+    rows["y"] = np.diag(fit.simulate(rows, len(rows), seed=3))
     assert stats.kstest(fit.residuals(4, new=rows), "norm").pvalue > 0.001
 
 

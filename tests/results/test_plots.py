@@ -94,6 +94,14 @@ def test_many_linear_terms_become_one_plot_of_coefficients():
     assert "more in summary()" in repr(fit)
 
 
+def test_a_shrinkage_term_is_a_plot_of_coefficients(data):
+    fit = distreg.fit("y ~ horseshoe(log(x) + t + r)", data, draws=50, seed=1, progress=False)
+    (ax,) = fit.plot()
+    assert ax.get_yticklabels()[-1].get_text() == "log(x)"
+    expected = fit.summary().loc[("mu", "log(x)"), "mean"] * np.log(data["x"]).std(ddof=0)
+    assert ax.lines[0].get_xdata()[-1] == pytest.approx(expected)
+
+
 def test_the_curves_are_the_predictions(simple, data):
     ax = simple.plot("x")
     x, mean = ax.lines[0].get_data()
@@ -140,6 +148,7 @@ def test_a_rootogram_shows_excess_zeros_and_counts_weights(data):
     tops = [(bar.get_y() + bar.get_height()) ** 2 for bar in bars]
     np.testing.assert_allclose(tops, expected, atol=1.5)
     assert bars[0].get_y() < -3
+    assert fit.plot()[0].containers[0][0].get_height() == counts[0]
     assert fit.plot_ppc(np.var, seed=1).get_title().startswith("0% of simulations")
     steps = fit.plot_ppc("ecdf", seed=1).lines[0].get_ydata()
     np.testing.assert_allclose(steps[1:12], counts.cumsum() / len(data))

@@ -203,6 +203,8 @@ def test_seen_unseen_and_absent_groups(grouped):
     assert found.iloc[1].equals(found.iloc[3]) and not found.iloc[1].equals(found.iloc[2])
     pd.testing.assert_frame_equal(grouped.predict(new[3:], seed=5), found[3:])
     assert not grouped.predict(new, seed=6).equals(found)
+    with pytest.raises(DataError, match=r"no column 'g'.*groups=False"):
+        grouped.predict(grouped.grid("x"))
     centile = grouped.quantile(new, 0.9)[0.9]
     np.testing.assert_allclose(grouped.cdf(new.assign(y=centile)), 0.9, atol=1e-5)
 

@@ -120,7 +120,7 @@ def spans_magnitudes(info: ColumnInfo) -> bool:
 def fine_span(design: Design, info: ColumnInfo, points: int = 150) -> Array:
     """Cover a column, more densely near zero if it spans magnitudes, as under a logarithm."""
     numbers = grids.span(design, info, points)
-    if len(numbers) == points and spans_magnitudes(info):
+    if len(numbers) == points and spans_magnitudes(info) and (numbers % 1).any():
         return np.union1d(numbers, np.geomspace(*info.limits, points // 3))
     return numbers
 

@@ -130,8 +130,8 @@ def plot_prediction(fit: Fitted, x: str, by: str | None, what: Any, prob: float,
         for part, one in zip(slices, axes, strict=True):
             stats, count = part.describe(asked, prob), len(asked.categories)
             lines = [canvas.band(one, info, part.span, stats[:, i], i, count) for i in range(count)]
-            entries = list(zip(lines, map(str, asked.categories), strict=True))
-            canvas.legend(one, entries if one is axes[0] else [], name)
+            named = list(zip(lines, map(str, asked.categories), strict=True))
+            canvas.legend(one, named if one is axes[0] else [], name)
             if info.levels is None and part.numbers is not None:
                 canvas.rug(one, info, part.numbers)
             canvas.column_axis(one.xaxis, info)

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from distreg.errors import OptionError
 from distreg.results.checks import CENTILES, Checks
 from distreg.results.intervals import Seed, check_count, ends, generator, probabilities
@@ -31,7 +33,7 @@ class Plots(Checks):
         x : str, optional
             A column of the data. Other predictors are held at their median or commonest level.
             The mean is that of an average group, and new observations come from a new group.
-            Without `x`, this is `plot_terms`.
+            Without `x`, this is `plot_terms`, or `plot_ppc` for a model that has no terms.
         by : str, optional
             Draw a curve for each level of this column, or for three values of a number.
         what : str or float
@@ -52,6 +54,9 @@ class Plots(Checks):
                 "by= and what= need a column to plot along, as in plot('x', what='sigma'). For "
                 "the terms of one parameter, use plot_terms(parameter=)."
             )
+        predictors = self.model.structure.predictors.values()
+        if self.model.has_data and not any(term.columns for p in predictors for term in p.terms):
+            return np.array([self.plot_ppc(prob=prob, seed=0, ax=ax)])
         return self.plot_terms(prob=prob, ax=ax)
 
     def plot_terms(

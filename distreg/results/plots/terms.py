@@ -21,7 +21,7 @@ from distreg.results.summaries import describe_all
 
 MAX_LINEAR_PANELS = 12  # of one parameter; more become one plot of coefficients
 MAX_INTERVALS = 1000
-TOO_FAR = 0.1  # from any row, as a share of the axes, for a surface to be shown
+TOO_FAR = 0.12  # from any row, as a share of the axes, for a surface to be shown
 
 
 @dataclass(frozen=True)
@@ -182,6 +182,7 @@ class _Painter:
             canvas.label(ax, x=f"{ax.get_xlabel()} ({held})")
 
     def _draw_surface(self, infos: list[ColumnInfo], curve: _Curve, ax: Axes) -> None:
+        from scipy.ndimage import binary_fill_holes
         from scipy.spatial import KDTree
 
         pair = infos[:2]
@@ -193,7 +194,8 @@ class _Painter:
             low, high = np.array([info.limits for info in pair]).T
             nodes = np.stack(np.meshgrid(*spans, indexing="ij"), axis=-1).reshape(-1, 2)
             distances, _ = KDTree(rows / (high - low)).query(nodes / (high - low))
-            estimate[distances > TOO_FAR] = np.nan
+            near = binary_fill_holes(distances.reshape(len(spans[0]), -1) < TOO_FAR)
+            estimate[~near.ravel()] = np.nan
         x, y = (canvas.position(info, at) for info, at in zip(pair, spans, strict=True))
         height = np.ma.masked_invalid(estimate.reshape(len(x), len(y)).T)
         filled = ax.contourf(x, y, height, levels=12, cmap="viridis")

@@ -13,7 +13,7 @@ from distreg.errors import (
     InferenceWarning,
     OptionError,
 )
-from distreg.families import Family, family
+from distreg.families import Family, family, hmm, mixture
 from distreg.priors import Prior
 from distreg.results import Fit
 from distreg.results.comparison import CrossValidation, compare
@@ -38,5 +38,7 @@ __all__ = [
     "datasets",
     "family",
     "fit",
+    "hmm",
     "load",
+    "mixture",
 ]

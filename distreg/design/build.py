@@ -22,7 +22,7 @@ from distreg.design.table import Table
 from distreg.design.term import Block
 from distreg.design.variables import Factor
 from distreg.errors import DataError, DataWarning, did_you_mean, warn
-from distreg.families import Family
+from distreg.families import Family, Hidden
 from distreg.formula import Formula, LinearSpec, Node, PredictorSpec, parse, pointing_into
 from distreg.formula.specs import columns_of
 
@@ -49,7 +49,7 @@ def build_design(formula: str, data: Any, family: Family) -> tuple[Design, Famil
     frame = as_frame(data)
     spec = parse(formula, column_names(frame))
     with pointing_into(formula):
-        table, keep, dropped = _complete_rows(spec, frame)
+        table, keep, dropped = _complete_rows(spec, frame, family)
         learner = Learner(table)
         weights = learner.number(spec.response.weights) if spec.response.weights else None
         if weights:
@@ -62,7 +62,7 @@ def build_design(formula: str, data: Any, family: Family) -> tuple[Design, Famil
         predictors = _fit_predictors(spec, family, learner)
     columns = {name: learner.describe(name) for name in table.series}
     design = Design(formula, response, predictors, columns)
-    rows = design.rows(learner.table, keep, predictors, response="all", groups=True)
+    rows = design.rows(learner.table, keep, predictors, response="steps", groups=True)
     assert rows.response is not None
     family.validate(rows.response, response.name)
     _check_replication(design, family, rows)
@@ -74,26 +74,35 @@ def build_design(formula: str, data: Any, family: Family) -> tuple[Design, Famil
     return design, family, rows
 
 
-def _complete_rows(spec: Formula, frame: pd.DataFrame) -> tuple[Table, Mask, str]:
+def _complete_rows(spec: Formula, frame: pd.DataFrame, family: Family) -> tuple[Table, Mask, str]:
     """Return the rows that have every column used, their mask, and a report of the others."""
     present = set(column_names(frame))
     for name, span in spec.mentions.items():
         if name not in present:
             raise UnknownColumnError(explain_absence(frame, name), span=span)
-    used = columns_of([spec.response, *spec.parts])
+    series = [*filter(None, [family.sequence, family.time])] if isinstance(family, Hidden) else []
+    used = (*columns_of([spec.response, *spec.parts]), *series)
     check_layout(frame, [name for name in used if name not in spec.mentions])
     if not len(frame):
         raise DataError("The data has no rows.")
     table = Table.of(frame, used)
     # Only the rows that are intervals need an upper end.
-    others = [node for field, node in vars(spec.response).items() if field != "upper"]
-    keep, missing = table.complete(columns_of([*others, *spec.parts]))
+    optional = ("upper", "y", "censoring") if family.coupled else ("upper",)
+    others = [node for field, node in vars(spec.response).items() if field not in optional]
+    keep, missing = table.complete(dict.fromkeys([*columns_of([*others, *spec.parts]), *series]))
+    if (
+        family.coupled
+        and keep.any()
+        and not table.take(keep).complete(spec.response.y.columns)[0].any()
+    ):
+        raise DataError(f"The response {spec.response.y.text!r} is missing in every row.")
     worst = sorted(missing, key=missing.__getitem__, reverse=True)
     counts = ", ".join(f"{missing[name]:,} in {name!r}" for name in worst[:8])
     counts += ", ..." * (len(worst) > 8)
     if not keep.any():
         raise DataError(f"Every one of the {table.n:,} rows has a missing value ({counts}).")
     report = f"Dropped {table.n - keep.sum():,} of {table.n:,} rows for missing values ({counts})."
+    report += " The steps around each now count as consecutive." * family.coupled
     return table.take(keep), keep, report if missing else ""
 
 

@@ -107,15 +107,17 @@ class Design:
         data : DataFrame, dict of columns, or Polars or Arrow table
         parameters : sequence of str, optional
             All by default. Only the columns that these use are needed.
-        response : {"none", "aux", "all"}
+        response : {"none", "aux", "all", "steps"}
             "aux" reads trials and truncation bounds. "all" also reads the response, its
-            censoring and, if their column is there, the weights.
+            censoring and, if their column is there, the weights. "steps" is like "all", but in a
+            hidden Markov model keeps the rows whose response is missing or absent.
         groups : bool
             If False, group terms get no block, and their columns are not needed.
         warn : bool
             Whether to raise a `DataWarning` for rows beyond the range of a smooth or spline.
         """
-        errors.check_choice("response", response, ("none", "aux", "all"))
+        errors.check_choice("response", response, ("none", "aux", "all", "steps"))
+        response = "all" if response == "steps" and not self.response.series else response
         frame, names = as_frame(data), list(self.predictors if parameters is None else parameters)
         needed: list[str] = []
         for name in names:
@@ -130,6 +132,8 @@ class Design:
             present, weights = set(column_names(frame)), columns_of([self.response.weights])
             needed += weights if present.issuperset(weights) else ()
             optional = present.intersection(columns_of([self.response.upper]))
+        if response == "steps":
+            optional = tuple(name for name in self.response.columns if name in column_names(frame))
         table = Table.of(frame, [*needed, *optional])
         keep, _ = table.complete(dict.fromkeys(needed))
         table = table.take(keep)
@@ -158,6 +162,9 @@ class Design:
             blocks[name] = tuple(made[term] for term in predictor.terms)
             values = [checked(offset, table) for offset in predictor.offsets]
             offsets[name] = np.sum(values, axis=0) if values else None
-        observed = response == "all"
-        read = None if response == "none" else self.response.read(table, observed=observed)
+        if response == "steps" and self.response.series:
+            read = self.response.read_steps(table)
+        else:
+            observed = response != "aux"
+            read = None if response == "none" else self.response.read(table, observed=observed)
         return Rows(keep, table.n, read, blocks, offsets)

@@ -125,6 +125,12 @@ class Learner:
 
     def describe(self, name: str) -> ColumnInfo:
         """Return what plots and summaries need to know about a column."""
+        present, _ = self.table.complete([name])
+        if name not in self._as_numbers and not present.all():  # the response of a series
+            seen, node = Learner(self.table.take(present)), Node("column", name, text=name)
+            if seen.kind(node) == "number":
+                seen.number(node)
+            return seen.describe(name)
         if column := self._as_numbers.get(name):
             values = column.read(self.table)
             finite = np.isfinite(values)  # only bounds can fail this

@@ -1,6 +1,6 @@
 """The response, with its trials, weights, censoring and truncation."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,11 +9,12 @@ import numpy as np
 from distreg.design.columns import Array, label_of
 from distreg.design.frames import as_frame
 from distreg.design.learner import BOOLS, Learner
+from distreg.design.series import SeriesTerm, fit_series
 from distreg.design.table import Table
 from distreg.design.text import fold, is_plain_number, listing
 from distreg.design.variables import Column, Expression, Factor, Operation, checked, labels_of
 from distreg.errors import DataError
-from distreg.families import Family, Response
+from distreg.families import Family, Hidden, Response
 from distreg.formula import Node, ResponseSpec, limits
 from distreg.formula.functions import ELEMENTWISE
 from distreg.formula.specs import columns_of
@@ -34,6 +35,8 @@ class ResponseTerm:
     ----------
     levels : tuple or None
         The categories of a binary, ordered or nominal response: numbers, bools or text.
+    series : SeriesTerm or None
+        How the rows of a hidden Markov model are ordered.
     """
 
     y: Expression
@@ -44,6 +47,7 @@ class ResponseTerm:
     upper: Expression | None
     lower_bound: Expression | None
     upper_bound: Expression | None
+    series: SeriesTerm | None
 
     @property
     def name(self) -> str:
@@ -63,12 +67,24 @@ class ResponseTerm:
 
     def required(self, *, observed: bool) -> tuple[str, ...]:
         """Return the columns that a row needs for a prediction or, if `observed`, a density."""
-        known = columns_of([self.trials, self.lower_bound, self.upper_bound])
+        known = columns_of([self.trials, self.lower_bound, self.upper_bound, self.series])
         if not observed:
             return known
         if isinstance(self.censoring, str):
             return (*self.y.columns, *known, self.censoring)
         return (*self.y.columns, *known, *columns_of([self.censoring]))
+
+    def read_steps(self, table: Table) -> Response:
+        """Return the response of a series, with NaN in the steps that lack one."""
+        known, needed = self.read(table, observed=False), self.required(observed=True)
+        if table.series.keys() >= set(needed) and (seen := table.complete(needed)[0]).any():
+            read = self.read(table.take(seen), observed=True)
+            for field in ("y", "weights", "censoring", "upper"):
+                if (values := getattr(read, field)) is not None:
+                    whole = np.full(table.n, 0.0 if field == "censoring" else np.nan)
+                    whole[seen] = values
+                    known = replace(known, **{field: whole})
+        return known
 
     def read(self, table: Table, *, observed: bool) -> Response:
         """Return the response of each row. Weights are read if the table has their columns."""
@@ -77,6 +93,7 @@ class ResponseTerm:
             "lower_bound": self.lower_bound and _bound(self.lower_bound, table),
             "upper_bound": self.upper_bound and _bound(self.upper_bound, table),
         }
+        fields |= self.series.read(table) if self.series else {}
         if not observed:
             return Response(np.full(table.n, np.nan), **fields)
         y = checked(self.y, table)
@@ -191,7 +208,10 @@ def fit_response(
             f"The {family.name} family needs the number of trials: '{spec.y.text} | trials(n) ~ "
             "...'. For one trial a row, use family='bernoulli'."
         )
-    (y, levels), cens = _fit_y(spec.y, family, learner), spec.censoring
+    # In a series, steps without a response are among the rows.
+    present, cens = learner.table.complete(spec.y.columns)[0], spec.censoring
+    seen = learner if present.all() else Learner(learner.table.take(present))
+    y, levels = _fit_y(spec.y, family, seen)
     return ResponseTerm(
         y,
         levels,
@@ -201,6 +221,7 @@ def fit_response(
         number(spec.upper),
         number(spec.lower_bound),
         number(spec.upper_bound),
+        fit_series(family, learner) if isinstance(family, Hidden) else None,
     )
 
 

@@ -3,9 +3,10 @@
 from distreg.families.base import Family
 from distreg.families.defaults import Default, Sample
 from distreg.families.distribution import Distribution
+from distreg.families.latent import Hidden, Latent, from_state, hmm, mixture
 from distreg.families.likelihood import RowKernel
 from distreg.families.links import Link
-from distreg.families.registry import NAMES, as_family, family, from_state, register
+from distreg.families.registry import NAMES, as_family, family, register
 from distreg.families.response import COUNT, NON_NEGATIVE, POSITIVE, REAL, UNIT, Response, Support
 from distreg.families.stable import complement, log
 
@@ -19,6 +20,8 @@ __all__ = [
     "Default",
     "Distribution",
     "Family",
+    "Hidden",
+    "Latent",
     "Link",
     "Response",
     "RowKernel",
@@ -28,6 +31,8 @@ __all__ = [
     "complement",
     "family",
     "from_state",
+    "hmm",
     "log",
+    "mixture",
     "register",
 ]

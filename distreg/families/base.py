@@ -155,6 +155,11 @@ class Family:
         """Parameters without an intercept, and the parameter that plays its part."""
         return dict(self.distribution.intercept_in)
 
+    @property
+    def coupled(self) -> bool:
+        """Whether a row's likelihood depends on other rows."""
+        return False
+
     def link(self, parameter: str) -> Link:
         """Return a parameter's link."""
         check_choice(f"parameter of the {self.name} family", parameter, self.parameters)

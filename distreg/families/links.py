@@ -81,6 +81,8 @@ LINKS = {
     for link in (
         Link("identity", _REAL, np.positive, np.positive, lambda eta: eta),
         Link("log", _POSITIVE, np.log, np.exp, _exp),
+        # Of three or more probabilities, each against one of them.
+        Link("log_ratio", _POSITIVE, np.log, np.exp, _exp),
         Link(
             "softplus",
             _POSITIVE,
@@ -146,6 +148,7 @@ def alternatives(usual: str) -> list[str]:
     """Return the links that suit a parameter with this usual link."""
     span = LINKS[usual].range
     if span in (_REAL, _POSITIVE):
-        return [name for name, link in LINKS.items() if link.range in (_REAL, _POSITIVE)]
+        names = [name for name, link in LINKS.items() if link.range in (_REAL, _POSITIVE)]
+        return [name for name in names if name != "log_ratio"]
     same = [name for name, link in LINKS.items() if link.range == span]
     return [*same, "identity", *(["log"] if span == _UNIT else [])]

@@ -30,6 +30,8 @@ class Response:
         The upper end of a censoring interval.
     lower_bound, upper_bound : ndarray or None
         Inclusive bounds of truncation.
+    sequence, time : ndarray or None
+        In a hidden Markov model, each row's series as a code, and what orders it there.
     """
 
     y: Array
@@ -39,6 +41,8 @@ class Response:
     upper: Array | None = None
     lower_bound: Array | None = None
     upper_bound: Array | None = None
+    sequence: NDArray[np.intp] | None = None
+    time: Array | None = None
 
     def take(self, rows: slice | NDArray[Any]) -> "Response":
         """Return some of the rows."""

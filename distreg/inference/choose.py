@@ -33,8 +33,6 @@ def infer(run: Run, method: str) -> Draws:
     # The matrices are small, so more threads only wait on one another. Proposals may overflow,
     # and are then rejected.
     with _thread_pools().limit(limits=1, user_api="blas"), np.errstate(all="ignore"):
-        if method == "nuts" or posterior.obstacles:
-            return nuts.sample(run)
         with run.bar("Approximating", 2) as bar:
             approximation = approximate(posterior, run.rng)
             bar.update()
@@ -42,4 +40,5 @@ def infer(run: Run, method: str) -> Draws:
                 checked = laplace.check(approximation, run.rng)
                 if method == "laplace" or not checked.fault:
                     return laplace.sample(run, approximation, checked)
-        return mcmc.sample(run, approximation)
+        engine = nuts if method == "nuts" or posterior.obstacles else mcmc
+        return engine.sample(run, approximation)

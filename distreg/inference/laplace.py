@@ -93,7 +93,5 @@ def sample(run: Run, approximation: Approximation, checked: Check) -> Draws:
         f"The Laplace approximation {checked.fault}.{cause} "
         "Fit again with method='mcmc' for the exact posterior."
     )
-    problems = (problem,) if checked.fault else ()
-    return run.finish(
-        "laplace", b, t, approximation.surrogate, problems=problems, notes={"error": checked.error}
-    )
+    problems = [problem] if checked.fault else []
+    return run.finish("laplace", b, t, approximation, problems, notes={"error": checked.error})

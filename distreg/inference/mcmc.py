@@ -71,8 +71,8 @@ def sample(run: Run, approximation: Approximation) -> Draws:
         "mcmc",
         b,
         t,
-        sampler.surrogate,
+        approximation._replace(surrogate=sampler.surrogate),
+        verdict.problems(run.draws, advice),
         stats={"lp": store[2], "acceptance_rate": store[3]},
-        problems=tuple(verdict.problems(run.draws, advice)),
         notes={"thinning": thinning},
     )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from distreg.errors import InferenceError
-from distreg.inference.nested import approximate
+from distreg.inference.nested import Approximation, approximate
 from distreg.inference.run import Run
 from distreg.inference.surrogate import fit_surrogate
 from distreg.inference.verdict import judge
@@ -30,9 +30,11 @@ _STATS = {
 
 
 @np.errstate(all="ignore")
-def tuned_model(posterior: Posterior, variables: Sequence[Variable]) -> Written:
+def tuned_model(
+    posterior: Posterior, variables: Sequence[Variable], fit: Approximation | None = None
+) -> Written:
     """Write the PyMC model in the parameterisation that a quick approximate fit recommends."""
-    surrogate, mode, _ = approximate(posterior, np.random.default_rng(0))
+    surrogate, mode, *_ = fit or approximate(posterior, np.random.default_rng(0))
     groups, _, dense = surrogate.information
     information = np.concatenate([groups[0, surrogate.system.starts[:-1]], np.diag(dense[0])])
     centre = surrogate.conditional(posterior.prior(mode)).centre
@@ -75,17 +77,17 @@ def _run(run: Run, compiled: Any, thinning: int, target: float) -> Any:
         raise InferenceError(f"NUTS failed: {error}") from error
 
 
-def sample(run: Run) -> Draws:
+def sample(run: Run, approximation: Approximation) -> Draws:
     """Draw by nutpie's NUTS; once more, longer and in finer steps, if the first run falls short."""
     import nutpie
     import pymc as pm
     import pytensor.tensor as pt
 
-    posterior = run.posterior
+    posterior = approximation.surrogate.posterior
     with run.bar("Compiling for NUTS", 1), warnings.catch_warnings():
         # That is about the C backend; nutpie uses numba.
         warnings.filterwarnings("ignore", "PyTensor could not link to a BLAS")
-        model, coefficients, hypers = tuned_model(posterior, run.variables)
+        model, coefficients, hypers = tuned_model(posterior, run.variables, approximation)
         pm.Deterministic("unknowns", pt.concatenate([coefficients, hypers]), model=model)
         starts = {rv: rv.tag.start for rv in model.free_RVs if hasattr(rv.tag, "start")}
         compiled = nutpie.compile_pymc_model(model, initial_points=starts, var_names=["unknowns"])
@@ -110,6 +112,5 @@ def sample(run: Run) -> Draws:
             f"be missing. To mend that, {advice}."
         )
     surrogate = fit_surrogate(posterior, b[:: max(len(b) // 64, 1)], np.median(t, axis=0)[None])
-    return run.finish(
-        "nuts", b, t, surrogate, stats=stats, problems=tuple(problems), notes={"thinning": thinning}
-    )
+    fit = approximation._replace(surrogate=surrogate)
+    return run.finish("nuts", b, t, fit, problems, stats=stats, notes={"thinning": thinning})

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from distreg.inference import modes
 from distreg.inference.edf import degrees_of_freedom
-from distreg.inference.surrogate import Surrogate
+from distreg.inference.nested import Approximation
 from distreg.model.draws import Array, Draws, Variable
 from distreg.model.posterior import Posterior
 
@@ -43,7 +44,17 @@ class Run:
         return {name: x.reshape(*shape, *x.shape[1:]) for name, x in values.items()}
 
     def finish(
-        self, method: str, b: Array, t: Array, surrogate: Surrogate, **details: Any
+        self,
+        method: str,
+        b: Array,
+        t: Array,
+        fit: Approximation,
+        problems: list[str],
+        **details: Any,
     ) -> Draws:
-        """Make the result."""
-        return Draws(method, self.values(b, t), degrees_of_freedom(surrogate, t), **details)
+        """Make the result. `fit` is the best approximation that the engine has."""
+        if self.posterior.latent:
+            chains = b.reshape(self.chains, self.draws, -1)
+            problems = modes.problems(fit.surrogate.posterior, fit.rivals, chains) + problems
+        edf = degrees_of_freedom(fit.surrogate, t)
+        return Draws(method, self.values(b, t), edf, problems=tuple(problems), **details)

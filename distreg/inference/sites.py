@@ -14,7 +14,7 @@ import numpy as np
 from distreg.inference.chains import Chains
 from distreg.inference.proposal import Walk, metropolis
 from distreg.inference.surrogate import Surrogate
-from distreg.model.compiling import compiled
+from distreg.kernels.compiling import compiled
 from distreg.model.draws import Array
 from distreg.model.parts import Part
 from distreg.model.posterior import Posterior

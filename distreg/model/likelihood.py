@@ -151,7 +151,7 @@ class Likelihood:
     ) -> None:
         self.nobs = rows.n
         self._units = [units[name] for name in family.parameters]
-        count = -(-rows.n // CHUNK_ROWS)
+        count = 1 if family.coupled else -(-rows.n // CHUNK_ROWS)
         edges = np.linspace(0, rows.n, count + 1).astype(int)
         self.chunks = [Chunk(family, parts, rows, slice(*at)) for at in itertools.pairwise(edges)]
 

@@ -4,13 +4,14 @@ The unknowns are coefficients ``b`` and the coordinates ``t`` of the hyperparame
 has a leading axis, so that all chains are evaluated at once.
 """
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from distreg.design import Design, Rows
-from distreg.families import Family
+from distreg.families import Family, Latent
 from distreg.model.draws import Array, coefficients_of, summaries_of, variable_name
 from distreg.model.likelihood import Columns, Likelihood
 from distreg.model.parts import Part, make_parts
@@ -80,6 +81,10 @@ class Posterior:
     shrunk : list of (Part, ShrinkagePrior)
     scales : array of int
         The coordinates, apart from those of shrinkage terms.
+    latent : bool
+        Whether the model has numbered components, and so several modes.
+    walls : array
+        The likelihood is zero unless `b` has a positive product with each of these rows.
     obstacles : list of str
         What only NUTS can handle.
     """
@@ -119,11 +124,19 @@ class Posterior:
         local = [at for part, _ in self.shrunk for at in self.coordinates(part)]
         self.scales = np.setdiff1d(np.arange(len(self.hypers.free)), local)
         some = _telling_rows(rows)
-        self._watched = {name: Columns(name, self.parts, rows, some) for name in sorted(free)}
+        self._watched = {name: Columns(name, self.parts, rows, some) for name in family.parameters}
+        self.walls = np.zeros((0, self.size))
+        self.latent = isinstance(family, Latent)
         self._systems: dict[tuple[int, ...], System] = {}
         self._steady: Sequence[Any] = np.zeros((2, 1, self.size))
         self._steady = self._fill([p for p in self.parts if not p.prior.hypers], np.zeros((1, 0)))
         self._varying = [part for part in self.parts if part.prior.hypers]
+
+    def confined(self, walls: Array) -> "Posterior":
+        """Return the same posterior within `walls`."""
+        posterior = copy.copy(self)
+        posterior.walls = walls
+        return posterior
 
     def system(self, parameters: tuple[int, ...]) -> System:
         """Return the layout of the coefficients of some parameters."""
@@ -206,7 +219,10 @@ class Posterior:
 
         The gradient is right only for the coefficients of the parameters `wrt`.
         """
-        return self._complete(b, *self.likelihood.evaluate(self.expanded(b), wrt))
+        value, gradient = self._complete(b, *self.likelihood.evaluate(self.expanded(b), wrt))
+        if len(self.walls):
+            value[(b @ self.walls.T < 0).any(axis=1)] = -np.inf
+        return value, gradient
 
     def expand(self, system: System, b: Array, average: bool) -> Expansion:
         """Differentiate `log_likelihood` twice at each row of `b`, or on average over them."""
@@ -272,10 +288,14 @@ class Posterior:
                 values[name] = values[name] + shift
         return values
 
+    def telling_predictors(self, b: Array) -> list[Array]:
+        """Return each parameter's linear predictor at a spread of the rows."""
+        return [columns.predictor(self.expanded(b)) for columns in self._watched.values()]
+
     def watched(self, b: Array, t: Array) -> dict[str, Array]:
         """Return a cross-section of what users see, by which to compare two sets of draws."""
-        c = self.expanded(b)
-        watched = {f"the predictor of {name}": x.predictor(c) for name, x in self._watched.items()}
+        names = (f"the predictor of {name}" for name in self.family.parameters)
+        watched = dict(zip(names, self.telling_predictors(b), strict=True))
         for part in self.parts:
             if isinstance(part.prior, LinearPrior) and part.prior.size > 1:
                 coefficients, _ = part.prior.report(b[:, part.coefficients], None)

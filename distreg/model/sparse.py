@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from distreg.model.compiling import compiled
+from distreg.kernels.compiling import compiled
 
 
 @compiled

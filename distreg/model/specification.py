@@ -76,7 +76,7 @@ class Specification(abc.ABC):
     @cached_property
     def posterior(self) -> Posterior:
         """The log posterior, in the form that the engines use."""
-        return self._posterior(self.structure.transform(self.data, response="all", warn=False))
+        return self._posterior(self.structure.transform(self.data, response="steps", warn=False))
 
     @property
     def formula(self) -> str:

@@ -5,18 +5,20 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from distreg.results import tree, views
+from distreg.results.comparison import Comparing
 from distreg.results.diagnostics import Diagnostics, diagnose
 from distreg.results.effects import Effects
 from distreg.results.intervals import Seed, check_flag, generator
 from distreg.results.plots import Plots
 from distreg.results.predicting import Predicting
+from distreg.results.storage import Saving
 from distreg.results.summaries import Summaries
 
 if TYPE_CHECKING:
     import xarray as xr
 
 
-class Fit(Summaries, Predicting, Effects, Plots):
+class Fit(Comparing, Saving, Summaries, Predicting, Effects, Plots):
     """A model and draws from its posterior, with the same methods whichever engine made it.
 
     `distreg.fit` returns one. Where a method takes `new`, None means the training rows, and a

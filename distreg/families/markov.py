@@ -1,0 +1,194 @@
+"""The likelihood of a hidden Markov model, whose rows are coupled through their states."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.gradient import disconnected_grad
+from pytensor.graph import Apply, Op
+from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
+
+from distreg.families.base import Family
+from distreg.families.forward import backward, forward
+from distreg.families.mixtures import Markov
+from distreg.families.response import Array, Response, Tensor
+
+
+def steps_of(response: Response) -> tuple[Any, Any]:
+    """Return the rows in order of sequence and time, and each one's position in its sequence."""
+    positions = np.arange(len(response.y))
+    sequence = np.zeros(len(positions)) if response.sequence is None else response.sequence
+    order = np.lexsort((positions if response.time is None else response.time, sequence))
+    first = np.diff(sequence[order], prepend=-1) != 0
+    return order, positions - np.maximum.accumulate(positions * first)
+
+
+class Smoothed(NamedTuple):
+    """Arrays of (chains, steps, ...), with the steps in order.
+
+    Attributes
+    ----------
+    density : array
+        The log density of each step given those before it.
+    history, taken : array
+        Given all the data, the probability of each history, and of each move into the step.
+    """
+
+    density: Array
+    history: Array
+    taken: Array
+
+
+class Steps:
+    """Some rows of a hidden Markov model in the order given, and its kernels on them."""
+
+    def __init__(
+        self, d: Markov, states: Sequence[Family], response: Response, rows: Any, age: Any
+    ) -> None:
+        self.markov, self.age, self.k = d, age, len(states)
+        self._rows = None if np.array_equal(rows, np.arange(len(response.y))) else rows
+        response = response.take(rows)
+        seen = ~np.isnan(response.y)
+        self._seen = slice(None) if seen.all() else np.flatnonzero(seen)
+        self._kernels = [state.kernel(response.take(self._seen)) for state in states] * bool(
+            seen.any()
+        )
+
+    def arranged(self, eta: Sequence[Array]) -> list[Array]:
+        """Put linear predictors of the whole response in the order of these steps."""
+        return [x if self._rows is None or x.shape[1] == 1 else x[:, self._rows] for x in eta]
+
+    def restored(self, x: Array) -> Array:
+        """Undo `arranged`, when the steps are all the rows."""
+        if self._rows is None:
+            return x
+        result = np.empty_like(x)
+        result[:, self._rows] = x
+        return result
+
+    def emit(
+        self, eta: Sequence[Array], wrt: Sequence[int] = ()
+    ) -> tuple[Array, Array, dict[int, Any]]:
+        """Return the scaled densities, the log of their scale, and the state and slope of `wrt`."""
+        shape = len(eta[0]), len(self.age)
+        logs, slopes = np.zeros((self.k, *shape)), {}
+        places = self.markov.split(range(len(eta)))
+        for state, (kernel, own) in enumerate(zip(self._kernels, places, strict=False)):
+            inner = [eta[i] if eta[i].shape[1] == 1 else eta[i][:, self._seen] for i in own]
+            wanted = tuple(j for j, i in enumerate(own) if i in wrt)
+            logs[state][:, self._seen], scores = kernel.gradient(inner, wanted)
+            for j, score in zip(wanted, scores, strict=True):
+                slopes[own[j]] = state, np.zeros(shape)
+                slopes[own[j]][1][:, self._seen] = score
+        # A value outside one state's support is impossible there, whatever its kernel says.
+        scale = np.fmax.reduce(logs, axis=0)
+        return np.stack(list(np.fmax(np.exp(logs - scale), 0.0)), axis=-1), scale, slopes
+
+    def moves(self, eta: Sequence[Array]) -> Array:
+        """Return the transition probabilities, of (chains, steps or 1, histories, states)."""
+        flat = [x for choice in self.markov.odds(eta) for x in choice]
+        logs = np.array(np.broadcast_arrays(*(0.0 if x is None else x for x in flat)))
+        logs = logs.reshape(-1, self.k, *logs.shape[1:])
+        odds = np.exp(logs - logs.max(axis=1, keepdims=True))
+        return (odds / odds.sum(axis=1, keepdims=True)).transpose(2, 3, 0, 1).copy()
+
+    def filter(self, emitted: Array, moves: Array, before: Array | None = None) -> Any:
+        """Run `forward`."""
+        before = np.zeros((len(moves), moves.shape[2])) if before is None else before
+        return forward(emitted, moves, self.age, self.markov.lags, before)
+
+    def smooth(self, emitted: Array, moves: Array) -> Smoothed:
+        """Run `forward` and `backward`."""
+        density, _, history = self.filter(emitted, moves)
+        taken = backward(emitted, moves, self.age, self.markov.lags, density, history)
+        return Smoothed(np.log(density), history, taken)
+
+    def state(self, history: Array, j: int) -> Array:
+        """Return the probability of state `j`, from that of the histories."""
+        return sum(history[..., h] for h in range(j, history.shape[-1], self.k))  # type: ignore[return-value]
+
+    def log_density(self, eta: Sequence[Array]) -> Array:
+        """Return each row's log density given the rows before it."""
+        return self.gradient(eta, ())[0]
+
+    @np.errstate(all="ignore")
+    def gradient(self, eta: Sequence[Array], wrt: tuple[int, ...]) -> tuple[Array, list[Array]]:
+        """Return `log_density`, and the derivative of its total in each row's ``eta[k]``."""
+        eta = self.arranged(eta)
+        (emitted, scale, slopes), moves = self.emit(eta, wrt), self.moves(eta)
+        if not wrt:
+            return self.restored(np.log(self.filter(emitted, moves)[0]) + scale), []
+        density, history, taken = self.smooth(emitted, moves)
+        scores = {}
+        for i, (j, slope) in slopes.items():
+            share = self.state(history, j)
+            scores[i] = np.where(share > 0, share * slope, 0.0)
+        for h, choice in enumerate(self.markov.odds(range(len(eta)))):
+            leaving = sum(taken[:, :, h, j] for j in range(self.k))
+            for j, i in enumerate(choice):
+                if i in wrt:
+                    scores[i] = taken[:, :, h, j] - leaving * moves[:, :, h, j]
+        return self.restored(density + scale), [self.restored(scores[i]) for i in wrt]
+
+
+class _Smooth(Op):
+    """`Steps.smooth` for PyTensor, which never needs to differentiate it."""
+
+    __props__ = ("lags",)
+
+    def __init__(self, lags: int) -> None:
+        self.lags = lags
+
+    def make_node(self, *inputs: Any) -> Apply:
+        return Apply(
+            self, [pt.as_tensor(x) for x in inputs], [pt.dmatrix(), pt.dtensor3(), pt.dtensor4()]
+        )
+
+    def function(self) -> Any:
+        lags = self.lags
+
+        def run(emitted: Array, moves: Array, age: Any) -> Any:
+            emitted, moves, age = emitted.copy(), moves.copy(), age.copy()
+            density, _, history = forward(emitted, moves, age, lags, np.zeros((1, moves.shape[2])))
+            return density, history, backward(emitted, moves, age, lags, density, history)
+
+        return run
+
+    def perform(self, node: Apply, inputs: list[Any], outputs: list[Any]) -> None:
+        for output, result in zip(outputs, self.function()(*inputs), strict=True):
+            output[0] = result
+
+
+@register_funcify_default_op_cache_key(_Smooth)
+def _compile(op: _Smooth, **kwargs: Any) -> Any:
+    return numba_njit(op.function())
+
+
+def log_likelihood(
+    d: Markov, states: Sequence[Family], eta: Sequence[Tensor], response: Response
+) -> Tensor:
+    """Return each row's log density given those before it, as a PyTensor vector.
+
+    Only the gradient of its total is right: by Fisher's identity, that is the gradient of the log
+    density of data and states together, averaged over the states given the data.
+    """
+    order, age = steps_of(response)
+    n, k = len(order), len(states)
+    eta = [pt.broadcast_to(x, (n,))[order] for x in eta]
+    seen = np.flatnonzero(~np.isnan(response.y[order]))
+    observed = response.take(order[seen])
+    own = [
+        s.log_likelihood([x[seen] for x in xs], observed)
+        for s, xs in zip(states, d.split(eta), strict=True)
+    ]
+    logs = pt.zeros((n, k))[seen].set(pt.stack(own, axis=1))
+    odds = [pt.zeros(n) if x is None else x for choice in d.odds(eta) for x in choice]
+    log_moves = pt.special.log_softmax(pt.stack(odds, axis=1).reshape((n, -1, k)), axis=2)
+    scale = logs.max(axis=1)
+    inputs = pt.exp(logs - scale[:, None])[None], pt.exp(log_moves)[None], age
+    density, history, taken = (disconnected_grad(x[0]) for x in _Smooth(d.lags)(*inputs))
+    share = history.reshape((n, -1, k)).sum(axis=1)
+    complete = (share * pt.maximum(logs, -1e30)).sum(axis=1) + (taken * log_moves).sum(axis=(1, 2))
+    steps = pt.log(density) + disconnected_grad(scale - complete) + complete
+    return steps[np.argsort(order)]

@@ -1,0 +1,121 @@
+"""Find the best mode of a mixture or a hidden Markov model, and keep to one labelling of it."""
+
+import functools
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+
+from distreg.inference.newton import approach, find_mode
+from distreg.inference.surrogate import Surrogate
+from distreg.model.draws import Array
+from distreg.model.latent import Labels
+from distreg.model.posterior import Posterior
+
+_RANDOM_STARTS = 3
+# A mode whose log mass is within this of the best's matters.
+_RIVAL = 3.0
+
+
+class Mode(NamedTuple):
+    """The expansion at a local mode, its coordinates, and the log of its posterior mass."""
+
+    surrogate: Surrogate
+    t: Array
+    mass: float
+
+    @classmethod
+    def above(cls, posterior: Posterior, b: Array) -> "Mode":
+        """Climb from `b`."""
+        surrogate, t = find_mode(posterior, b)
+        mass = posterior.log_likelihood(surrogate.reference, ())[0] + surrogate.marginal(t)
+        return cls(surrogate, t, float(np.nan_to_num(mass[0], nan=-np.inf)))
+
+    def draws(self, rng: np.random.Generator) -> Array:
+        """Draw from the Gaussian at the mode."""
+        conditional = self.surrogate.conditional(self.surrogate.posterior.prior(self.t))
+        size = self.surrogate.posterior.size
+        return np.concatenate([conditional.at(z) for z in rng.standard_normal((64, 1, size))])
+
+
+def _starts(posterior: Posterior, labels: Labels, rng: np.random.Generator) -> list[Array]:
+    """Split the rows by the response in a few ways, and split the pooled fit at random."""
+    t = posterior.hypers.start[None]
+    centre = posterior.prior(t).mean
+    # From equal components Newton's method stays with equal components.
+    pooled, b = approach(posterior, centre)
+    starts = labels.partitions(centre)
+    conditional = pooled.conditional(posterior.prior(t))
+    intercepts = np.isin(
+        np.arange(posterior.size), [*map(posterior.intercept, posterior.parameters)]
+    )
+    for i in range(_RANDOM_STARTS + labels.count):
+        moving = labels.locations & (intercepts if i % 2 else True)
+        step = moving * conditional.factor.colour(moving * rng.standard_normal(b.shape))
+        starts.append(b + step * np.sqrt(posterior.nobs / max(moving.sum(), 1)))
+    return [b for b in starts if np.isfinite(posterior.log_likelihood(b, ())[0]).all()] or [centre]
+
+
+def _numbered(mode: Mode, labels: Labels, rng: np.random.Generator) -> Array:
+    """Renumber by increasing mean or, where two means cannot be told apart, increasing spread."""
+    means, spreads = labels.moments(mode.draws(rng))
+
+    def compare(i: int, j: int) -> int:
+        gap = means[:, i] - means[:, j]
+        clear = abs(gap.mean()) > 3 * gap.std()
+        wider = spreads[:, i] - spreads[:, j]
+        by_spread = not clear and abs(wider.mean()) > 3 * wider.std()
+        return int(np.sign(wider.mean() if by_spread else gap.mean()))
+
+    order = np.arange(labels.count)
+    for alike in labels.classes:
+        order[alike] = sorted(alike, key=functools.cmp_to_key(compare))
+    return labels.renumber(mode.surrogate.reference, order)
+
+
+def best_mode(
+    posterior: Posterior, rng: np.random.Generator
+) -> tuple[Surrogate, Array, list[Array]]:
+    """Return the expansion at the best mode found, its coordinates, and rivals to it.
+
+    The surrogate's posterior is confined to the draws that are nearer to this mode than to any
+    renumbering of it. That leaves out nothing but copies.
+    """
+    labels = Labels(posterior)
+    found: list[Mode] = []
+    for start in _starts(posterior, labels, rng):
+        found.append(Mode.above(posterior, start))
+        # Most problems have one good mode, which most starts reach.
+        top = max(mode.mass for mode in found)
+        if len(found) >= 2 * labels.count and sum(top - m.mass < 0.5 for m in found) > 0.7 * len(
+            found
+        ):
+            break
+    best, *others = sorted(found, key=lambda mode: -mode.mass)
+    close = [mode for mode in others if 0.2 < best.mass - mode.mass < _RIVAL]
+    best = Mode.above(posterior, _numbered(best, labels, rng))
+    confined = posterior.confined(labels.walls(best.draws(rng)))
+    rivals = [_numbered(mode, labels, rng) for mode in close]
+    return best.surrogate._replace(posterior=confined), best.t, rivals
+
+
+def problems(posterior: Posterior, rivals: list[Array], b: Array) -> list[str]:
+    """Say what is wrong with the components, given draws of (chain, draw, coefficient)."""
+    labels, chains = Labels(posterior), b[:, :: max(b.shape[1] // 250, 1)]
+    b, noun, found = np.concatenate(chains), labels.noun, []
+    for j, rows in enumerate(labels.occupancy(b[:: max(len(b) // 16, 1)]), 1):
+        if rows < 3:
+            found.append(f"{noun.capitalize()} {j} is all but empty: it has {rows:.1f} rows.")
+    pairs = [pair for alike in labels.classes for pair in itertools.combinations(alike, 2)]
+    for (i, j), wall in zip(pairs, posterior.walls, strict=True):
+        if (b @ wall).mean() < 2 * (b @ wall).std():
+            found.append(f"{noun.capitalize()}s {i + 1} and {j + 1} cannot be told apart.")
+    if found:
+        return [*found, f"Fit again with fewer {noun}s."]
+    within = np.sqrt(chains.var(axis=1).mean(axis=0))
+    if chains.shape[1] > 20 and (np.ptp(chains.mean(axis=1), axis=0) > 3 * within).any():
+        found.append("The chains sit in different modes of the posterior.")
+    elif any((np.abs(rival - b.mean(axis=0)) > 4 * b.std(axis=0)).any() for rival in rivals):
+        found.append("The posterior has another mode of similar weight, which the draws leave out.")
+    advice = f"The data can be split into {noun}s in several ways: use fewer, or firmer priors."
+    return [*found, advice] if found else []

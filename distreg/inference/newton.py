@@ -1,0 +1,105 @@
+"""The nested mode: Newton's method, with the scales chosen by their marginal posterior."""
+
+import numpy as np
+
+from distreg.errors import InferenceError
+from distreg.inference.surrogate import Surrogate, fit_surrogate
+from distreg.model.draws import Array
+from distreg.model.posterior import Gaussian, Posterior
+
+
+def log_joint(posterior: Posterior, prior: Gaussian, b: Array) -> Array:
+    """Return the log posterior, and minus infinity where it cannot be computed."""
+    value = posterior.log_likelihood(b, ())[0] + posterior.log_prior(prior, b)[0]
+    return np.where(np.isfinite(value), value, -np.inf)
+
+
+def _newton_step(surrogate: Surrogate, t: Array) -> tuple[Array, float]:
+    """Go uphill from the surrogate's reference; return the new point and the gain."""
+    posterior, b = surrogate.posterior, surrogate.reference
+    prior = posterior.prior(t)
+    step, here = surrogate.conditional(prior).centre - b, log_joint(posterior, prior, b)[0]
+    for length in 0.4 ** np.arange(25):
+        gain = log_joint(posterior, prior, b + length * step)[0] - here
+        if gain >= 0:
+            return b + length * step, gain / length
+    return b, 0.0
+
+
+def axes_of(surrogate: Surrogate, t: Array) -> Array:
+    """Return a unit step in each scale. Those of shrinkage terms stay where they start."""
+    return 1.0 * (surrogate.posterior.scales[:, None] == np.arange(t.shape[1]))
+
+
+def slopes_of(surrogate: Surrogate, t: Array) -> tuple[float, Array, Array]:
+    """Return the marginal at `t`, and along each axis its slope and minus its curvature."""
+    h, axes = 0.02, axes_of(surrogate, t)
+    values = surrogate.marginal(np.vstack([t, t + h * axes, t - h * axes]))
+    here, (above, below) = values[0], values[1:].reshape(2, -1)
+    slopes = (above - below) / (2 * h), (2 * here - above - below) / h**2
+    return here, *np.nan_to_num(slopes, posinf=0.0, neginf=0.0)
+
+
+def climb(surrogate: Surrogate, t: Array) -> tuple[Array, float]:
+    """Return the mode of the marginal, and its height above `t`."""
+    total, axes = 0.0, axes_of(surrogate, t)
+    for _ in range(12 if axes.size else 0):
+        here, slope, curvature = slopes_of(surrogate, t)
+        step = slope / np.maximum(curvature, np.abs(slope) / 2 + 1e-9)
+        if slope @ step < 0.01:
+            break
+        tries = t + np.array([[1.0], [0.5], [0.1]]) * (step @ axes)
+        gains = surrogate.marginal(tries) - here
+        if not gains.max() > 0:
+            break
+        t, total = tries[[gains.argmax()]], total + gains.max()
+    return t, total
+
+
+def _scan(surrogate: Surrogate, t: Array) -> Array:
+    """Try each scale widely, since a very rough curve has a false mode at the flat one."""
+    for axis in axes_of(surrogate, t):
+        tries = t + np.array([[0.0], [-2.0], [2.0], [4.0]]) * axis
+        t = tries[[surrogate.marginal(tries).argmax()]]
+    return t
+
+
+def _crowded(posterior: Posterior) -> bool:
+    """Whether the mode may run off to a perfect fit, with no noise.
+
+    Then only the first parameter is optimised, and the correction to the mean does the rest.
+    """
+    several = len(posterior.parameters) > 1 and not posterior.latent
+    return several and posterior.size > posterior.nobs / 3
+
+
+def approach(posterior: Posterior, b: Array) -> tuple[Surrogate, Array]:
+    """Take cautious steps towards the mode; return the last expansion, and the point."""
+    t = posterior.hypers.start[None]
+    if not np.isfinite(log_joint(posterior, posterior.prior(t), b)).all():
+        raise InferenceError(
+            "The data are impossible at the starting values. Check the offsets, any fixed "
+            "parameters, and whether a link lets a parameter leave its range."
+        )
+    held = np.zeros(posterior.size, bool)
+    if _crowded(posterior):
+        held[posterior.system(posterior.parameters[1:]).index] = True
+    for _ in range(40):
+        surrogate = fit_surrogate(posterior, b, t, cautious=True)
+        surrogate.gradient[:, held] = 0
+        b, gain = _newton_step(surrogate, t)
+        if gain < 1 + 0.01 * posterior.nobs:
+            break
+    return surrogate, b
+
+
+def find_mode(posterior: Posterior, b: Array) -> tuple[Surrogate, Array]:
+    """Return the expansion at the nested mode that is uphill from `b`, and the coordinates."""
+    (surrogate, b), t = approach(posterior, b), posterior.hypers.start[None]
+    for iteration in range(0 if _crowded(posterior) else 40):
+        surrogate = fit_surrogate(posterior, b, t)
+        t, climbed = climb(surrogate, t if iteration else _scan(surrogate, t))
+        b, gain = _newton_step(surrogate, t)
+        if gain + climbed < 0.05:
+            break
+    return surrogate, t

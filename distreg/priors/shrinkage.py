@@ -16,6 +16,7 @@ from distreg.errors import OptionError
 from distreg.priors.hyper import Array, Hyper
 from distreg.priors.prior import Prior
 from distreg.priors.term import Description, Hint, TermPrior, namespace
+from distreg.priors.transforms import normal_mixture, whitened_normal
 
 SPIKE = 0.05
 """The spike's sd, in standard errors of one coefficient in a model without predictors."""
@@ -67,7 +68,8 @@ class ShrinkagePrior(TermPrior):
         ends: bool = False,
     ) -> Any:
         """Return an option as a number, or with `each` as one for each column."""
-        many = each and isinstance(value, Sequence | np.ndarray) and not isinstance(value, str)
+        value = value.tolist() if isinstance(value, np.ndarray) else value
+        many = each and isinstance(value, Sequence) and not isinstance(value, str)
         items = list(value) if many else [value]
         valid = all(
             isinstance(x, Real)
@@ -77,7 +79,7 @@ class ShrinkagePrior(TermPrior):
         )
         if not valid or (many and len(items) != self.size):
             span = f"from {low:g} to {high:g}" if ends else f"above {low:g}"
-            span += f" and below {high:g}" * (not ends and high < np.inf)
+            span += f" and below {high:g}" if not ends and high < np.inf else ""
             raise OptionError(
                 f"{option}= of {self.name}(), which has {self.size} columns, must be a number "
                 f"{span}{', or a list of one for each column' * each}, not {value!r}."
@@ -115,6 +117,13 @@ class ShrinkagePrior(TermPrior):
         v = tied.prior.variable(f"{name}_{tied.label}", tied.bounds, np.float64(0.5))
         odds = v if np.isinf(tied.bounds[1]) else v / (1 - v)
         return values[0].set(odds * pt.exp(-self.tie(values, log_sigma)[0]))
+
+    def to_pymc(self, name: str, hypers: Any, hint: Hint) -> Any:
+        """Add the coefficients, whitened at whatever values the scales take."""
+        typical = self.mean(hint.hypers), self.diagonal(hint.hypers)
+        information = np.maximum(hint.information, 0)
+        pull = information * hint.coefficients + typical[1] * (hint.coefficients - typical[0])
+        return whitened_normal(name, self.mean(hypers), self.diagonal(hypers), information, pull)
 
     def _row(self, label: str, prior: str, acts_on: str = "standardised columns") -> Description:
         return Description(f"{label}({self.name})" if label else self.name, prior, acts_on, False)
@@ -278,14 +287,8 @@ class SpikeAndSlab(ShrinkagePrior):
         return pt.constant(start)
 
     def to_pymc(self, name: str, hypers: Any, hint: Hint) -> Any:  # noqa: D102
-        import pymc as pm
-
-        from distreg.priors.transforms import Asinh
-
-        weights, sds = [1 - self._chance, self._chance], [1.0, self._slab / self._spike]
-        return self._spike * pm.NormalMixture(
-            name, w=weights, mu=np.zeros(2), sigma=sds, shape=self.size, transform=Asinh()
-        )
+        weights = np.array([1 - self._chance, self._chance])
+        return normal_mixture(name, weights, np.array([self._spike, self._slab]), self.size)
 
 
 SHRINKAGE: dict[str, type[ShrinkagePrior]] = {

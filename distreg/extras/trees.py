@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import xarray as xr
-from arviz_base import dict_to_dataset
 from pymc.backends.arviz import coords_and_dims_for_inferencedata
 
 
@@ -17,6 +16,8 @@ def labelled(
     sample_dims: tuple[str, ...] = ("chain", "draw"),
 ) -> xr.Dataset:
     """Return arrays under the model's dims and coords, and any further ones."""
+    from arviz import dict_to_dataset
+
     own_coords, own_dims = coords_and_dims_for_inferencedata(model)
     return dict_to_dataset(
         arrays,

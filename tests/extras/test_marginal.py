@@ -166,7 +166,22 @@ def as_posterior(model, point, draws):
     return xr.DataTree.from_dict({"posterior": xr.Dataset(variables)})
 
 
-@pytest.mark.parametrize("name", CASES)
+SLOW = {
+    "batch_of_chains",
+    "chain_of_two_lags",
+    "chain_with_outliers_and_a_regime",
+    "free_children",
+    "groups",
+    "impossible_states",
+    "multivariate",
+    "neighbours",
+    "several",
+}
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in CASES]
+)
 @np.errstate(all="ignore")
 def test_equals_enumeration(name):
     build, states, max_states = CASES[name]
@@ -201,6 +216,7 @@ def test_equals_enumeration(name):
     assert stats.binom.cdf(counts, draws, weights).min() > 1e-5
 
 
+@pytest.mark.slow
 def test_the_given_model_is_unchanged_and_labels_are_kept():
     model = make(CASES["mixture"][0])
     before = model.str_repr(), model.point_logps()
@@ -234,6 +250,7 @@ def test_dependent_variables_share_one_draw_of_the_state():
     assert abs(a - b).max() < 10 < a.std()
 
 
+@pytest.mark.slow
 def test_two_calls_equal_one():
     model = make(CASES["several"][0])
     once, twice = marginalize(model, ["z", "w"]), marginalize(marginalize(model, "w"), "z")

@@ -133,6 +133,7 @@ class Design:
             needed += weights if present.issuperset(weights) else ()
             optional = present.intersection(columns_of([self.response.upper]))
         if response == "steps":
+            needed += columns_of([self.response.series])
             optional = tuple(name for name in self.response.columns if name in column_names(frame))
         table = Table.of(frame, [*needed, *optional])
         keep, _ = table.complete(dict.fromkeys(needed))

@@ -67,7 +67,7 @@ class ResponseTerm:
 
     def required(self, *, observed: bool) -> tuple[str, ...]:
         """Return the columns that a row needs for a prediction or, if `observed`, a density."""
-        known = columns_of([self.trials, self.lower_bound, self.upper_bound, self.series])
+        known = columns_of([self.trials, self.lower_bound, self.upper_bound])
         if not observed:
             return known
         if isinstance(self.censoring, str):
@@ -76,7 +76,9 @@ class ResponseTerm:
 
     def read_steps(self, table: Table) -> Response:
         """Return the response of a series, with NaN in the steps that lack one."""
-        known, needed = self.read(table, observed=False), self.required(observed=True)
+        assert self.series
+        known = replace(self.read(table, observed=False), **self.series.read(table))
+        needed = self.required(observed=True)
         if table.series.keys() >= set(needed) and (seen := table.complete(needed)[0]).any():
             read = self.read(table.take(seen), observed=True)
             for field in ("y", "weights", "censoring", "upper"):
@@ -93,7 +95,6 @@ class ResponseTerm:
             "lower_bound": self.lower_bound and _bound(self.lower_bound, table),
             "upper_bound": self.upper_bound and _bound(self.upper_bound, table),
         }
-        fields |= self.series.read(table) if self.series else {}
         if not observed:
             return Response(np.full(table.n, np.nan), **fields)
         y = checked(self.y, table)

@@ -111,7 +111,7 @@ class Hidden(Latent):
         """Return each row's probability of each state given its whole sequence."""
         steps = self.kernel(response)
         eta = steps.arranged(eta)
-        history = steps.smooth(steps.emit(eta)[0], steps.moves(eta)).history
+        history = steps.smooth(steps.emit(eta)[0], self.distribution.moves(eta)).history
         return steps.restored(np.stack([steps.state(history, j) for j in range(steps.k)], axis=-1))
 
     def state(self) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from pytensor.graph import Apply, Op
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
 
 from distreg.families.base import Family
-from distreg.families.forward import backward, forward
+from distreg.families.forward import backward, forward, likeliest
 from distreg.families.mixtures import Markov
 from distreg.families.response import Array, Response, Tensor
 
@@ -67,6 +67,7 @@ class Steps:
         result[:, self._rows] = x
         return result
 
+    @np.errstate(all="ignore")
     def emit(
         self, eta: Sequence[Array], wrt: Sequence[int] = ()
     ) -> tuple[Array, Array, dict[int, Any]]:
@@ -85,14 +86,6 @@ class Steps:
         scale = np.fmax.reduce(logs, axis=0)
         return np.stack(list(np.fmax(np.exp(logs - scale), 0.0)), axis=-1), scale, slopes
 
-    def moves(self, eta: Sequence[Array]) -> Array:
-        """Return the transition probabilities, of (chains, steps or 1, histories, states)."""
-        flat = [x for choice in self.markov.odds(eta) for x in choice]
-        logs = np.array(np.broadcast_arrays(*(0.0 if x is None else x for x in flat)))
-        logs = logs.reshape(-1, self.k, *logs.shape[1:])
-        odds = np.exp(logs - logs.max(axis=1, keepdims=True))
-        return (odds / odds.sum(axis=1, keepdims=True)).transpose(2, 3, 0, 1).copy()
-
     def filter(self, emitted: Array, moves: Array, before: Array | None = None) -> Any:
         """Run `forward`."""
         before = np.zeros((len(moves), moves.shape[2])) if before is None else before
@@ -108,6 +101,27 @@ class Steps:
         """Return the probability of state `j`, from that of the histories."""
         return sum(history[..., h] for h in range(j, history.shape[-1], self.k))  # type: ignore[return-value]
 
+    @np.errstate(all="ignore")
+    def likeliest(self, eta: Sequence[Array]) -> Array:
+        """Return each row's state, from 0, on the likeliest path under the first draw."""
+        eta, d = self.arranged(eta), self.markov
+        return self.restored(likeliest(self.emit(eta)[0], d.moves(eta), self.age, d.lags)[None])[0]
+
+    @np.errstate(all="ignore")
+    def first_states(self, eta: Sequence[Array]) -> Array:
+        """Return the joint of the first `lags` states given the data: (draws, sequences, runs)."""
+        eta, lags = self.arranged(eta), self.markov.lags
+        history = self.smooth(self.emit(eta)[0], self.markov.moves(eta)).history
+        starts = np.flatnonzero(self.age == 0)
+        lengths = np.minimum(np.diff(starts, append=len(self.age)), lags)
+        joint = history[:, starts + lengths - 1]
+        # In a shorter sequence the uniform states are those after its end, not before its start.
+        for i in np.flatnonzero(lengths < lags):
+            joint[:, i] = (
+                joint[:, i].reshape(len(joint), -1, self.k ** lengths[i]).mT.reshape(len(joint), -1)
+            )
+        return joint
+
     def log_density(self, eta: Sequence[Array]) -> Array:
         """Return each row's log density given the rows before it."""
         return self.gradient(eta, ())[0]
@@ -116,7 +130,7 @@ class Steps:
     def gradient(self, eta: Sequence[Array], wrt: tuple[int, ...]) -> tuple[Array, list[Array]]:
         """Return `log_density`, and the derivative of its total in each row's ``eta[k]``."""
         eta = self.arranged(eta)
-        (emitted, scale, slopes), moves = self.emit(eta, wrt), self.moves(eta)
+        (emitted, scale, slopes), moves = self.emit(eta, wrt), self.markov.moves(eta)
         if not wrt:
             return self.restored(np.log(self.filter(emitted, moves)[0]) + scale), []
         density, history, taken = self.smooth(emitted, moves)

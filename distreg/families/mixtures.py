@@ -235,6 +235,14 @@ class Markov(Components):
         }
         super().__init__(parts, choices)
 
+    def moves(self, eta: Sequence[Any]) -> Array:
+        """Return the transition probabilities, of (chains, steps or 1, histories, states)."""
+        flat = [x for choice in self.odds(eta) for x in choice]
+        logs = np.array(np.broadcast_arrays(*(0.0 if x is None else x for x in flat)))
+        logs = logs.reshape(-1, len(self.parts), *logs.shape[1:])
+        odds = np.exp(logs - logs.max(axis=1, keepdims=True))
+        return (odds / odds.sum(axis=1, keepdims=True)).transpose(2, 3, 0, 1).copy()
+
     def resolve(self, given: dict[str, Any]) -> tuple[Distribution, dict[str, Any]]:
         raise OptionError(
             "In a hidden Markov model a row's distribution depends on the rows before it. "

@@ -108,7 +108,7 @@ class Move:
         That happens where the likelihood levels off on one side, as for a probability near zero.
         """
         if self._seen and self._seen[0].size:
-            widest = np.concatenate(self._seen).std(axis=0).max()
+            widest = np.nan_to_num(np.concatenate(self._seen).std(axis=0)).max()
             self.reach = float(np.clip(widest - 0.25, 1, 8))
         self._seen = []
 
@@ -145,11 +145,18 @@ def _start(approximation: Approximation, count: int, rng: np.random.Generator) -
     posterior, reference = surrogate.posterior, surrogate.reference
     chains = Chains.at(posterior, *approximation.draw(count, rng))
     floor = posterior.log_likelihood(reference, ())[0] - 10 - posterior.size
-    for _ in range(30):
-        lost = ~(chains.likelihood > surrogate.value(chains.b) + floor)
+    # The mode itself may lie on the wall; the prior's centre does not.
+    for goal in [reference] * 8 + [chains.prior.mean] * 30:
+        lost = ~np.isfinite(chains.density)
+        lost |= (goal is reference) & (chains.likelihood < surrogate.value(chains.b) + floor)
         if not lost.any():
             break
-        chains.take(Chains.at(posterior, (chains.b + reference) / 2, chains.t), lost)
+        b = np.where(
+            np.isnan(chains.b),
+            goal,
+            chains.b + (0.5 if goal is reference else 0.3) * (goal - chains.b),
+        )
+        chains.take(Chains.at(posterior, b, chains.t), lost)
     if not np.isfinite(chains.density).all():
         raise InferenceError("No start was found at which the data are possible.")
     return chains

@@ -1,7 +1,6 @@
 """Find the best mode of a mixture or a hidden Markov model, and keep to one labelling of it."""
 
 import functools
-import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -92,10 +91,10 @@ def best_mode(
         ):
             break
     best, *others = sorted(found, key=lambda mode: -mode.mass)
-    close = [mode for mode in others if 0.2 < best.mass - mode.mass < _RIVAL]
+    close = [mode.surrogate.reference for mode in others if best.mass - mode.mass < _RIVAL]
     best = Mode.above(posterior, _numbered(best, labels, rng))
     confined = posterior.confined(labels.walls(best.draws(rng)))
-    rivals = [_numbered(mode, labels, rng) for mode in close]
+    rivals = [labels.aligned(b, confined.walls) for b in close]
     return best.surrogate._replace(posterior=confined), best.t, rivals
 
 
@@ -106,8 +105,7 @@ def problems(posterior: Posterior, rivals: list[Array], b: Array) -> list[str]:
     for j, rows in enumerate(labels.occupancy(b[:: max(len(b) // 16, 1)]), 1):
         if rows < 3:
             found.append(f"{noun.capitalize()} {j} is all but empty: it has {rows:.1f} rows.")
-    pairs = [pair for alike in labels.classes for pair in itertools.combinations(alike, 2)]
-    for (i, j), wall in zip(pairs, posterior.walls, strict=True):
+    for (i, j), wall in zip(labels.pairs, posterior.walls, strict=True):
         if (b @ wall).mean() < 2 * (b @ wall).std():
             found.append(f"{noun.capitalize()}s {i + 1} and {j + 1} cannot be told apart.")
     if found:

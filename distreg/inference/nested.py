@@ -9,12 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from distreg.errors import DataError
 from distreg.inference.modes import best_mode
-from distreg.inference.newton import axes_of, climb, find_mode, log_joint, slopes_of
+from distreg.inference.newton import approach, axes_of, climb, find_mode, log_joint, slopes_of
 from distreg.inference.proposal import metropolis, proposals
 from distreg.inference.surrogate import Surrogate, fit_surrogate
 from distreg.model.draws import Array
 from distreg.model.posterior import Posterior
+
+# Distances from the start, in a parameter's units: a sigma of 1/400, and of 1e-11.
+_SUSPECT, _EXACT = 6.0, 25.0
 
 
 class Approximation(NamedTuple):
@@ -65,27 +69,72 @@ def _evidence(surrogate: Surrogate, t: Array, points: Array) -> tuple[float, Arr
     return values.mean() - conditional.factor.log_determinant[0], b[possible]
 
 
-def _correct(surrogate: Surrogate, t: Array, rng: np.random.Generator) -> tuple[Surrogate, Array]:
+class _Corrected(NamedTuple):
+    bound: float
+    surrogate: Surrogate
+    t: Array
+
+
+def _correct(surrogate: Surrogate, t: Array, points: Array) -> _Corrected:
     """Take natural-gradient steps to the Gaussian that is closest to the posterior."""
-    points = _cubature(surrogate.posterior, rng)
     bound, b = _evidence(surrogate, t, points)
     for _ in range(25 if len(b) else 0):
-        fresh = fit_surrogate(surrogate.posterior, b, t)
+        fresh, before = fit_surrogate(surrogate.posterior, b, t), bound
         for share in (1.0, 0.4, 0.1, 1e-2, 1e-4, 1e-7):
             trial = surrogate.towards(fresh, share)
-            trial_bound, trial_b = _evidence(trial, t, points)
-            if trial_bound > bound - 0.02:
+            if (found := _evidence(trial, t, points))[0] > bound - 0.02:
+                surrogate, (bound, b) = trial, found
                 break
-        else:
+        mode, climbed = climb(surrogate, t)
+        for trial_t in (mode, (mode + 2 * t) / 3) if climbed else ():
+            if (found := _evidence(surrogate, trial_t, points))[0] > bound - 0.5:
+                t, (bound, b) = trial_t, found
+                break
+        if max(bound - before, 0) / share**0.5 + climbed * (t is mode) < 0.05:
             break
-        surrogate, gain = trial, trial_bound - bound
-        t, climbed = climb(surrogate, t)
-        if gain / share**0.5 + climbed < 0.05:
-            break
-        bound, b = _evidence(surrogate, t, points) if climbed else (trial_bound, trial_b)
-        if not len(b):
-            break
-    return surrogate, t
+    return _Corrected(bound, surrogate, t)
+
+
+def _drift(surrogate: Surrogate, start: Array) -> Array:
+    """Return how far the parameters after the first have moved at some rows, in their units."""
+    posterior = surrogate.posterior
+    before, after = (posterior.telling_predictors(b)[1:] for b in (start, surrogate.reference))
+    moves = [
+        np.abs(x - y)[0] / unit
+        for x, y, unit in zip(before, after, posterior.units[1:], strict=True)
+    ]
+    return np.max(np.broadcast_arrays(0.0, *moves), axis=0)
+
+
+def _fit(posterior: Posterior, rng: np.random.Generator) -> tuple[Surrogate, Array, list[Array]]:
+    """Return the surrogate, the mode of the coordinates, and any rival modes."""
+    start, points = posterior.prior(posterior.hypers.start[None]).mean, _cubature(posterior, rng)
+    # The mean lies about size / sqrt(rows) standard deviations from the mode, at most.
+    near = posterior.size <= 0.1 * np.sqrt(posterior.nobs)
+    if posterior.latent:
+        surrogate, t, rivals = best_mode(posterior, rng)
+        return *((surrogate, t) if near else _correct(surrogate, t, points)[1:]), rivals
+
+    # Where coefficients can fit some rows exactly, the mode runs off to no noise at all, though
+    # the mass does not. Then the correction starts with only the first parameter fitted.
+    several, fits = len(posterior.parameters) > 1, []
+    if not several or posterior.size <= posterior.nobs / 3:
+        surrogate, t = find_mode(posterior, start)
+        drift = _drift(surrogate, start)
+        if np.median(drift) > _EXACT:
+            raise DataError(
+                f"The formula reproduces {posterior.response_name!r} exactly, so there is no noise "
+                "to model. Check that the response varies, and is not computed from a predictor."
+            )
+        sane = not several or drift.max() < _SUSPECT
+        if sane and near:
+            return surrogate, t, []
+        fits.append(_correct(surrogate, t, points))
+        if sane:
+            return *fits[0][1:], []
+    surrogate, _ = approach(posterior, start, first_only=True)
+    fits.append(_correct(surrogate, posterior.hypers.start[None], points))
+    return *max(fits[::-1], key=lambda fit: fit.bound)[1:], []
 
 
 def _draw_coordinates(surrogate: Surrogate, mode: Array, rng: np.random.Generator) -> Array:
@@ -119,12 +168,5 @@ def _draw_coordinates(surrogate: Surrogate, mode: Array, rng: np.random.Generato
 
 def approximate(posterior: Posterior, rng: np.random.Generator) -> Approximation:
     """Fit the nested Laplace approximation."""
-    if posterior.latent:
-        surrogate, t, rivals = best_mode(posterior, rng)
-    else:
-        start = posterior.prior(posterior.hypers.start[None]).mean
-        (surrogate, t), rivals = find_mode(posterior, start), []
-    # The mean lies about size / sqrt(rows) standard deviations from the mode, at most.
-    if posterior.size > 0.1 * np.sqrt(posterior.nobs):
-        surrogate, t = _correct(surrogate, t, rng)
+    surrogate, t, rivals = _fit(posterior, rng)
     return Approximation(surrogate, t, _draw_coordinates(surrogate, t, rng), rivals)

@@ -64,16 +64,7 @@ def _scan(surrogate: Surrogate, t: Array) -> Array:
     return t
 
 
-def _crowded(posterior: Posterior) -> bool:
-    """Whether the mode may run off to a perfect fit, with no noise.
-
-    Then only the first parameter is optimised, and the correction to the mean does the rest.
-    """
-    several = len(posterior.parameters) > 1 and not posterior.latent
-    return several and posterior.size > posterior.nobs / 3
-
-
-def approach(posterior: Posterior, b: Array) -> tuple[Surrogate, Array]:
+def approach(posterior: Posterior, b: Array, first_only: bool = False) -> tuple[Surrogate, Array]:
     """Take cautious steps towards the mode; return the last expansion, and the point."""
     t = posterior.hypers.start[None]
     if not np.isfinite(log_joint(posterior, posterior.prior(t), b)).all():
@@ -82,7 +73,7 @@ def approach(posterior: Posterior, b: Array) -> tuple[Surrogate, Array]:
             "parameters, and whether a link lets a parameter leave its range."
         )
     held = np.zeros(posterior.size, bool)
-    if _crowded(posterior):
+    if first_only:
         held[posterior.system(posterior.parameters[1:]).index] = True
     for _ in range(40):
         surrogate = fit_surrogate(posterior, b, t, cautious=True)
@@ -96,7 +87,7 @@ def approach(posterior: Posterior, b: Array) -> tuple[Surrogate, Array]:
 def find_mode(posterior: Posterior, b: Array) -> tuple[Surrogate, Array]:
     """Return the expansion at the nested mode that is uphill from `b`, and the coordinates."""
     (surrogate, b), t = approach(posterior, b), posterior.hypers.start[None]
-    for iteration in range(0 if _crowded(posterior) else 40):
+    for iteration in range(40):
         surrogate = fit_surrogate(posterior, b, t)
         t, climbed = climb(surrogate, t if iteration else _scan(surrogate, t))
         b, gain = _newton_step(surrogate, t)

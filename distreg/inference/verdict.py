@@ -28,6 +28,8 @@ class Verdict(NamedTuple):
         """Say what is wrong and what to do; `otherwise` is the advice beyond more draws."""
         if self.good:
             return []
+        if not self.ess:
+            return ["There are too few draws to judge convergence. Fit again with draws=1000."]
         found = []
         if self.r_hat > MAX_R_HAT:
             found.append(
@@ -59,7 +61,7 @@ def judge(values: Mapping[str, Array], variables: Sequence[Variable]) -> Verdict
     draws = np.concatenate(columns, axis=2)
     bulk, tail, r_hat = convergence(draws)
     if np.isnan(bulk).all():
-        return Verdict(1.0, "", 0.0, "the fit")
+        return Verdict(1.0, "", 0.0, "")
     ess = np.fmin(bulk, tail)
     worst, least = np.nanargmax(np.where(np.isnan(bulk), 0, r_hat)), np.nanargmin(ess)
     return Verdict(float(r_hat[worst]), names[worst], float(ess[least]), names[least])

@@ -20,6 +20,8 @@ class Labels:
     count : int
     classes : list of list of int
         The sets of components that differ in nothing but their number.
+    pairs : list of (int, int)
+        Every two of one class.
     locations : array of bool
         Marks the dense coefficients of each component's first parameter.
     """
@@ -33,7 +35,10 @@ class Labels:
         self.classes: list[list[int]] = []
         for j in range(self.count):
             alike = next((alike for alike in self.classes if self._can_swap(alike[0], j)), None)
-            self.classes.append([j]) if alike is None else alike.append(j)
+            if alike is None:
+                self.classes.append(alike := [])
+            alike.append(j)
+        self.pairs = [pair for alike in self.classes for pair in itertools.combinations(alike, 2)]
         self.locations = np.zeros(posterior.size, bool)
         for own in self._own:
             self.locations[self._dense(own[:1])] = True
@@ -45,11 +50,13 @@ class Labels:
         places = [p.coefficients for k in parameters for p in self._parts(k) if not p.levels]
         return np.concatenate([np.arange(place.start, place.stop) for place in places])
 
+    def _swap(self, i: int, j: int) -> list[int]:
+        return [{i: j, j: i}.get(at, at) for at in range(self.count)]
+
     def _can_swap(self, i: int, j: int) -> bool:
         if self._family.components[i] != self._family.components[j]:
             return False
-        order = [{i: j, j: i}.get(at, at) for at in range(self.count)]
-        matrix = self._family.distribution.renumbering(order)
+        matrix = self._family.distribution.renumbering(self._swap(i, j))
 
         def written(k: int) -> Any:
             parts = self._parts(k)
@@ -72,18 +79,25 @@ class Labels:
         return result
 
     def walls(self, b: Array) -> Array:
-        """Return, for each pair in a class, the direction in which draws `b` tell them apart.
+        """Return, for each of `pairs`, the direction in which draws `b` tell them apart.
 
         A point is on the positive side of all of them if no swap brings it nearer to the draws.
         """
         walls, mean, variance = [], b.mean(axis=0), b.var(axis=0)
-        for i, j in (pair for alike in self.classes for pair in itertools.combinations(alike, 2)):
+        for i, j in self.pairs:
             first, second = self._dense(self._own[i]), self._dense(self._own[j])
             wall = np.zeros(b.shape[1])
             wall[first] = (mean[first] - mean[second]) / (variance[first] + variance[second])
             wall[second] = -wall[first]
             walls.append(wall)
         return np.reshape(walls, (-1, b.shape[1]))
+
+    def aligned(self, b: Array, walls: Array) -> Array:
+        """Swap the components of one point until it is inside the walls."""
+        for _ in range(self.count):
+            for pair, wall in zip(self.pairs, walls, strict=True):
+                b = self.renumber(b, self._swap(*pair)) if b[0] @ wall < 0 else b
+        return b
 
     def partitions(self, centre: Array) -> list[Array]:
         """Return starts whose intercepts suit bands of the response: by level, and by distance."""

@@ -188,6 +188,19 @@ class Likelihood:
             result.append(total)
         return result
 
+    def differenced(self, c: Array, wrt: tuple[int, ...], steps: Array) -> Array:
+        """Return minus the Hessian in all coefficients, on average over the rows of `c`.
+
+        Where rows are coupled, row curvatures give that exactly for intercepts only.
+        """
+        total = np.zeros((len(steps), len(steps)))
+        for point in c:
+            below, above = (
+                self.evaluate(point + side * np.diag(steps), wrt)[1] for side in (-1, 1)
+            )
+            total += (below - above) / (2 * steps[:, None])
+        return (total + total.T) / (2 * len(c))
+
     def _step(self, chunk: Chunk, k: int, score: Array) -> Array:
         """Return about one standard error of an intercept.
 

@@ -96,6 +96,7 @@ class Posterior:
         self.family, self.response, self.response_name = family, rows.response, design.response.name
         defaults = family.defaults(rows.response)
         self._units = {name: default.unit for name, default in defaults.items()}
+        self.units = list(self._units.values())
         self.parts = make_parts(design, family, rows, defaults, chosen)
         self.likelihood = Likelihood(family, self.parts, rows, self._units)
         self.size = sum(part.prior.size for part in self.parts)
@@ -240,6 +241,11 @@ class Posterior:
 
             blended = [{(j, k): blend(w, j == k) for (j, k), w in c.items()} for c in rows]
             matrix = system.assemble(blended if share else rows)
+            slopes = system.size > len(system.parameters) and not system.sparse_size
+            if self.family.coupled and slopes and average and not share:
+                steps = 0.1 / np.sqrt(np.abs(np.diag(matrix.dense[0])) + min(self.units) ** -2)
+                some = self.expanded(b[:: max(len(b) // 8, 1)])
+                matrix.dense[0] = self.likelihood.differenced(some, system.parameters, steps)
             for part, prior in self._shaped:
                 if part in system.parts:
                     place = system.dense_place(part.coefficients)

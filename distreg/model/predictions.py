@@ -12,10 +12,12 @@ from distreg.model.draws import Array, coefficients_of, variable_name
 from distreg.model.predictor import linear_predictor
 from distreg.priors.groups import cor_labels, sd_labels
 
+type Positions = slice | NDArray[np.intp]
+
 CHUNK_ELEMENTS = 2**19
 
 
-def take(block: Block, rows: slice | NDArray[np.intp]) -> Block:
+def take(block: Block, rows: Positions) -> Block:
     """Return some rows of a block."""
     codes = None if block.codes is None else block.codes[rows]
     return replace(block, values=block.values[rows], codes=codes)
@@ -47,11 +49,11 @@ class Predictions:
             rows = slice(start, min(start + step, self._rows.n))
             yield rows, self.at(rows)
 
-    def at(self, rows: slice) -> dict[str, Array]:
+    def at(self, rows: Positions) -> dict[str, Array]:
         """Return each parameter on the link scale: (draws, rows), or (draws, 1) if constant."""
         return {parameter: self._predictor(parameter, rows) for parameter in self._rows.blocks}
 
-    def _predictor(self, parameter: str, rows: slice) -> Array:
+    def _predictor(self, parameter: str, rows: Positions) -> Array:
         predictor, offset = self._design.predictors[parameter], self._rows.offsets[parameter]
         if predictor.constant and offset is None and predictor.terms[0].labels:
             return self._values[coefficients_of(parameter, predictor.terms[0]).name]
@@ -60,7 +62,7 @@ class Predictions:
             for term, block in zip(predictor.terms, self._rows.blocks[parameter], strict=True)
             if block is not None and term.labels
         ]
-        start = np.zeros(len(range(self._rows.n)[rows])) if offset is None else offset[rows]
+        start = (np.broadcast_to(0.0, self._rows.n) if offset is None else offset)[rows]
         total = linear_predictor([block for block, _ in pieces], [c for _, c in pieces], start)
         return np.broadcast_to(total, (self.draws, len(start)))
 

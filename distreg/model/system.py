@@ -179,7 +179,12 @@ class System:
 def _weighted_product(left: Columns, weights: Array, right: Columns) -> Array:
     if len(left.dense) == 1 == len(right.dense):
         return weights.sum(axis=1)[:, None, None] * left.dense.T * right.dense
-    if left is right and (np.ptp(weights, axis=1) <= 1e-7 * weights[:, 0]).all():
+    # Beside group effects, even rounding must be the same in every block of the matrix.
+    if (
+        left is right
+        and not left.groups
+        and (np.ptp(weights, axis=1) <= 1e-7 * weights[:, 0]).all()
+    ):
         return weights[:, :1, None] * left.gram
     if len(right.dense) == 1:
         return (weights @ left.dense)[:, :, None] * right.dense

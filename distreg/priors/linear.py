@@ -78,6 +78,25 @@ def _root_of_moments(values: Array, columns: list[int], mean: Array, share: Arra
     return root * np.sign(np.diag(root))[:, None]
 
 
+def _whitening(values: Array, columns: list[int], origin: Array, share: Array) -> Array:
+    """Return the matrix that makes some columns orthonormal, with far rows counting for more.
+
+    Otherwise a level with one row in a thousand would get a prior thirty times too wide.
+    """
+    identity, usual = np.eye(len(columns)), 4 * len(columns) + 12
+    inverse = solve_triangular(_root_of_moments(values, columns, origin, share), identity)
+    distances = [
+        np.square((values[start : start + _BLOCK_ROWS, columns] - origin[columns]) @ inverse).sum(
+            axis=1
+        )
+        for start in range(0, len(values), _BLOCK_ROWS)
+    ]
+    boost = np.maximum(np.concatenate(distances) / usual, 1)
+    if boost.max() == 1:
+        return inverse
+    return solve_triangular(_root_of_moments(values, columns, origin, share * boost), identity)
+
+
 class LinearPrior(TermPrior):
     """Independent normals on orthonormal columns, beside any priors that the user gives.
 
@@ -134,8 +153,7 @@ class LinearPrior(TermPrior):
         origin = mean * (level != "none")
         self._basis = np.eye(count)[:, free]
         for columns in filter(None, [plain, *([j] for j in slopes if j in chosen)]):
-            root = _root_of_moments(values, columns, origin, share)
-            inverse = solve_triangular(root, np.eye(len(columns)))
+            inverse = _whitening(values, columns, origin, share)
             self._basis[np.ix_(columns, np.searchsorted(free, columns))] = inverse
         self._centre = np.zeros(count)
         if self.free_intercept or level == "elsewhere":
@@ -151,9 +169,11 @@ class LinearPrior(TermPrior):
             self._fixed[0] = wanted
         elif level == "none":
             # The columns have to supply the level themselves, as far as they span a constant.
-            overlap = (mean @ self._basis) * np.isin(free, plain)
-            self._mean = wanted * overlap
-            missing = wanted**2 * max(1 - overlap @ overlap, 0.0)
+            own = np.isin(free, plain)
+            whitened = values @ self._basis[:, own]
+            fitted = np.linalg.solve(whitened.T * share @ whitened, share @ whitened)
+            self._mean[own] = wanted * fitted
+            missing = wanted**2 * max(1 - share @ whitened @ fitted, 0.0)
             self._slope_sd = SLOPE_SCALE * np.sqrt(default.unit**2 + missing)
         self._sd = np.full(self.size, self._slope_sd)
         self._sd[: self.free_intercept] = default.spread

@@ -44,7 +44,7 @@ class Prior:
         else:
             check_choice("prior distribution", name, [*_distributions(), "LKJ"])
             signature = inspect.signature(_distributions()[name].dist).parameters.values()
-            valid = [p.name for p in signature if p.kind is p.POSITIONAL_OR_KEYWORD]
+            valid = [p.name for p in signature if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
         for key in parameters:
             if key not in valid:
                 raise OptionError(

@@ -89,10 +89,19 @@ class Fitted:
         rows = design.transform(
             frame, parameters=parameters, response=response, groups=groups, warn=warn
         )
+        series = None
+        # Without their responses, rows such as those of a grid are no series.
+        ordered = {*design.response.y.columns} <= {*column_names(frame)} or response == "steps"
+        if family.coupled and response != "none" and ordered:
+            series = design.transform(frame, response="steps", groups=groups, warn=False)
+            if (rows.keep & ~series.keep).any():
+                frame = frame.mask(np.broadcast_to(~series.keep[:, None], frame.shape))
+                rows = design.transform(frame, response=response, groups=groups, warn=False)
         if new is not None and rows.response is not None and rows.n:
-            if response == "all" and validate:
+            if response != "aux" and validate:
                 family.validate(rows.response, design.response.name)
             elif rows.response.trials is not None:
                 trials = Response(np.zeros(rows.n), trials=rows.response.trials)
                 family.validate(trials, design.response.name)
-        return Query(self.model, self._thinned if thin else self._values, frame.index, rows, seed)
+        values = self._thinned if thin else self._values
+        return Query(self.model, values, frame.index, rows, seed, series)

@@ -30,11 +30,11 @@ SIMULATIONS = 50
 
 
 def check_bases(fit: Fitted) -> pd.DataFrame:
-    """Tabulate `k`, the edf and the test of each smooth. Without data there is no test."""
+    """Tabulate `k`, the edf and the test of each smooth. The test needs independent rows at hand."""
     rows = {}
     for parameter, predictor in fit.model.structure.predictors.items():
         smooths = [term for term in predictor.terms if isinstance(term, SmoothTerm)]
-        tested = smooths and fit.model.has_data
+        tested = smooths and fit.model.has_data and not fit.model.family.coupled
         p_values = _test(fit, parameter, smooths) if tested else [np.nan] * len(smooths)
         for term, p in zip(smooths, p_values, strict=True):
             k, edf = term.smooth.k, fit.draws.edf.get(parameter, {}).get(term.name, np.nan)

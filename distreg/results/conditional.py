@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 
 from distreg.design import Rows
-from distreg.families import Family, Response
+from distreg.families import Family, Hidden, Response
 from distreg.model.draws import Array
-from distreg.model.predictions import Predictions
+from distreg.model.predictions import Positions, Predictions
 from distreg.model.specification import Specification
 
 # Draws times rows. Larger chunks leave the processor's cache, and are slower.
@@ -125,6 +125,10 @@ class Query:
         Those of its rows that have no missing input.
     seed : int
         Decides the effects of unseen groups.
+    steps : Rows or None
+        In a hidden Markov model, all the steps. Without them each row is at its long-run states.
+    paths : Generator or None
+        If given, states are simulated rather than inferred from the earlier responses.
     """
 
     model: Specification
@@ -132,6 +136,8 @@ class Query:
     index: pd.Index
     rows: Rows
     seed: int = 0
+    steps: Rows | None = None
+    paths: np.random.Generator | None = None
 
     @cached_property
     def response(self) -> Response:
@@ -151,11 +157,29 @@ class Query:
         """Choose the positions of `count` draws, repeating none until all are used."""
         return np.resize(rng.permutation(len(next(iter(self.values.values())))), count)
 
-    def chunks(self) -> Iterator[tuple[slice, Conditional]]:
-        """Yield slices of the complete rows, each with its distribution, in bounded memory."""
-        predictions = Predictions(self.model.structure, self.values, self.rows, self.seed)
-        for rows, eta in predictions.chunks(CHUNK_ELEMENTS):
-            yield rows, Conditional(self.model.family, eta, self.response.take(rows))
+    def chunks(self) -> Iterator[tuple[Positions, Conditional]]:
+        """Yield some of the complete rows at a time, with their distribution, in bounded memory."""
+        family, rows = self.model.family, self.steps or self.rows
+        predictions = Predictions(self.model.structure, self.values, rows, self.seed)
+        if not isinstance(family, Hidden) or rows.response is None:
+            for some, eta in predictions.chunks(CHUNK_ELEMENTS):
+                yield some, Conditional(family, eta, self.response.take(some))
+            return
+        from distreg.results.steps import as_mixture, long_run, one_step_ahead
+
+        if self.steps is None:
+            for some, eta in predictions.chunks(CHUNK_ELEMENTS // len(family.distribution.choices)):
+                mixed = as_mixture(family, eta, long_run(family, eta))
+                yield some, Conditional(family.step, mixed, self.response.take(some))
+            return
+        wanted, places = self.rows.keep[rows.keep], np.cumsum(self.rows.keep)[rows.keep] - 1
+        runs = one_step_ahead(family, predictions, rows.response, CHUNK_ELEMENTS, self.paths)
+        for run, eta, shares in runs:
+            step = Conditional(
+                family.step, as_mixture(family, eta, shares), rows.response.take(run)
+            )
+            if (kept := np.flatnonzero(wanted[run])).size:
+                yield places[run[kept]], step.take(kept)
 
     def collect(self, function: Callable[[Conditional], Array], *shape: int) -> Array:
         """Gather `function`, whose last axis is the rows, into (complete rows, *shape)."""

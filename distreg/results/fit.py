@@ -10,7 +10,8 @@ from distreg.results.diagnostics import Diagnostics, diagnose
 from distreg.results.effects import Effects
 from distreg.results.intervals import Seed, check_flag, generator
 from distreg.results.plots import Plots
-from distreg.results.predicting import Predicting
+from distreg.results.shrinkage import Shrinkage
+from distreg.results.states import States
 from distreg.results.storage import Saving
 from distreg.results.summaries import Summaries
 
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 
-class Fit(Comparing, Saving, Summaries, Predicting, Effects, Plots):
+class Fit(Comparing, Saving, Summaries, Shrinkage, States, Effects, Plots):
     """A model and draws from its posterior, with the same methods whichever engine made it.
 
     `distreg.fit` returns one. Where a method takes `new`, None means the training rows, and a

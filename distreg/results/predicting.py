@@ -1,5 +1,6 @@
 """The methods of `Fit` that give a result for each row."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -167,10 +168,13 @@ class Predicting(Fitted):
         Returns
         -------
         DataFrame
-            One column for each data set, whose rows share one draw of the parameters.
+            One column for each data set, whose rows share one draw of the parameters, and in a
+            hidden Markov model one fresh path of states.
         """
         check_count("draws", draws)
-        rng, query = generator(seed), self._query(new, groups=groups)
+        response = "steps" if self.model.family.coupled else "aux"
+        rng, query = generator(seed), self._query(new, response=response, groups=groups)
+        query = replace(query, paths=rng)
         query = query.under(query.pick(draws, rng), seed=int(rng.integers(2**63)))
         table = query.table(lambda c: c.random(rng), pd.RangeIndex(draws, name="draw"))
         return as_response(self.model.family, table)

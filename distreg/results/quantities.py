@@ -45,6 +45,13 @@ def derived_names(family: Family) -> list[str]:
     return list(family.derived(**dict.fromkeys(family.parameters, np.full((1, 1), np.nan))))
 
 
+def _sources(family: Family, derived: str) -> list[str]:
+    """Name the parameters without which a derived quantity is unknown."""
+    known = dict.fromkeys(family.parameters, np.full(1, 0.5))
+    without = {name: family.derived(**known | {name: np.full(1, np.nan)}) for name in known}
+    return [name for name, values in without.items() if np.isnan(values[derived]).all()]
+
+
 def linked(family: Family, parameter: str) -> str:
     """Name a parameter's linear predictor, such as "log(sigma)"."""
     link = family.links[parameter]
@@ -65,7 +72,8 @@ def quantity(family: Family, what: Any, scale: str = "response", *others: str) -
     check_choice("scale", scale, ("response", "link"))
     if not isinstance(what, Real):
         check_choice("what", what, ["mean", *others, *family.parameters, *derived_names(family)])
-    if what in family.parameters:
+    # A parameter may stand for odds, and lend its name to the probability that follows from them.
+    if what in family.parameters and (scale == "link" or what not in derived_names(family)):
         return Quantity(
             linked(family, what) if scale == "link" else what,
             lambda c: np.broadcast_to((c.eta if scale == "link" else c.parameters)[what], c.shape),
@@ -82,7 +90,9 @@ def quantity(family: Family, what: Any, scale: str = "response", *others: str) -
         return Quantity(f"{q:g} quantile", lambda c: c.quantile(q), {"thin": True})
     if what not in ("mean", *others):
         return Quantity(
-            what, lambda c: np.broadcast_to(family.derived(**c.parameters)[what], c.shape)
+            what,
+            lambda c: np.broadcast_to(family.derived(**c.parameters)[what], c.shape),
+            {"parameters": _sources(family, what), "response": "none"},
         )
     if categories := categories_of(family):
         return Quantity("probability", Conditional.probabilities, categories=categories)

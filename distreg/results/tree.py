@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from distreg.priors.prior import legal
 from distreg.results.summaries import Summaries
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ def to_tree(
     coords: dict[str, Any] = dict(zip(_SAMPLE, map(np.arange, fit._shape), strict=True))
     variables = fit.model.variables
     posterior = {v.name: ((*_SAMPLE, *v.coords), fit.draws.values[v.name]) for v in variables}
-    natural = {name: (_SAMPLE, x.reshape(fit._shape)) for name, x in fit._constants.items()}
+    natural = {legal(name): (_SAMPLE, x.reshape(fit._shape)) for name, x in fit._constants.items()}
     labels = {dim: list(values) for v in variables for dim, values in v.coords.items()}
     attrs = {"inference_library": "distreg", "method": fit.method, "formula": fit.model.formula}
     everything = xr.Dataset(posterior | natural, coords | labels, attrs)
@@ -38,10 +39,10 @@ def to_tree(
         groups["sample_stats"] = xr.Dataset(stats, coords)
     if fit.model.has_data or log_likelihood or rng is not None:
         query = fit._query(None, response="all", warn=False)
-        name = fit.model.structure.response.name.replace("/", "\N{DIVISION SLASH}")
+        name = legal(fit.model.structure.response.name)
         name += "_" * (name in (*_SAMPLE, "row"))
         plain = query.index.is_unique and query.index.dtype.kind in "iu"
-        rows = {"row": np.asarray(query.index) if plain else np.arange(fit.nobs)}
+        rows = {"row": (np.asarray(query.index) if plain else np.arange(fit.nobs))[query.rows.keep]}
         groups["observed_data"] = xr.Dataset({name: ("row", query.response.y.copy())}, rows)
 
         def pointwise(function: Any) -> "xr.Dataset":

@@ -5,7 +5,7 @@ import pandas as pd
 from distreg.design import GroupTerm, SmoothTerm
 from distreg.results.diagnostics import verdict
 from distreg.results.pages import Page, Section, estimates, number
-from distreg.results.quantities import linked
+from distreg.results.quantities import derived_names, linked
 from distreg.results.summaries import Summaries, describe_all
 
 MAX_ROWS = 40  # of one parameter
@@ -29,7 +29,12 @@ def overview(fit: Summaries) -> Page:
     shown = [name for name in constant if family.links[name] != "identity"]
     if derived := [name for name in fit._constants if name not in family.parameters]:
         # Repeated, so that the first threshold stands with the others.
-        shown += [name for name in constant if name not in shown] + derived
+        shown = [name for name in fit._constants if name in (*constant, *derived)]
+        order = [
+            *(name for name in shown if name not in derived_names(family)),
+            *derived_names(family),
+        ]
+        shown = [name for name in order if name in shown]
     natural = [
         [name, *estimates(*describe_all(fit._constants[name][:, None], 0.95)[0])] for name in shown
     ]
@@ -43,7 +48,7 @@ def overview(fit: Summaries) -> Page:
 def _facts(fit: Summaries, sampled: bool) -> dict[str, str]:
     family, design = fit.model.family, fit.model.structure
     facts = {"Formula": " ".join(fit.model.formula.split())}
-    if options := family.state()["options"]:
+    if options := family.state().get("options"):
         facts["Options"] = ", ".join(f"{name} = {value}" for name, value in options.items())
     if family.levels is not None and family.response_kind == "binary":
         failure, success = family.levels

@@ -9,7 +9,8 @@ import pandas as pd
 from tqdm import tqdm
 
 from distreg.design.variables import Column
-from distreg.errors import DataError, DataWarning, DistregError, InferenceWarning, warn
+from distreg.errors import DataError, DataWarning, DistregError, InferenceWarning, OptionError, warn
+from distreg.families import Hidden
 from distreg.formula.specs import columns_of
 from distreg.model.draws import Array
 from distreg.model.specification import Specification
@@ -78,7 +79,8 @@ def _refit(
         warnings.simplefilter("ignore", InferenceWarning)
         fit = model.with_data(training).fit(**options, progress=False)
     query = fit._query(rows, response="all", warn=False)
-    return query.collect(_score) + _rescaling(model, fit.model, rows, query), fit.draws.problems
+    scores = query.collect(_score) + _rescaling(model, fit.model, rows[query.rows.keep], query)
+    return query.spread(scores), fit.draws.problems
 
 
 def cross_validate(
@@ -92,6 +94,14 @@ def cross_validate(
     """Score each fold under a fit to the others. `options` go to `Model.fit`."""
     model, query = fit.model, fit._query(None, response="all", warn=False)
     data, weights = model.data, query.weights
+    if isinstance(model.family, Hidden):
+        if not model.family.sequence or not (by is None or str(by) == model.family.sequence):
+            raise OptionError(
+                "The steps of a hidden Markov model are not independent, so kfold holds out whole "
+                "sequences only: the family needs sequence=, and by= can be no other column. For "
+                "one series, fit its first part and score the rest with log_density."
+            )
+        by, weights = model.family.sequence, np.ones(len(data))
     clusters = None if by is None else folds.group_codes(data, by)
     k, fold, shares = folds.deal(weights, clusters, k, rng)
     column = _weight_column(model) if clusters is None and weights.max() >= 2 else None
@@ -132,7 +142,13 @@ def cross_validate(
             DataWarning,
         )
     elpd = sums / np.where(scored > 0, scored, np.nan)
-    columns = {"weight": weights, "lpd": query.collect(_score), "elpd": elpd, "fold": fold + 1}
+    columns = {
+        "weight": weights,
+        "lpd": query.spread(query.collect(_score)),
+        "elpd": elpd,
+        "fold": fold + 1,
+    }
     report = [f"{len(problems)} of {k} refits cannot be trusted. {p}" for p in problems]
-    table = pd.DataFrame(columns, data.index)
+    table = pd.DataFrame(columns, data.index)[query.rows.keep]
+    clusters = None if clusters is None else clusters[query.rows.keep]
     return CrossValidation("kfold", table, tuple(report[:1]), model, query.response, k, clusters)

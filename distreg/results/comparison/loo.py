@@ -54,7 +54,7 @@ def leave_one_out(fit: Summaries) -> CrossValidation:
         )
     ess = pd.Series(fit._convergence.ess_bulk).mean()
     r_eff = 1.0 if np.isnan(ess) else min(ess / draws, 1.0)
-    table = query.table(partial(_chunk, r_eff=r_eff), ["lpd", "elpd", "pareto_k"])
+    table = query.table(partial(_chunk, r_eff=r_eff), ["lpd", "elpd", "pareto_k"])[query.rows.keep]
     table.insert(0, "weight", query.weights)
     good_k = min(1 - 1 / math.log10(draws), 0.7)
     problems = (

@@ -14,7 +14,7 @@ import numpy as np
 
 from distreg import bases, design
 from distreg.bases import functions
-from distreg.design import linear, variables
+from distreg.design import linear, series, variables
 from distreg.model.draws import Draws
 from distreg.priors import Prior
 
@@ -36,6 +36,7 @@ RECORDS: dict[str, Any] = {
         design.ShrinkageTerm,
         design.SmoothTerm,
         linear.Piece,
+        series.SeriesTerm,
         variables.Column,
         variables.Constant,
         variables.Factor,

@@ -1,0 +1,21 @@
+"""Keep results on disk, so that a run that was stopped goes on where it was."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import joblib
+
+import distreg
+
+HERE = Path(__file__).parent
+# What decides a result, beside distreg. Tables and plots can change without a new run.
+_SOURCES = ("measures.py", "scenarios.py", "study.py")
+
+
+def remembered(function: Callable[..., Any], folder: Path) -> Callable[..., Any]:
+    """Return `function`, with its results kept for as long as no source has changed."""
+    files = sorted(Path(distreg.__file__).parent.rglob("*.py")) + [HERE / f for f in _SOURCES]
+    digest = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+    return joblib.Memory(folder / digest[:12], verbose=0).cache(function)

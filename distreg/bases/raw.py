@@ -42,8 +42,8 @@ def thin_plate(points: Array, k: int) -> RawBasis:
     knots = representatives(points, max(THIN_PLATE_KNOTS, 2 * k))
     kernel, free = radial(knots, knots), monomials(knots)
     values, vectors = np.linalg.eigh(kernel)
-    order = np.argsort(-np.abs(values))
-    leading = orient(vectors[:, order], values[order], arbitrary(len(knots), len(knots)))[:, :k]
+    order = np.argsort(-np.abs(values))[: k + 8]  # a few more, which may tie with the last
+    leading = orient(vectors[:, order], values[order], arbitrary(len(order), len(knots)))[:, :k]
     loadings = leading @ complement(leading.T @ free)
     if points.shape[1] == 1:
         # A sum of |x - knot|^3 is a natural cubic spline: a row costs one piece, not every knot.

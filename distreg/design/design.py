@@ -17,6 +17,7 @@ from distreg.design.term import Block, Term
 from distreg.design.variables import Expression, checked
 from distreg.families import Response
 from distreg.formula.specs import columns_of
+from distreg.kernels.threads import one_thread
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +92,7 @@ class Design:
     predictors: dict[str, Predictor]
     columns: dict[str, ColumnInfo]
 
+    @one_thread
     def transform(
         self,
         data: Any,

@@ -37,9 +37,10 @@ class Move:
         self._posterior, self._system, self._rng = posterior, posterior.system(parameters), rng
         own = np.concatenate([posterior.coordinates(part) for part in self._system.parts])
         self.proposals = proposals(np.intersect1d(own, posterior.scales), sample)
-        self.step, self.most_steps = _QUARTER_TURN / 2, _MOST_STEPS
+        self.step, self.most_steps = _QUARTER_TURN, _MOST_STEPS
         self.acceptance = np.zeros(0)
-        self.reach, self._seen = 1.0, []
+        self.reach, self._seen = 1.0, list[Array]()
+        self._last: tuple[Surrogate, Conditional, Array] | None = None
         self._sites, self._walks = [], []
         for part, prior in posterior.shrunk:
             if part in self._system.parts:
@@ -68,13 +69,16 @@ class Move:
         b[:, self._system.index] = own
         return b
 
-    def __call__(self, chains: Chains, joint: Surrogate, rate: float) -> None:
-        """Update the chains in place, tuning at the given rate."""
+    def __call__(self, chains: Chains, joint: Surrogate, rate: float, alone: bool) -> None:
+        """Update the chains in place, tuning at the given rate; `alone` if no other move does."""
         rng, surrogate = self._rng, self._expand(joint, chains.b)
         for sites in self._sites:
             sites(chains, surrogate, rate)
-        conditional = surrogate.conditional(chains.prior)
-        z = surrogate.whiten(chains.prior, conditional, chains.b)
+        if alone and not self._sites and self._last and self._last[0] is surrogate:
+            _, conditional, z = self._last
+        else:
+            conditional = surrogate.conditional(chains.prior)
+            z = surrogate.whiten(chains.prior, conditional, chains.b)
 
         def carry(
             to: Surrogate, b: Array, t: Array, correction: Array | float = 0.0
@@ -96,7 +100,7 @@ class Move:
         for walk in self._shifts:
             b = walk.propose(chains.b, rng)
             walk.record(*carry(self._expand(joint, b), b, chains.t), rate)
-        self._hamiltonian(chains, conditional, z)
+        self._last = surrogate, conditional, self._hamiltonian(chains, conditional, z)
         if rate:
             self._seen.append(z[:, self._system.sparse_size :])
             growth = math.exp(rate * (self.acceptance.mean() - _TARGET))
@@ -112,17 +116,20 @@ class Move:
             self.reach = float(np.clip(widest - 0.25, 1, 8))
         self._seen = []
 
-    def _hamiltonian(self, chains: Chains, conditional: Conditional, z: Array) -> None:
+    def _hamiltonian(self, chains: Chains, conditional: Conditional, start: Array) -> Array:
+        """Update the coefficients, and return their whitened values."""
         posterior, system, rng = self._posterior, self._system, self._rng
         length = _QUARTER_TURN * self.reach ** rng.uniform(0.5, 1.5)
         # An occasional fine trajectory frees a chain from a corner of high curvature.
         finer = 4 if self.step < _QUARTER_TURN and rng.random() < 0.05 else 1
         steps = finer * min(max(int(length / self.step + rng.random()), 1), self.most_steps)
         angle = (
-            min(length, self.most_steps * self.step) / steps * rng.uniform(0.75, 1.25, (len(z), 1))
+            min(length, self.most_steps * self.step)
+            / steps
+            * rng.uniform(0.75, 1.25, (len(start), 1))
         )
         # Position and momentum as one complex number, which the Gaussian part only rotates.
-        point = z + 1j * rng.standard_normal(z.shape)
+        point = start + 1j * rng.standard_normal(start.shape)
         half_step, kinetic = np.exp(-0.5j * angle), np.vecdot(point.imag, point.imag)
         for _ in range(steps):
             point *= half_step
@@ -137,6 +144,7 @@ class Move:
         kinetic -= np.vecdot(point.imag, point.imag)
         accept, self.acceptance = metropolis(trial.density - chains.density + kinetic / 2, rng)
         chains.take(trial, accept)
+        return np.where(accept[:, None], point.real, start)
 
 
 def _start(approximation: Approximation, count: int, rng: np.random.Generator) -> Chains:
@@ -187,7 +195,7 @@ class Sampler:
     def sweep(self, rate: float = 0.0) -> Array:
         """Update everything once, and return each chain's chance of moving its coefficients."""
         for move in [self._joint] * (self._jointly or not self._blocks) + self._blocks:
-            move(self.chains, self.surrogate, rate)
+            move(self.chains, self.surrogate, rate, alone=not self._blocks)
         return move.acceptance
 
     def choose_blocks(self) -> None:

@@ -1,22 +1,19 @@
 """Choose an engine and run it."""
 
-import functools
-
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from distreg.errors import InferenceError
 from distreg.inference import laplace, mcmc, nuts
 from distreg.inference.nested import approximate
 from distreg.inference.run import Run
+from distreg.kernels.threads import one_thread
 from distreg.model.draws import Draws
 
 METHODS = ("auto", "mcmc", "laplace", "nuts")
 LARGE_ROWS = 20_000
 
-_thread_pools = functools.cache(ThreadpoolController)
 
-
+@one_thread
 def infer(run: Run, method: str) -> Draws:
     """Fit by one of `METHODS`."""
     posterior = run.posterior
@@ -30,9 +27,8 @@ def infer(run: Run, method: str) -> Draws:
             "Use method='mcmc'."
         )
     large = posterior.nobs > LARGE_ROWS and not beyond_laplace
-    # The matrices are small, so more threads only wait on one another. Proposals may overflow,
-    # and are then rejected.
-    with _thread_pools().limit(limits=1, user_api="blas"), np.errstate(all="ignore"):
+    # Proposals may overflow, and are then rejected.
+    with np.errstate(all="ignore"):
         with run.bar("Approximating", 2) as bar:
             approximation = approximate(posterior, run.rng)
             bar.update()

@@ -26,7 +26,7 @@ class Check(NamedTuple):
 def _spread_of_weights(approximation: Approximation, rng: np.random.Generator) -> float:
     """Return the sd of the log importance weights, which bounds every mean's error while small."""
     surrogate = approximation.surrogate
-    b, _ = approximation.draw(24, rng)
+    b, _ = approximation.draw(24 if surrogate.posterior.nobs < 100_000 else 8, rng)
     return float(np.std(surrogate.posterior.log_likelihood(b, ())[0] - surrogate.value(b), ddof=1))
 
 

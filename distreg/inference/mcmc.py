@@ -13,6 +13,7 @@ _WINDOWS = (40, 80, 130)
 _SETTLING = 40
 _LEARNING_DRAWS = 128
 MOST_THINNING = 16
+_MOST_WORK = 1.5e9  # rows evaluated, or the like: about a minute
 
 
 def _warm_up(sampler: Sampler, bar: tqdm) -> None:
@@ -53,12 +54,14 @@ def sample(run: Run, approximation: Approximation) -> Draws:
     sizes = (posterior.size,), (len(posterior.hypers.free),), (), ()
     store = [np.empty((*shape, *size)) for size in sizes]
     b, t = (array.reshape(run.chains * run.draws, array.shape[2]) for array in store[:2])
-    work = run.draws * run.chains * (posterior.nobs + posterior.size**2 / 20)
-    most = np.clip(8e7 / work, 2, MOST_THINNING) if run.extensible else 1
+    cost = 4000 + run.chains * (posterior.nobs * len(posterior.parameters) + posterior.size**2 / 10)
     with run.bar("Sampling", sum(_WINDOWS) + _SETTLING + run.draws) as bar:
         sampler, thinning = Sampler(approximation, run.chains, run.rng), 1
         _warm_up(sampler, bar)
+        before = posterior.likelihood.passes
         _fill(sampler, store, 0, thinning, bar)
+        work = cost * (posterior.likelihood.passes - before)
+        most = np.clip(_MOST_WORK / work, 2, MOST_THINNING) if run.extensible else 1
         while not (verdict := judge(run.values(b, t), run.variables)).good and 2 * thinning <= most:
             kept, thinning = run.draws // 2, 2 * thinning
             for array in store:

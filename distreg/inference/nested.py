@@ -8,6 +8,7 @@ moves it from the mode to the mean. Last, the hyperparameters are drawn from the
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
 
 from distreg.errors import DataError
 from distreg.inference.modes import best_mode
@@ -137,6 +138,23 @@ def _fit(posterior: Posterior, rng: np.random.Generator) -> tuple[Surrogate, Arr
     return *max(fits[::-1], key=lambda fit: fit.bound)[1:], []
 
 
+def _normal_coordinates(
+    surrogate: Surrogate, mode: Array, sd: Array, rng: np.random.Generator
+) -> Array:
+    """Spread a few points evenly over a marginal that is narrow, and so close to normal."""
+    axes, count = sd[:, None] * axes_of(surrogate, mode), 40
+    precision, (i, j) = np.eye(len(sd)), np.triu_indices(len(sd), 1)
+    rising, falling = (
+        surrogate.marginal(mode + np.vstack([step, -step])).reshape(2, -1).sum(axis=0)
+        for step in (axes[i] + axes[j], axes[i] - axes[j])
+    )
+    precision[i, j] = precision[j, i] = (falling - rising) / 4
+    values, vectors = np.linalg.eigh(precision)
+    z = rng.permuted(np.tile(ndtri((np.arange(count) + 0.5) / count), (len(sd), 1)), axis=1)
+    z = np.linalg.solve(np.linalg.cholesky(z @ z.T / count), z)
+    return mode + z.T @ (vectors / np.sqrt(np.maximum(values, 0.01))) @ vectors.T @ axes
+
+
 def _draw_coordinates(surrogate: Surrogate, mode: Array, rng: np.random.Generator) -> Array:
     """Draw from the marginal by many short Metropolis chains, which never touch the data."""
     size = len(surrogate.posterior.scales)
@@ -144,6 +162,8 @@ def _draw_coordinates(surrogate: Surrogate, mode: Array, rng: np.random.Generato
         return mode.copy()
     _, _, curvature = slopes_of(surrogate, mode)
     sd = np.maximum(curvature, 0.25) ** -0.5
+    if sd.max() < 0.08 and size <= 6 and surrogate.entries > 10_000:
+        return _normal_coordinates(surrogate, mode, sd, rng)
     cost = surrogate.entries * -(-size // 3)
     count = int(np.clip(2**18 // cost, 12, 128))
     sample = mode + sd * rng.standard_normal((512, size)) @ axes_of(surrogate, mode)

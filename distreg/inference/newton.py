@@ -87,10 +87,13 @@ def approach(posterior: Posterior, b: Array, first_only: bool = False) -> tuple[
 def find_mode(posterior: Posterior, b: Array) -> tuple[Surrogate, Array]:
     """Return the expansion at the nested mode that is uphill from `b`, and the coordinates."""
     (surrogate, b), t = approach(posterior, b), posterior.hypers.start[None]
-    for iteration in range(40):
-        surrogate = fit_surrogate(posterior, b, t)
+    cautious = len(posterior.parameters) > 1 and len(posterior.scales) > 0
+    for iteration in range(60):
+        # Far from the mode, the coupling between parameters would mislead the scales.
+        surrogate = fit_surrogate(posterior, b, t, cautious)
         t, climbed = climb(surrogate, t if iteration else _scan(surrogate, t))
         b, gain = _newton_step(surrogate, t)
-        if gain + climbed < 0.05:
+        if gain + climbed < 0.05 and not cautious:
             break
+        cautious &= gain + climbed > 5 and iteration < 30
     return surrogate, t

@@ -127,7 +127,10 @@ def _never_negative(system: System, expansion: Expansion, prior: Gaussian) -> Sy
         if not system.sparse_size and np.isfinite(information.dense).all():
             size = np.sqrt(np.abs(np.diag(information.dense[0])) + prior.diagonal[0])
             values, vectors = np.linalg.eigh(information.dense[0] / size / size[:, None])
-            root = size[:, None] * vectors * np.sqrt(np.maximum(-values, 0))
+            # A slope with no curvature would promise endless gain under a wider and wider prior.
+            slopes = (expansion.gradient[0] / size) @ vectors
+            lift = np.where(values < 0, np.minimum(slopes**2, 0.1 - values) - values, 0.0)
+            root = size[:, None] * vectors * np.sqrt(lift)
             return information._replace(dense=information.dense + root @ root.T)
         factor = factorise(system, _with_prior(system, information, faint))
         if np.isfinite(factor.log_determinant).all():

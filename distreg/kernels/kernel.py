@@ -57,7 +57,9 @@ def _function(op: Any) -> Callable[..., Any]:
 def simplify(outputs: Sequence[Variable]) -> list[Variable]:
     """Apply PyTensor's rewrites for stability, such as ``log(exp(x))`` to ``x``."""
     stages = ("canonicalize", "stabilize", "specialize")
-    return list(rewrite_graph(list(outputs), include=stages, exclude=("cxx_only",), clone=True))
+    # These probe for a C compiler, or make operations that have no NumPy form.
+    skipped = ("cxx_only", "local_pow_to_nested_squaring")
+    return list(rewrite_graph(list(outputs), include=stages, exclude=skipped, clone=True))
 
 
 class _Value(NamedTuple):

@@ -12,7 +12,7 @@ from distreg.design import Block, Rows
 from distreg.families import Family
 from distreg.model.draws import Array
 from distreg.model.parts import Part
-from distreg.model.predictions import take
+from distreg.model.predictions import Positions, take
 from distreg.model.predictor import linear_predictor
 from distreg.priors.linear import LinearPrior
 
@@ -98,7 +98,7 @@ class Columns:
 class Chunk:
     """Some rows: their response, its kernel, and the columns of each parameter."""
 
-    def __init__(self, family: Family, parts: Sequence[Part], rows: Rows, some: slice) -> None:
+    def __init__(self, family: Family, parts: Sequence[Part], rows: Rows, some: Positions) -> None:
         assert rows.response is not None
         self.response = rows.response.take(some)
         self.size = len(self.response.y)
@@ -144,19 +144,38 @@ class Chunk:
 
 
 class Likelihood:
-    """The log likelihood as a function of the coefficients of the internal columns."""
+    """The log likelihood as a function of the coefficients of the internal columns.
+
+    Attributes
+    ----------
+    order : array of int
+        The rows, as the chunks hold them.
+    passes : int
+        How often it has been evaluated: a measure of work that does not depend on the clock.
+    """
 
     def __init__(
         self, family: Family, parts: Sequence[Part], rows: Rows, units: Mapping[str, float]
     ) -> None:
-        self.nobs = rows.n
+        self.nobs, self.passes = rows.n, 0
         self._units = [units[name] for name in family.parameters]
         count = 1 if family.coupled else -(-rows.n // CHUNK_ROWS)
-        edges = np.linspace(0, rows.n, count + 1).astype(int)
-        self.chunks = [Chunk(family, parts, rows, slice(*at)) for at in itertools.pairwise(edges)]
+        self.order = np.arange(rows.n)
+        pieces: list[Any] = [
+            slice(*at) for at in itertools.pairwise(np.linspace(0, rows.n, count + 1, dtype=int))
+        ]
+        widest = max(parts, key=lambda part: part.levels)
+        if count > 1 and widest.levels:
+            # Rows of one group together touch few coefficients, and in order.
+            own = [part for part in parts if part.parameter == widest.parameter]
+            block: Any = rows.blocks[widest.parameter][own.index(widest)]
+            self.order = np.argsort(block.codes, kind="stable")
+            pieces = [self.order[piece] for piece in pieces]
+        self.chunks = [Chunk(family, parts, rows, piece) for piece in pieces]
 
     def evaluate(self, c: Array, wrt: tuple[int, ...]) -> tuple[Array, Array]:
         """Return the log likelihood of each row of `c`, and its gradient for parameters `wrt`."""
+        self.passes += 1
         total, gradient = np.zeros(len(c)), np.zeros(c.shape)
         for chunk in self.chunks:
             for batch in chunk.batches(len(c)):

@@ -63,7 +63,8 @@ def _telling_rows(rows: Rows, count: int = 200) -> Any:
     """Pick rows spread through the data, and those at the ends of each term's first columns."""
     picked = [np.linspace(0, rows.n - 1, count).astype(int)]
     for block in (block for blocks in rows.blocks.values() for block in blocks if block):
-        picked += [block.values[:, :8].argmin(axis=0), block.values[:, :8].argmax(axis=0)]
+        columns = block.values.T[: 8 if rows.n < 100_000 else 2]
+        picked += [np.array([column.argmin(), column.argmax()]) for column in columns]
     return np.unique(np.concatenate(picked))
 
 

@@ -59,7 +59,8 @@ def _observe(posterior: Posterior, c: Any, model: Any) -> None:
             pieces = [
                 pt.broadcast_to(p, (chunk.size,)) for p, chunk in zip(pieces, chunks, strict=True)
             ]
-        predictors.append(pt.concatenate(pieces))
+            pieces = [pt.concatenate(pieces)[np.argsort(posterior.likelihood.order)]]
+        predictors += pieces
 
     def log_density(y: Any, *eta: Any) -> Any:
         density = family.log_likelihood(eta, response)

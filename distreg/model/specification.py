@@ -14,6 +14,7 @@ from distreg.design.frames import as_frame, select
 from distreg.errors import DataError, check_choice
 from distreg.families import Family, as_family
 from distreg.formula import parse
+from distreg.kernels.threads import one_thread
 from distreg.model.choices import resolve_priors
 from distreg.model.draws import Variable, variables_of
 from distreg.model.likelihood import incidence
@@ -34,6 +35,7 @@ class Specification(abc.ABC):
         The number of rows used.
     """
 
+    @one_thread
     def __init__(
         self,
         formula: str,

@@ -138,7 +138,7 @@ class LinearPrior(TermPrior):
         chosen: Mapping[int, Choice | Explicit],
         level: str,
     ) -> None:
-        self._labels, self._default, self._chosen = labels, default, chosen
+        self._labels, self._default, self._chosen, self._link = labels, default, chosen, link
         count = len(labels)
         self._fixed = np.array(
             [c if isinstance(c := chosen.get(j), float) else 0.0 for j in range(count)]
@@ -210,7 +210,10 @@ class LinearPrior(TermPrior):
         rows = []
         for j, label in enumerate(self._labels):
             choice = self._chosen.get(j)
-            if isinstance(choice, float):
+            if isinstance(choice, float) and tuple(self._labels) == ("Intercept",):
+                value = self._link.inverse(choice)
+                row = Description(label, f"fixed at {value:g}", "natural scale", True)
+            elif isinstance(choice, float):
                 row = Description(label, f"fixed at {choice:g}", "link scale", True)
             elif choice is not None:
                 explicit = Explicit(choice) if isinstance(choice, Prior) else choice

@@ -61,6 +61,10 @@ class Prior:
                 f"{key} of {self.name} must be a number or a list of numbers, not {value!r}. "
                 "For a prior on a scale, name the scale itself, as in 'sd(Intercept | g)'."
             )
+        if np.isinf(array).any() and not (
+            self.name == "TruncatedNormal" and key in ("lower", "upper")
+        ):
+            raise OptionError(f"{key} of {self.name} must be finite: every prior has to be proper.")
         return tuple(map(float, array)) if array.ndim else float(array)
 
     def __repr__(self) -> str:

@@ -14,6 +14,7 @@ import pandas as pd
 
 from distreg.design import Rows
 from distreg.families import Family, Hidden, Response
+from distreg.kernels.threads import one_thread
 from distreg.model.draws import Array
 from distreg.model.predictions import Positions, Predictions
 from distreg.model.specification import Specification
@@ -181,6 +182,7 @@ class Query:
             if (kept := np.flatnonzero(wanted[run])).size:
                 yield places[run[kept]], step.take(kept)
 
+    @one_thread
     def collect(self, function: Callable[[Conditional], Array], *shape: int) -> Array:
         """Gather `function`, whose last axis is the rows, into (complete rows, *shape)."""
         result = np.empty((self.rows.n, *shape))

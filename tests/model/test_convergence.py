@@ -17,7 +17,9 @@ def test_the_figures_are_those_of_arviz(shape):
     series += [noise + 0.3 * chain, noise * (1 + chain), np.exp(3 * series[1]), series[1].round(1)]
     bulk, tail, r_hat = convergence(np.stack(series, axis=2))
     assert_allclose(bulk, [az.ess(x, method="bulk") for x in series], rtol=0.02)
-    assert_allclose(tail, [az.ess(x, method="tail", prob=(0.05, 0.95)) for x in series], rtol=0.05)
+    # Splitting an odd chain drops its middle draw, which ArviZ still counts in its quantiles.
+    kept = [np.delete(x, [shape[1] // 2] * (shape[1] % 2), axis=1) for x in series]
+    assert_allclose(tail, [az.ess(x, method="tail", prob=(0.05, 0.95)) for x in kept], rtol=0.05)
     if shape[0] > 1:  # ArviZ refuses a single chain
         assert_allclose(r_hat, [az.rhat(x) for x in series], rtol=1e-3)
 

@@ -1,9 +1,18 @@
 """Error and warning types."""
 
 import difflib
+import os
+import re
+import unicodedata
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
+
+
+def _width(text: str) -> int:
+    """Return the columns that text takes in a terminal, where a character such as 年 takes two."""
+    shown = (char for char in text if not unicodedata.combining(char))
+    return sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in shown)
 
 
 class DistregError(Exception):
@@ -30,8 +39,10 @@ class FormulaError(DistregError, ValueError):
     def __str__(self) -> str:
         if not self.formula:
             return self.message
-        start, end = self.span
-        return f"{self.message}\n    {self.formula}\n    {' ' * start}{'^' * max(end - start, 1)}"
+        # One line, so that the carets stand under the text however it was broken or tabbed.
+        line, (start, end) = re.sub(r"\s", " ", self.formula), self.span
+        marks = " " * _width(line[:start]) + "^" * max(_width(line[start:end]), 1)
+        return f"{self.message}\n    {line}\n    {marks}"
 
 
 class DataError(DistregError, ValueError):
@@ -56,7 +67,9 @@ class DataWarning(UserWarning):
 
 def warn(message: str, category: type[Warning]) -> None:
     """Raise a warning that points at the user's own line."""
-    warnings.warn(message, category, stacklevel=2, skip_file_prefixes=(f"{Path(__file__).parent}/",))
+    warnings.warn(
+        message, category, stacklevel=2, skip_file_prefixes=(f"{Path(__file__).parent}{os.sep}",)
+    )
 
 
 def did_you_mean(name: object, choices: Iterable[str]) -> str:

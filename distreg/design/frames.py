@@ -14,10 +14,19 @@ class UnknownColumnError(FormulaError, DataError):
     """A formula names a column that the data lacks. Either of the two may be at fault."""
 
 
+def is_partitioned(data: Any) -> bool:
+    """Whether the data is a Dask DataFrame."""
+    return hasattr(type(data), "map_partitions") and hasattr(type(data), "columns")
+
+
 def as_frame(data: Any) -> pd.DataFrame:
     """Return a DataFrame, a dict of columns, or a Polars or Arrow table as a DataFrame."""
     if isinstance(data, pd.DataFrame):
         return data
+    if is_partitioned(data):
+        raise DataError(
+            "This needs all its rows in one process, and so no Dask DataFrame: pass data.compute()."
+        )
     if isinstance(data, Mapping):
         one_row = all(map(pd.api.types.is_scalar, data.values()))
         try:

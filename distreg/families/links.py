@@ -28,19 +28,23 @@ class Link:
 
     name: str
     range: tuple[float, float]
-    _apply: Callable[[Any], Any]
+    _apply: Callable[[Any, Any], Any]
     _inverse: Callable[[Any], Any]
     expression: Callable[[Tensor], Tensor]
 
     @np.errstate(all="ignore")
     def apply(self, x: Any) -> Array:
         """Map a parameter to the link scale."""
-        return self._apply(np.asarray(x, float))
+        return self._apply(np.asarray(x, float), np)
 
     @np.errstate(all="ignore")
     def inverse(self, eta: Any) -> Array:
         """Map a linear predictor to the parameter's natural scale."""
         return self._inverse(np.asarray(eta, float))
+
+    def predictor(self, x: Tensor) -> Tensor:
+        """Return `apply` of a PyTensor variable."""
+        return self._apply(x, pt)
 
     def __repr__(self) -> str:
         return f"Link({self.name!r})"
@@ -61,6 +65,10 @@ def _probability(log_p: Tensor, log_q: Tensor) -> Tensor:
     return note(_exp(log_p), complement=_exp(log_q))
 
 
+def _logit(p: Any, xp: Any) -> Any:
+    return xp.log(p) - xp.log1p(-p)
+
+
 def _logistic(eta: Tensor) -> Tensor:
     p, q = (note(pt.sigmoid(x), log=-pt.softplus(-x), interior=True) for x in (eta, -eta))
     return note(p, complement=q, logit=eta)
@@ -79,59 +87,59 @@ _REAL, _POSITIVE, _UNIT = (-math.inf, math.inf), (0.0, math.inf), (0.0, 1.0)
 LINKS = {
     link.name: link
     for link in (
-        Link("identity", _REAL, np.positive, np.positive, lambda eta: eta),
-        Link("log", _POSITIVE, np.log, np.exp, _exp),
+        Link("identity", _REAL, lambda x, xp: 1.0 * x, np.positive, lambda eta: eta),
+        Link("log", _POSITIVE, lambda x, xp: xp.log(x), np.exp, _exp),
         # Of three or more probabilities, each against one of them.
-        Link("log_ratio", _POSITIVE, np.log, np.exp, _exp),
+        Link("log_ratio", _POSITIVE, lambda x, xp: xp.log(x), np.exp, _exp),
         Link(
             "softplus",
             _POSITIVE,
-            lambda x: x + np.log(-np.expm1(-x)),
+            lambda x, xp: x + xp.log(-xp.expm1(-x)),
             lambda eta: np.logaddexp(0.0, eta),
             pt.softplus,
         ),
-        Link("sqrt", _POSITIVE, np.sqrt, np.square, pt.sqr),
-        Link("inverse", _REAL, np.reciprocal, np.reciprocal, lambda eta: 1 / eta),
-        Link("logit", _UNIT, special.logit, special.expit, _logistic),
+        Link("sqrt", _POSITIVE, lambda x, xp: xp.sqrt(x), np.square, pt.sqr),
+        Link("inverse", _REAL, lambda x, xp: 1 / x, np.reciprocal, lambda eta: 1 / eta),
+        Link("logit", _UNIT, _logit, special.expit, _logistic),
         Link(
             "probit",
             _UNIT,
-            special.ndtri,
+            lambda p, xp: special.ndtri(p) if xp is np else -math.sqrt(2) * pt.erfcinv(2 * p),
             special.ndtr,
             lambda eta: _probability(log_ndtr(eta), log_ndtr(-eta)),
         ),
         Link(
             "cloglog",
             _UNIT,
-            lambda p: np.log(-np.log1p(-p)),
+            lambda p, xp: xp.log(-xp.log1p(-p)),
             lambda eta: -np.expm1(-np.exp(eta)),
             lambda eta: _probability(log_cloglog(eta), -pt.exp(eta)),
         ),
         Link(
             "loglog",
             _UNIT,
-            lambda p: -np.log(-np.log(p)),
+            lambda p, xp: -xp.log(-xp.log(p)),
             lambda eta: np.exp(-np.exp(-eta)),
             lambda eta: _probability(-pt.exp(-eta), log_cloglog(-eta)),
         ),
         Link(
             "cauchit",
             _UNIT,
-            lambda p: np.tan(np.pi * (p - 0.5)),
+            lambda p, xp: xp.tan(np.pi * (p - 0.5)),
             lambda eta: np.arctan2(1.0, -eta) / np.pi,
             lambda eta: _probability(_log_cauchy(eta), _log_cauchy(-eta)),
         ),
         Link(
             "tan_half",
             (-math.pi, math.pi),
-            lambda x: np.tan(x / 2),
+            lambda x, xp: xp.tan(x / 2),
             lambda eta: 2 * np.arctan(eta),
             lambda eta: 2 * pt.arctan(eta),
         ),
         Link(
             "logit_1_2",
             (1.0, 2.0),
-            lambda x: special.logit(x - 1),
+            lambda x, xp: _logit(x - 1, xp),
             lambda eta: 1 + special.expit(eta),
             _one_to_two,
         ),

@@ -26,6 +26,13 @@ def infer(run: Run, method: str) -> Draws:
             f"The Laplace approximation cannot represent {' or '.join(beyond_laplace)}. "
             "Use method='mcmc'."
         )
+    if posterior.distributed and (beyond_laplace or method in ("mcmc", "nuts")):
+        raise InferenceError(
+            f"A Dask DataFrame is fitted by method='laplace' only, and "
+            f"{beyond_laplace[0] if beyond_laplace else f'method={method!r}'} needs a sampler, "
+            "which would visit every partition thousands of times. Pass data.compute()."
+        )
+    method = "laplace" if posterior.distributed else method
     large = posterior.nobs > LARGE_ROWS and not beyond_laplace
     # Proposals may overflow, and are then rejected.
     with np.errstate(all="ignore"):
@@ -33,7 +40,7 @@ def infer(run: Run, method: str) -> Draws:
             approximation = approximate(posterior, run.rng)
             bar.update()
             if method == "laplace" or (method == "auto" and large):
-                checked = laplace.check(approximation, run.rng)
+                checked = laplace.check(approximation, *run.rng.spawn(1))
                 if method == "laplace" or not checked.fault:
                     return laplace.sample(run, approximation, checked)
         engine = nuts if method == "nuts" or posterior.obstacles else mcmc

@@ -102,7 +102,8 @@ def problems(posterior: Posterior, rivals: list[Array], b: Array) -> list[str]:
     """Say what is wrong with the components, given draws of (chain, draw, coefficient)."""
     labels, chains = Labels(posterior), b[:, :: max(b.shape[1] // 250, 1)]
     b, noun, found = np.concatenate(chains), labels.noun, []
-    for j, rows in enumerate(labels.occupancy(b[:: max(len(b) // 16, 1)]), 1):
+    some = posterior.expanded(b[:: max(len(b) // 16, 1)])
+    for j, rows in enumerate(posterior.likelihood.occupancy(some), 1):
         if rows < 3:
             found.append(f"{noun.capitalize()} {j} is all but empty: it has {rows:.1f} rows.")
     for (i, j), wall in zip(labels.pairs, posterior.walls, strict=True):

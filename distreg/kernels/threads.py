@@ -1,6 +1,7 @@
 """Keep linear algebra on one thread."""
 
 import functools
+import threading
 from collections.abc import Callable
 
 from threadpoolctl import ThreadpoolController
@@ -13,6 +14,9 @@ def one_thread[**P, R](function: Callable[P, R]) -> Callable[P, R]:
 
     @functools.wraps(function)
     def limited(*args: P.args, **kwargs: P.kwargs) -> R:
+        # The limit is the whole process's, so threads would undo one another's.
+        if threading.current_thread() is not threading.main_thread():
+            return function(*args, **kwargs)
         with _pools().limit(limits=1, user_api="blas"):
             return function(*args, **kwargs)
 

@@ -65,6 +65,11 @@ def _on_constant(parameter: str, predictor: Predictor, family: Family, value: An
             f"{parameter} has a formula, so it takes priors by term, on the link scale: "
             f"priors={{{parameter!r}: {{name: prior}}}}, with names from {list(_names(predictor))}."
         )
+    if family.links[parameter] == "log_ratio":
+        raise OptionError(
+            f"{parameter} is one of several probabilities that sum to 1, so its prior goes on its "
+            f"log odds: priors={{{parameter!r}: {{'Intercept': prior}}}}."
+        )
     choice, link = _choice(parameter, value), family.link(parameter)
     if isinstance(choice, Prior):
         return Explicit(choice.split(1, parameter)[0], link)

@@ -131,13 +131,3 @@ class Labels:
             results.append((mean, high - low))
         means, spreads = np.transpose(results, (1, 2, 0))
         return means, spreads
-
-    def occupancy(self, b: Array) -> Array:
-        """Return the expected number of rows in each component, on average over draws `b`."""
-        total = np.zeros(self.count)
-        for chunk in self._posterior.likelihood.chunks:
-            eta = chunk.predictors(self._posterior.expanded(b))
-            shares = self._family.memberships(eta, chunk.response).mean(axis=0)
-            weights = chunk.response.weights
-            total += shares.sum(axis=0) if weights is None else weights @ shares
-        return total

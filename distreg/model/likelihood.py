@@ -1,146 +1,20 @@
 """The log likelihood of the coefficients, summed over chunks of rows."""
 
-import functools
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from distreg.design import Block, Rows
-from distreg.families import Family
+from distreg.design import Rows
+from distreg.families import Family, Latent
+from distreg.model.chunks import Chunk
 from distreg.model.draws import Array
+from distreg.model.information import Assembly, blend
 from distreg.model.parts import Part
-from distreg.model.predictions import Positions, take
-from distreg.model.predictor import linear_predictor
-from distreg.priors.linear import LinearPrior
+from distreg.model.system import Indices, Symmetric, System
 
 CHUNK_ROWS = 8192
-# The kernels' temporary arrays should stay in the processor's cache.
-BATCH_ELEMENTS = 16384
-
-
-def incidence(block: Block, levels: int) -> sparse.csr_array:
-    """Return the columns of a group term, level by level, as a sparse matrix."""
-    n, q = block.values.shape
-    columns = np.asarray(block.codes)[:, None] * q + np.arange(q)
-    entries = block.values.ravel(), columns.ravel(), q * np.arange(n + 1)
-    return sparse.csr_array(entries, shape=(n, levels * q))
-
-
-class Columns:
-    """The internal columns of one parameter on one chunk of rows.
-
-    Attributes
-    ----------
-    dense : array
-        All dense columns side by side; one row only for a constant parameter.
-    place : slice
-        Where their coefficients are.
-    groups : list of (Block, slice)
-        Each group term, and where its coefficients are.
-    touched, transposed
-        The group coefficients that these rows involve, and the sparse transpose of their columns.
-    """
-
-    def __init__(self, parameter: str, parts: Sequence[Part], data: Rows, rows: Any) -> None:
-        parts = [part for part in parts if part.parameter == parameter]
-        blocks: Sequence[Any] = data.blocks[parameter]
-        linear = parts[0].prior
-        assert isinstance(linear, LinearPrior)
-        offsets = [each for each in (linear.offset, data.offsets[parameter]) if each is not None]
-        self.offset = sum(each[rows] if isinstance(each, np.ndarray) else each for each in offsets)
-        dense, self.groups, matrices, touched = [], [], [], []
-        for part, whole in zip(parts, blocks, strict=True):
-            block = take(whole, rows)
-            block = Block(part.prior.columns(block.values), block.codes)
-            if part.levels:
-                self.groups.append((block, part.coefficients))
-                matrix = incidence(block, part.levels)
-                used, local = np.unique(matrix.indices, return_inverse=True)
-                matrices.append(sparse.csr_array((matrix.data, local, matrix.indptr)))
-                touched.append(part.coefficients.start + used)
-            else:
-                dense.append(block.values)
-        self.dense = np.asfortranarray(np.hstack(dense))
-        start = parts[0].coefficients.start
-        self.place = slice(start, start + self.dense.shape[1])
-        if self.groups:
-            self.transposed = sparse.hstack(matrices).T.tocsr()
-            self.touched = np.concatenate(touched)
-        elif np.isscalar(self.offset) and (self.dense == self.dense[0]).all():
-            self.dense = self.dense[:1]
-        self._blocks = [Block(self.dense), *(block for block, _ in self.groups)]
-
-    @functools.cached_property
-    def gram(self) -> Array:
-        """The dense columns' inner products, which serve wherever all rows weigh the same."""
-        return self.dense.T @ self.dense
-
-    def predictor(self, c: Any) -> Any:
-        """Return the linear predictor at coefficients `c` (array or variable)."""
-        coefficients = [c[..., self.place]]
-        for block, place in self.groups:
-            shape = *c.shape[:-1], -1, block.values.shape[1]
-            coefficients.append(c[..., place].reshape(shape))
-        return linear_predictor(self._blocks, coefficients, self.offset)
-
-    def add_gradient(self, score: Array, gradient: Array) -> None:
-        """Add to `gradient` what a derivative in the linear predictor implies."""
-        if len(self.dense) == 1:
-            score = score.sum(axis=1, keepdims=True)
-        gradient[:, self.place] += score @ self.dense
-        if self.groups:
-            gradient[:, self.touched] += (self.transposed @ score.T).T
-
-
-class Chunk:
-    """Some rows: their response, its kernel, and the columns of each parameter."""
-
-    def __init__(self, family: Family, parts: Sequence[Part], rows: Rows, some: Positions) -> None:
-        assert rows.response is not None
-        self.response = rows.response.take(some)
-        self.size = len(self.response.y)
-        self._kernel = family.kernel(self.response)
-        self.columns = [Columns(name, parts, rows, some) for name in family.parameters]
-
-    def batches(self, count: int) -> Iterator[slice]:
-        """Split `count` sets of coefficients into batches of a good size."""
-        step = max(BATCH_ELEMENTS // self.size, 1)
-        return (slice(start, start + step) for start in range(0, count, step))
-
-    def predictors(self, c: Array) -> list[Array]:
-        """Return every parameter's linear predictor."""
-        return [columns.predictor(c) for columns in self.columns]
-
-    def scores(self, eta: Sequence[Array], wrt: tuple[int, ...]) -> tuple[Array, list[Array]]:
-        """Return the weighted log likelihood, and its derivatives in the predictors `wrt`."""
-        density, scores = self._kernel.gradient(eta, wrt)
-        weights = self.response.weights
-        if weights is None:
-            return density.sum(axis=1), scores
-        return density @ weights, [score * weights for score in scores]
-
-    def curvature(
-        self, eta: list[Array], scores: list[Array], wrt: tuple[int, ...], steps: Sequence[Array]
-    ) -> dict[tuple[int, int], Array]:
-        """Return minus the second derivatives of each row, by differencing the scores."""
-        slopes = {}
-        for k, step in zip(wrt, steps, strict=True):
-            _, below = self.scores([*eta[:k], eta[k] - step, *eta[k + 1 :]], wrt)
-            _, above = self.scores([*eta[:k], eta[k] + step, *eta[k + 1 :]], wrt)
-            for j, low, high in zip(wrt, below, above, strict=True):
-                slopes[j, k] = (low - high) / (2 * step)
-        curvature = {}
-        for (a, j), (b, k) in itertools.combinations_with_replacement(enumerate(wrt), 2):
-            both = slopes[j, k] if j == k else (slopes[j, k] + slopes[k, j]) / 2
-            finite = np.isfinite(both)
-            # A step can leave the support; the product of the scores has the same expectation.
-            curvature[j, k] = (
-                both if finite.all() else np.where(finite, both, scores[a] * scores[b])
-            )
-        return curvature
 
 
 class Likelihood:
@@ -155,10 +29,11 @@ class Likelihood:
     """
 
     def __init__(
-        self, family: Family, parts: Sequence[Part], rows: Rows, units: Mapping[str, float]
+        self, family: Family, parts: Sequence[Part], rows: Rows, units: Sequence[float]
     ) -> None:
         self.nobs, self.passes = rows.n, 0
-        self._units = [units[name] for name in family.parameters]
+        self._family, self._units = family, units
+        self._assemblies: dict[tuple[int, ...], Assembly] = {}
         count = 1 if family.coupled else -(-rows.n // CHUNK_ROWS)
         self.order = np.arange(rows.n)
         pieces: list[Any] = [
@@ -185,7 +60,53 @@ class Likelihood:
                     chunk.columns[k].add_gradient(score, gradient[batch])
         return total, gradient
 
-    def curvatures(
+    def crossings(self, parameters: tuple[int, ...]) -> Indices:
+        """Return the distinct pairs of group effects that share a row, as two rows of places."""
+        products = (each for chunk in self.chunks for each in chunk.group_products(parameters))
+        keys = [
+            np.zeros(0, np.int64),
+            *((at << 32) + to for *_, at, to in products if at is not to),
+        ]
+        return np.array(np.divmod(np.unique(np.concatenate(keys)), 2**32))
+
+    def occupancy(self, c: Array) -> Array:
+        """Return the expected number of rows in each component, on average over the rows of `c`."""
+        assert isinstance(self._family, Latent)
+        total = np.zeros(len(self._family.components))
+        for chunk in self.chunks:
+            shares = self._family.memberships(chunk.predictors(c), chunk.response).mean(axis=0)
+            weights = chunk.response.weights
+            total += shares.sum(axis=0) if weights is None else weights @ shares
+        return total
+
+    def expand(
+        self, system: System, c: Array, average: bool
+    ) -> tuple[Array, Callable[[float], Symmetric]]:
+        """Return the gradient at each row of `c`, and the information as an `Expansion` has it."""
+        wrt, gradient = system.parameters, np.zeros(c.shape)
+        rows = self._curvatures(c, wrt, average, gradient)
+        if wrt not in self._assemblies:
+            self._assemblies[wrt] = Assembly(system, self.chunks)
+
+        def information(share: float) -> Symmetric:
+            blended = (
+                {
+                    (j, k): blend(w, share, j == k)
+                    for (j, k), w in own.items()
+                    if j == k or share < 1
+                }
+                for own in rows
+            )
+            matrix = self._assemblies[wrt](blended if share else rows, 1 if average else len(c))
+            slopes = system.size > len(wrt) and not system.sparse_size
+            if self._family.coupled and slopes and average and not share:
+                steps = 0.1 / np.sqrt(np.abs(np.diag(matrix.dense[0])) + min(self._units) ** -2)
+                matrix.dense[0] = self._differenced(c[:: max(len(c) // 8, 1)], wrt, steps)
+            return matrix
+
+        return gradient, information
+
+    def _curvatures(
         self, c: Array, wrt: tuple[int, ...], average: bool, gradient: Array
     ) -> list[dict[tuple[int, int], Array]]:
         """Return each chunk's row curvatures at the rows of `c`, or their average over those.
@@ -207,7 +128,7 @@ class Likelihood:
             result.append(total)
         return result
 
-    def differenced(self, c: Array, wrt: tuple[int, ...], steps: Array) -> Array:
+    def _differenced(self, c: Array, wrt: tuple[int, ...], steps: Array) -> Array:
         """Return minus the Hessian in all coefficients, on average over the rows of `c`.
 
         Where rows are coupled, row curvatures give that exactly for intercepts only.

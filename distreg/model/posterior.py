@@ -12,8 +12,11 @@ import numpy as np
 
 from distreg.design import Design, Rows
 from distreg.families import Family, Latent
+from distreg.model.chunks import Columns
 from distreg.model.draws import Array, coefficients_of, summaries_of, variable_name
-from distreg.model.likelihood import Columns, Likelihood
+from distreg.model.information import blend
+from distreg.model.likelihood import Likelihood
+from distreg.model.partitions import Partitioned, Partitions
 from distreg.model.parts import Part, make_parts
 from distreg.model.system import Symmetric, System
 from distreg.priors.hyper import Hypers
@@ -71,6 +74,8 @@ def _telling_rows(rows: Rows, count: int = 200) -> Any:
 class Posterior:
     """The likelihood and the prior of a model.
 
+    With `partitions` the likelihood is theirs, and `rows` is the sample that scales the priors.
+
     Attributes
     ----------
     parts : list of Part
@@ -84,6 +89,8 @@ class Posterior:
         The coordinates, apart from those of shrinkage terms.
     latent : bool
         Whether the model has numbered components, and so several modes.
+    distributed : bool
+        Whether the rows are in the partitions of a Dask DataFrame.
     walls : array
         The likelihood is zero unless `b` has a positive product with each of these rows.
     obstacles : list of str
@@ -91,7 +98,12 @@ class Posterior:
     """
 
     def __init__(
-        self, design: Design, family: Family, rows: Rows, chosen: Mapping[str, Mapping[str, Any]]
+        self,
+        design: Design,
+        family: Family,
+        rows: Rows,
+        chosen: Mapping[str, Mapping[str, Any]],
+        partitions: Partitions | None = None,
     ) -> None:
         assert rows.response is not None
         self.family, self.response, self.response_name = family, rows.response, design.response.name
@@ -99,9 +111,13 @@ class Posterior:
         self._units = {name: default.unit for name, default in defaults.items()}
         self.units = list(self._units.values())
         self.parts = make_parts(design, family, rows, defaults, chosen)
-        self.likelihood = Likelihood(family, self.parts, rows, self._units)
+        self.likelihood: Likelihood | Partitioned = (
+            Likelihood(family, self.parts, rows, self.units)
+            if partitions is None
+            else Partitioned(partitions, design, family, self.parts, self.units)
+        )
         self.size = sum(part.prior.size for part in self.parts)
-        self.nobs = rows.n
+        self.nobs = self.likelihood.nobs
         ordered = sorted(self.parts, key=lambda part: part.hypers.start)
         self.hypers = Hypers([hyper for part in ordered for hyper in part.prior.hypers])
         free = {part.parameter for part in self.parts if part.prior.size}
@@ -128,6 +144,7 @@ class Posterior:
         some = _telling_rows(rows)
         self._watched = {name: Columns(name, self.parts, rows, some) for name in family.parameters}
         self.walls = np.zeros((0, self.size))
+        self.distributed = partitions is not None
         self.latent = isinstance(family, Latent)
         self._systems: dict[tuple[int, ...], System] = {}
         self._steady: Sequence[Any] = np.zeros((2, 1, self.size))
@@ -145,7 +162,9 @@ class Posterior:
         if parameters not in self._systems:
             names = [self.family.parameters[k] for k in parameters]
             parts = [part for part in self.parts if part.parameter in names]
-            self._systems[parameters] = System(parameters, parts, self.likelihood.chunks)
+            self._systems[parameters] = System(
+                parameters, parts, self.likelihood.crossings(parameters)
+            )
         return self._systems[parameters]
 
     def prior(self, t: Array) -> Gaussian:
@@ -232,21 +251,11 @@ class Posterior:
         def pooled(array: Array) -> Array:
             return array.mean(axis=0, keepdims=True) if average else array
 
-        gradient = np.zeros(b.shape)
-        rows = self.likelihood.curvatures(self.expanded(b), system.parameters, average, gradient)
+        gradient, of_rows = self.likelihood.expand(system, self.expanded(b), average)
         _, gradient = self._complete(b, np.zeros(len(b)), gradient)
 
         def information(share: float) -> Symmetric:
-            def blend(curvature: Array, diagonal: bool) -> Array:
-                return (1 - share) * curvature + share * diagonal * np.abs(curvature)
-
-            blended = [{(j, k): blend(w, j == k) for (j, k), w in c.items()} for c in rows]
-            matrix = system.assemble(blended if share else rows)
-            slopes = system.size > len(system.parameters) and not system.sparse_size
-            if self.family.coupled and slopes and average and not share:
-                steps = 0.1 / np.sqrt(np.abs(np.diag(matrix.dense[0])) + min(self.units) ** -2)
-                some = self.expanded(b[:: max(len(b) // 8, 1)])
-                matrix.dense[0] = self.likelihood.differenced(some, system.parameters, steps)
+            matrix = of_rows(share)
             for part, prior in self._shaped:
                 if part in system.parts:
                     place = system.dense_place(part.coefficients)
@@ -260,14 +269,12 @@ class Posterior:
                     x = b[:, part.coefficients] @ weights + constant
                     step = 0.1 * size / np.sqrt(self.nobs)
                     curvature = pooled(
-                        (kernel(x - step)[1] - kernel(x + step)[1] + 0 * x) / (2 * step)
+                        (kernel(x - step)[1] - kernel(x + step)[1]) / (2 * step) + 0 * x
                     )
                     # These coefficients have no Gaussian prior to keep the matrix invertible.
-                    curvature = blend(curvature, True) + 1e-6 / size**2
+                    curvature = blend(curvature[:, None, None], share) + 1e-6 / size**2
                     place = system.dense_place(part.coefficients)
-                    matrix.dense[:, place, place] += curvature[:, None, None] * np.outer(
-                        weights, weights
-                    )
+                    matrix.dense[:, place, place] += curvature * np.outer(weights, weights)
             return matrix
 
         return Expansion(pooled(gradient)[:, system.index], information)

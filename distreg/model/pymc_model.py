@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pytensor.tensor as pt
 
+from distreg.errors import InferenceError
 from distreg.model.draws import Array, Variable, variable_name
+from distreg.model.likelihood import Likelihood
 from distreg.model.posterior import Posterior
 from distreg.priors.prior import legal
 from distreg.priors.smooths import ShapePrior
@@ -51,7 +53,10 @@ def write(posterior: Posterior, variables: Sequence[Variable], hint: Hint) -> Wr
 def _observe(posterior: Posterior, c: Any, model: Any) -> None:
     import pymc as pm
 
-    family, response, chunks = posterior.family, posterior.response, posterior.likelihood.chunks
+    family, response, likelihood = posterior.family, posterior.response, posterior.likelihood
+    if not isinstance(likelihood, Likelihood):
+        raise InferenceError("A PyMC model needs its rows in one process: pass data.compute().")
+    chunks = likelihood.chunks
     predictors = []
     for k in range(len(family.parameters)):
         pieces = [chunk.columns[k].predictor(c) for chunk in chunks]
@@ -59,7 +64,7 @@ def _observe(posterior: Posterior, c: Any, model: Any) -> None:
             pieces = [
                 pt.broadcast_to(p, (chunk.size,)) for p, chunk in zip(pieces, chunks, strict=True)
             ]
-            pieces = [pt.concatenate(pieces)[np.argsort(posterior.likelihood.order)]]
+            pieces = [pt.concatenate(pieces)[np.argsort(likelihood.order)]]
         predictors += pieces
 
     def log_density(y: Any, *eta: Any) -> Any:

@@ -10,14 +10,15 @@ import numpy as np
 import pandas as pd
 
 from distreg.design import Design, GroupTerm, Rows, build_design
-from distreg.design.frames import as_frame, select
+from distreg.design.frames import as_frame, is_partitioned, select
 from distreg.errors import DataError, check_choice
 from distreg.families import Family, as_family
 from distreg.formula import parse
 from distreg.kernels.threads import one_thread
 from distreg.model.choices import resolve_priors
+from distreg.model.chunks import incidence
 from distreg.model.draws import Variable, variables_of
-from distreg.model.likelihood import incidence
+from distreg.model.partitions import Partitions
 from distreg.model.posterior import Posterior
 
 
@@ -44,12 +45,17 @@ class Specification(abc.ABC):
         *,
         priors: Mapping[str, Any] | None = None,
     ) -> None:
-        self.structure, self.family, rows = build_design(formula, data, as_family(family))
+        family, partitions = as_family(family), None
         self.user_priors = {} if priors is None else copy.deepcopy(priors)
-        self.nobs = rows.n
-        used = select(as_frame(data), self.structure.columns)
-        self._data: pd.DataFrame | None = pd.DataFrame(used)[rows.keep]
-        self.posterior = self._posterior(rows)
+        self._data: pd.DataFrame | None = None
+        if is_partitioned(data):
+            partitions = Partitions(formula, data, family)
+            self.structure, self.family, rows = build_design(formula, partitions.sample, family)
+        else:
+            self.structure, self.family, rows = build_design(formula, data, family)
+            self._data = pd.DataFrame(select(as_frame(data), self.structure.columns))[rows.keep]
+        self.posterior = self._posterior(rows, partitions)
+        self.nobs = self.posterior.nobs
 
     @classmethod
     def restore(
@@ -71,9 +77,9 @@ class Specification(abc.ABC):
         state = self.structure, self.family, self.user_priors, self.priors, self.nobs, self._data
         return type(self).restore, state
 
-    def _posterior(self, rows: Rows) -> Posterior:
+    def _posterior(self, rows: Rows, partitions: Partitions | None = None) -> Posterior:
         chosen = resolve_priors(self.user_priors, self.structure, self.family)
-        return Posterior(self.structure, self.family, rows, chosen)
+        return Posterior(self.structure, self.family, rows, chosen, partitions)
 
     @cached_property
     def posterior(self) -> Posterior:
@@ -94,7 +100,10 @@ class Specification(abc.ABC):
     def data(self) -> pd.DataFrame:
         """The rows and columns of the training data that the model uses."""
         if self._data is None:
-            raise DataError("This fit was saved with include_data=False: it has no training rows.")
+            raise DataError(
+                "This fit has no training rows: it was saved with include_data=False, or made "
+                "from a Dask DataFrame. Pass the rows as new= where a method takes them."
+            )
         return self._data.copy(deep=False)
 
     @cached_property

@@ -54,7 +54,7 @@ class Explicit:
         """Add the prior to the PyMC model in context, and return the coefficient."""
         if self.link is None:
             return self.prior.variable(name, self.bounds, start)
-        return self.link._apply(
+        return self.link.predictor(
             self.prior.variable(name, self.bounds, float(self.link.inverse(start)))
         )
 
@@ -119,8 +119,6 @@ class LinearPrior(TermPrior):
 
     Attributes
     ----------
-    offset : array or float
-        What the fixed coefficients and the prior's centre add to the linear predictor.
     average : tuple
         The weights and constant that give the term's mean over the rows.
     explicit : list of (int, Explicit, array, float)
@@ -177,8 +175,7 @@ class LinearPrior(TermPrior):
             self._slope_sd = SLOPE_SCALE * np.sqrt(default.unit**2 + missing)
         self._sd = np.full(self.size, self._slope_sd)
         self._sd[: self.free_intercept] = default.spread
-        varies = self._fixed[level == "own" :].any()
-        self.offset = values @ self._fixed if varies else float(mean @ self._fixed)
+        self._varies = self._fixed[level == "own" :].any()
 
         self.explicit = [
             (i, Explicit(c) if isinstance(c, Prior) else c, self._report[j], self._fixed[j])
@@ -193,6 +190,10 @@ class LinearPrior(TermPrior):
         if bounded := [repr(each.prior) for _, each, *_ in self.explicit if each.bounded]:
             self.obstacle = f"the bounded prior {bounded[0]}"
         self._gaussian = ~np.isin(np.arange(self.size), [i for i, *_ in self.explicit])
+
+    def offset(self, values: Array) -> Array | float:
+        """Return what the fixed coefficients and the prior's centre add to the linear predictor."""
+        return values @ self._fixed if self._varies else self.average[1]
 
     def columns(self, values: Array) -> Array:  # noqa: D102
         return (values - self._centre) @ self._basis

@@ -20,12 +20,14 @@ from distreg.results.intervals import (
     generator,
     probabilities,
 )
+from distreg.results.partitions import by_partition
 from distreg.results.quantities import as_response, derived_names, quantity, require_order
 
 
 class Predicting(Fitted):
     """Predictions, scores and simulations."""
 
+    @by_partition
     def predict(
         self,
         new: Any = None,
@@ -84,6 +86,7 @@ class Predicting(Fitted):
         columns = pd.MultiIndex([STATISTICS, asked.categories], codes, names=names)
         return query.table(lambda c: summarise(c).reshape(len(columns), -1), columns)
 
+    @by_partition
     def quantile(
         self, new: Any = None, q: Any = (0.025, 0.5, 0.975), *, groups: bool = True
     ) -> pd.DataFrame:
@@ -108,6 +111,7 @@ class Predicting(Fitted):
         table = query.table(lambda c: predictive.quantiles(c, levels), levels)
         return as_response(self.model.family, table)
 
+    @by_partition
     def cdf(self, new: Any = None, *, groups: bool = True) -> pd.Series:
         """Return the predictive P(Y <= y) at the response in `new`: each row's centile.
 
@@ -117,6 +121,7 @@ class Predicting(Fitted):
         query = self._query(new, response="all", groups=groups, thin=True, validate=False)
         return query.series(lambda c: predictive.cdf(c, c.response.y), "cdf")
 
+    @by_partition
     def zscore(self, new: Any = None, *, groups: bool = True) -> pd.Series:
         """Return the standard normal quantile of `cdf`, precise far into both tails.
 
@@ -131,6 +136,7 @@ class Predicting(Fitted):
 
         return self._query(new, response="all", groups=groups, thin=True).series(score, "zscore")
 
+    @by_partition
     def log_density(self, new: Any = None, *, groups: bool = True) -> pd.Series:
         """Return the log posterior predictive density at the response in `new`; higher is better.
 
@@ -140,6 +146,7 @@ class Predicting(Fitted):
         query = self._query(new, response="all", groups=groups)
         return query.series(lambda c: predictive.log_average(c.log_likelihood()), "log_density")
 
+    @by_partition
     def crps(self, new: Any = None, *, groups: bool = True) -> pd.Series:
         """Return the continuous ranked probability score, in the units of y; lower is better.
 
@@ -179,6 +186,7 @@ class Predicting(Fitted):
         table = query.table(lambda c: c.random(rng), pd.RangeIndex(draws, name="draw"))
         return as_response(self.model.family, table)
 
+    @by_partition
     def parameters(self, new: Any = None, *, groups: bool = True) -> pd.DataFrame:
         """Tabulate the posterior mean of every parameter, on its natural scale.
 

@@ -1,0 +1,164 @@
+"""The models that distreg and its peers are timed on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+
+@dataclass(frozen=True)
+class Case:
+    """A model, and the same in each peer's words, with the data called ``d``.
+
+    `data` is the name of a CSV file, or makes the data.
+    """
+
+    formula: str
+    family: str
+    data: str | Callable[[], pd.DataFrame]
+    peers: dict[str, str] = field(default_factory=dict)
+    smooth: bool = False
+
+
+def _beta() -> pd.DataFrame:
+    rng = np.random.default_rng(0)
+    x = rng.random(1000)
+    mu = 1 / (1 + np.exp(-np.sin(2 * np.pi * x)))
+    return pd.DataFrame({"x": x, "y": rng.beta(20 * mu, 20 * (1 - mu))})
+
+
+def _sparse() -> pd.DataFrame:
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(100, 200))
+    y = x[:, :5] @ [1, -1, 1.5, -2, 1] + rng.normal(size=100)
+    return pd.DataFrame(x).add_prefix("x").assign(y=y)
+
+
+def _series() -> pd.DataFrame:
+    rng = np.random.default_rng(0)
+    states = np.cumsum(rng.random(10_000) < 0.1) % 2
+    return pd.DataFrame({"y": rng.normal(2.5 * states, 1 + states / 2)})
+
+
+def simulate(kind: str, rows: int) -> pd.DataFrame:
+    """Make one of the large data sets."""
+    rng = np.random.default_rng(0)
+    a, b, c = rng.random((3, rows))
+    if kind == "poisson":
+        y = rng.poisson(np.exp(np.sin(6 * a) + b**2 + 0.3 * c))
+        return pd.DataFrame({"a": a, "b": b, "c": c, "y": y})
+    if kind == "location_scale":
+        y = rng.normal(np.sin(6 * a) + b**2, np.exp(np.sin(3 * c)))
+        return pd.DataFrame({"a": a, "b": b, "c": c, "y": y})
+    sizes = {"g": rows // 10} if kind == "groups" else {"g": 3000, "h": 1000}
+    codes = {name: rng.integers(size, size=rows) for name, size in sizes.items()}
+    effects = sum(rng.normal(size=sizes[name])[own] for name, own in codes.items())
+    mean = np.sin(6 * a) if kind == "groups" else a
+    return pd.DataFrame({"a": a, "y": rng.normal(mean + effects), **codes})
+
+
+_CENTILES = "s(age_cbrt, k=23, bs='ps')"
+
+SMALL = {
+    "mcycle": Case(
+        "accel ~ s(times, k=20), sigma ~ s(times)",
+        "gaussian",
+        "mcycle",
+        {
+            "brms": "bf(accel ~ s(times, k = 20), sigma ~ s(times))",
+            "mgcv": "gam(list(accel ~ s(times, k = 20), ~ s(times)), gaulss(b = 0), d)",
+        },
+        smooth=True,
+    ),
+    "beta": Case(
+        "y ~ s(x)",
+        "beta",
+        _beta,
+        {
+            "brms": "bf(y ~ s(x), family = Beta())",
+            "mgcv": "gam(y ~ s(x), betar(), d, method = 'REML')",
+            "bambi": "beta; y ~ bs(x, df=9)",
+        },
+        smooth=True,
+    ),
+    "rent": Case(
+        "R ~ s(Fl) + s(A) + loc, shape ~ s(Fl) + s(A)",
+        "gamma",
+        "rent",
+        {
+            "brms": "bf(R ~ s(Fl) + s(A) + loc, shape ~ s(Fl) + s(A), family = Gamma('log'))",
+            "mgcv": "gam(list(R ~ s(Fl) + s(A) + loc, ~ s(Fl) + s(A)), "
+            "gammals(link = list('identity', 'identity')), d)",
+        },
+        smooth=True,
+    ),
+    "sleepstudy": Case(
+        "Reaction ~ Days + (1 + Days | Subject)",
+        "gaussian",
+        "sleepstudy",
+        {
+            "brms": "bf(Reaction ~ Days + (1 + Days | Subject))",
+            "lme4": "lmer(Reaction ~ Days + (1 + Days | Subject), d)",
+            "bambi": "gaussian; Reaction ~ Days + (1 + Days | Subject)",
+        },
+    ),
+    "salamanders": Case(
+        "count ~ DOY + mined + (1 | site), zi ~ mined",
+        "zero_inflated_negative_binomial",
+        "salamanders",
+        {
+            "brms": "bf(count ~ DOY + mined + (1 | site), zi ~ mined, "
+            "family = zero_inflated_negbinomial())",
+            "glmmTMB": "glmmTMB(count ~ DOY + mined + (1 | site), d, nbinom2, ~ mined)",
+            "bambi": "zero_inflated_negativebinomial; count ~ DOY + mined + (1 | site); psi ~ mined",
+        },
+    ),
+    "horseshoe": Case(
+        "y ~ horseshoe(.)",
+        "gaussian",
+        _sparse,
+        {"brms": "list(bf(y ~ .), prior = prior(horseshoe(par_ratio = 5 / 195), class = 'b'))"},
+    ),
+    "dbbmi": Case(
+        f"bmi ~ {_CENTILES}, sigma ~ {_CENTILES}, nu ~ {_CENTILES}",
+        "bct",
+        "dbbmi",
+        {
+            "gamlss": "gamlss(bmi ~ pb(age_cbrt), ~ pb(age_cbrt), ~ pb(age_cbrt), family = BCTo, "
+            "data = d, n.cyc = 200, trace = FALSE)"
+        },
+        smooth=True,
+    ),
+    "hmm": Case(
+        "y ~ 1",
+        "hmm",
+        _series,
+        {"depmixS4": "fit(depmix(y ~ 1, data = d, nstates = 2), verbose = FALSE)"},
+    ),
+}
+
+LARGE = {
+    "million": Case(
+        "y ~ s(a) + s(b) + s(c)",
+        "poisson",
+        partial(simulate, "poisson", 1_000_000),
+        {"mgcv": "bam(y ~ s(a) + s(b) + s(c), poisson(), d, discrete = TRUE)"},
+    ),
+    "location_scale": Case(
+        "y ~ s(a) + s(b), sigma ~ s(c)",
+        "gaussian",
+        partial(simulate, "location_scale", 100_000),
+        {"mgcv": "gam(list(y ~ s(a) + s(b), ~ s(c)), gaulss(), d, optimizer = 'efs')"},
+    ),
+    "groups": Case("y ~ s(a) + (1 | g)", "gaussian", partial(simulate, "groups", 300_000)),
+    "crossed": Case(
+        "y ~ a + (1 | g) + (1 | h)",
+        "gaussian",
+        partial(simulate, "crossed", 100_000),
+        {"lme4": "lmer(y ~ a + (1 | g) + (1 | h), d)"},
+    ),
+}
+
+CASES = SMALL | LARGE

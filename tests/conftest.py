@@ -1,4 +1,4 @@
-"""Data, ways of fitting and ways of comparing that the tests of priors, models and engines share."""
+"""Data, fits and comparisons that the tests of priors, models and engines share."""
 
 import json
 import warnings
@@ -41,7 +41,7 @@ def respond():
     It returns the frame, the left side of a formula, and each parameter's intercept.
     """
 
-    def draw(family, rows, effects, seed=101):
+    def draw(family, rows, effects, seed=101):  # not the rows' seed, or y would follow x exactly
         family = distreg.family(family) if isinstance(family, str) else family
         typical = dict(TYPICAL[family.name])
         levels, trials = typical.pop("levels", None), typical.pop("trials", None)

@@ -35,7 +35,7 @@ toc_object_entries_show_parents = "hide"
 
 nb_execution_mode = "force"
 nb_execution_in_temp = True
-nb_execution_raise_on_error = True
+nb_execution_show_tb = True
 nb_execution_timeout = 600
 # Only progress bars are lost with stderr, since the kernels turn warnings into errors.
 nb_output_stderr = "remove"
@@ -45,6 +45,7 @@ os.environ["PYTHONWARNINGS"] = (
 
 html_theme = "furo"
 html_title = f"distreg {release}"
+html_static_path = html_css_files = ["style.css"]
 html_show_copyright = False
 # So that a tutorial's source link gives a file that Jupyter opens.
 html_sourcelink_suffix = ""

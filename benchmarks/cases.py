@@ -112,7 +112,8 @@ SMALL = {
             "brms": "bf(count ~ DOY + mined + (1 | site), zi ~ mined, "
             "family = zero_inflated_negbinomial())",
             "glmmTMB": "glmmTMB(count ~ DOY + mined + (1 | site), d, nbinom2, ~ mined)",
-            "bambi": "zero_inflated_negativebinomial; count ~ DOY + mined + (1 | site); psi ~ mined",
+            "bambi": "zero_inflated_negativebinomial; "
+            "count ~ DOY + mined + (1 | site); psi ~ mined",
         },
     ),
     "horseshoe": Case(

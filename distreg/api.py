@@ -2,30 +2,16 @@
 
 import os
 from collections.abc import Mapping
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from distreg.errors import InferenceWarning, OptionError, check_choice, warn
+from distreg.errors import InferenceWarning, check_choice, warn
 from distreg.families import Family
 from distreg.inference import METHODS, Run, infer, tuned_model
 from distreg.model.specification import Specification
 from distreg.results import Fit, storage
-
-type Seed = int | np.random.Generator | None
-
-
-def _check_count(name: str, value: Any) -> None:
-    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < 1:
-        raise OptionError(f"{name} must be a positive whole number, not {value!r}.")
-
-
-def _generator(seed: Seed) -> np.random.Generator:
-    try:
-        return np.random.default_rng(seed)
-    except (TypeError, ValueError) as error:
-        raise OptionError(f"seed must be a whole number from 0 up, not {seed!r}.") from error
+from distreg.results.intervals import Seed, check_count, check_flag, generator
 
 
 class Model(Specification):
@@ -62,9 +48,10 @@ class Model(Specification):
     ) -> Fit:
         """Draw from the posterior. The arguments are those of `distreg.fit`."""
         check_choice("method", method, METHODS)
-        _check_count("draws", draws)
-        _check_count("chains", chains)
-        run = Run(self.posterior, self.variables, draws, chains, _generator(seed), progress)
+        check_count("draws", draws)
+        check_count("chains", chains)
+        check_flag("progress", progress)
+        run = Run(self.posterior, self.variables, draws, chains, generator(seed), progress)
         result = infer(run, method)
         if result.problems:
             warn(" ".join(result.problems), InferenceWarning)
@@ -93,7 +80,7 @@ class Model(Specification):
         """
         import pymc as pm
 
-        _check_count("draws", draws)
+        check_count("draws", draws)
         model = self.to_pymc()
         names = [variable.name for variable in (*model.deterministics, *model.observed_RVs)]
         with np.errstate(all="ignore"):
@@ -101,7 +88,7 @@ class Model(Specification):
                 draws,
                 model=model,
                 var_names=names,
-                random_seed=_generator(seed),
+                random_seed=generator(seed),
                 compile_kwargs={"mode": "FAST_COMPILE"},
             )
 

@@ -136,7 +136,7 @@ class Design:
             optional = present.intersection(columns_of([self.response.upper]))
         if response == "steps":
             needed += columns_of([self.response.series])
-            optional = tuple(name for name in self.response.columns if name in column_names(frame))
+            optional = {*self.response.columns} & {*column_names(frame)}
         table = Table.of(frame, [*needed, *optional])
         keep, _ = table.complete(dict.fromkeys(needed))
         table = table.take(keep)
@@ -165,9 +165,9 @@ class Design:
             blocks[name] = tuple(made[term] for term in predictor.terms)
             values = [checked(offset, table) for offset in predictor.offsets]
             offsets[name] = np.sum(values, axis=0) if values else None
+        read = None
         if response == "steps" and self.response.series:
             read = self.response.read_steps(table)
-        else:
-            observed = response != "aux"
-            read = None if response == "none" else self.response.read(table, observed=observed)
+        elif response != "none":
+            read = self.response.read(table, observed=response != "aux")
         return Rows(keep, table.n, read, blocks, offsets)

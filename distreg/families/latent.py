@@ -158,7 +158,7 @@ def mixture(*families: Any, k: int | None = None) -> Latent:
     ('mu1', 'sigma1', 'mu2', 'sigma2', 'weight2')
     """
     if k is None and len(families) == 2 and isinstance(families[1], int | float | np.number):
-        families, k = families[:1], families[1]  # type: ignore[assignment]
+        return mixture(families[0], k=families[-1])
     if (len(families) == 1) == (k is None):
         raise OptionError("Write mixture('gaussian', 2), or mixture('gaussian', 'student').")
     count = _whole(

@@ -97,9 +97,9 @@ class Steps:
         taken = backward(emitted, moves, self.age, self.markov.lags, density, history)
         return Smoothed(np.log(density), history, taken)
 
-    def state(self, history: Array, j: int) -> Array:
+    def state(self, history: Array, j: int) -> Any:
         """Return the probability of state `j`, from that of the histories."""
-        return sum(history[..., h] for h in range(j, history.shape[-1], self.k))  # type: ignore[return-value]
+        return sum(history[..., h] for h in range(j, history.shape[-1], self.k))
 
     @np.errstate(all="ignore")
     def likeliest(self, eta: Sequence[Array]) -> Array:

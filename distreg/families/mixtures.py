@@ -56,7 +56,7 @@ class Components(Distribution):
     ) -> None:
         self.parts, self.choices = tuple(parts), choices
         self.own = [[f"{name}{i}" for name in part.links] for i, part in enumerate(parts, 1)]
-        links, aliases = {}, {}
+        links, aliases = dict[str, str](), dict[str, tuple[str, ...]]()
         for part, names in zip(parts, self.own, strict=True):
             links |= zip(names, part.links.values(), strict=True)
             for plain, name in zip(part.links, names, strict=True):
@@ -101,7 +101,7 @@ class Components(Distribution):
             for names, base in self.choices.values()
         ]
 
-    def shares(self, values: Sequence[Any]) -> list[list[Array]]:
+    def shares(self, values: Sequence[Any]) -> list[list[Any]]:
         """Return the probabilities of each choice, from parameters on their natural scale."""
         result = []
         for odds in self.odds(values):
@@ -176,10 +176,10 @@ class Mixture(Components):
     def _each(self, values: tuple[Array, ...]) -> Any:
         return zip(self.shares(values)[0], self.parts, self.split(values), strict=True)
 
-    def mean(self, *values: Array) -> Array:
+    def mean(self, *values: Array) -> Any:
         return sum(weight * part.mean(*inner) for weight, part, inner in self._each(values))
 
-    def guess(self, *values: Array) -> Array:
+    def guess(self, *values: Array) -> Any:
         return sum(weight * part.guess(*inner) for weight, part, inner in self._each(values))
 
     def mean_between(self, low: Array, high: Array, *values: Array) -> Array:

@@ -59,7 +59,7 @@ class Move:
         if self._system is joint.system:
             return joint
         b = self._placed(b, joint.reference[:, self._system.index])
-        gradient, information = self._posterior.expand(self._system, b, average=False)
+        gradient, information = self._posterior.expand(self._system, b, average=False, rough=True)
         return Surrogate(self._posterior, self._system, b, gradient, information(1.0))
 
     def _placed(self, b: Array, own: Array) -> Array:

@@ -58,6 +58,20 @@ class Factor(NamedTuple):
         from distreg.model.sparse import solve_upper
 
         first = z[:, :split] - np.matvec(self.cross, second)
+        solve_upper(system.starts, system.rows, self.groups, first.reshape(len(z), split, 1))
+        return np.concatenate([first, second], axis=1)
+
+    def colour_many(self, z: Array) -> Array:
+        """Apply `colour` to (chains, coefficients, draws), reading each factor only once."""
+        system, split = self.system, self.system.sparse_size
+        second = z[:, split:].copy()
+        for triangle, each in zip(self.dense.mT, second.mT if second.size else (), strict=False):
+            blas.dtrsm(1.0, triangle, each, side=1, trans_a=1, overwrite_b=True)
+        if not split:
+            return second
+        from distreg.model.sparse import solve_upper
+
+        first = np.ascontiguousarray(z[:, :split] - self.cross @ second)
         solve_upper(system.starts, system.rows, self.groups, first)
         return np.concatenate([first, second], axis=1)
 
@@ -65,7 +79,7 @@ class Factor(NamedTuple):
 def factorise(system: System, matrix: Symmetric) -> Factor:
     """Factor a matrix, overwriting it."""
     groups, cross, dense = matrix
-    log_determinant = 0.0
+    log_determinant = np.zeros(len(dense))
     if system.sparse_size:
         _factorise_groups(system, groups, cross)
         dense -= cross.mT @ cross
@@ -75,7 +89,7 @@ def factorise(system: System, matrix: Symmetric) -> Factor:
         if lapack.dpotrf(each, clean=False, overwrite_a=True)[1]:
             each[:] = np.nan
     log_determinant += np.log(dense.diagonal(axis1=1, axis2=2)).sum(axis=1)
-    return Factor(system, groups, cross, dense, np.asarray(log_determinant))
+    return Factor(system, groups, cross, dense, log_determinant)
 
 
 def _factorise_groups(system: System, values: Array, cross: Array) -> None:

@@ -13,7 +13,8 @@ from distreg.model.draws import Array, Draws
 # should; the check runs until it can tell which side it is on.
 NEGLIGIBLE, LIMIT, SERIOUS = 0.2, 0.33, 0.5
 _ROUNDS = (3, 3, 6, 12, 24)
-_TOO_NARROW = 1.8
+# Overlapping components widen a posterior without moving its mean, so there the limit is lower.
+_TOO_NARROW, _TOO_NARROW_MIXED = 1.8, 1.4
 
 
 class Check(NamedTuple):
@@ -75,7 +76,7 @@ def check(approximation: Approximation, rng: np.random.Generator) -> Check:
     worst = error.argmax()
     if error[worst] > LIMIT and error[worst] - 2 * noise[worst] > NEGLIGIBLE / 2:
         fault = f"is off by about {error[worst]:.1f} posterior sd in {names[worst]}"
-    elif width.max() > _TOO_NARROW:
+    elif width.max() > (_TOO_NARROW_MIXED if posterior.latent else _TOO_NARROW):
         fault = f"gives intervals {width.max():.1f} times too narrow for {names[width.argmax()]}"
     elif not travelled.min() > 0.4:
         fault = f"could not be checked: exact chains hardly move in {names[travelled.argmin()]}"

@@ -33,8 +33,7 @@ class Mode(NamedTuple):
     def draws(self, rng: np.random.Generator) -> Array:
         """Draw from the Gaussian at the mode."""
         conditional = self.surrogate.conditional(self.surrogate.posterior.prior(self.t))
-        size = self.surrogate.posterior.size
-        return np.concatenate([conditional.at(z) for z in rng.standard_normal((64, 1, size))])
+        return conditional.at_many(rng.standard_normal((64, *conditional.centre.shape)))[:, 0]
 
 
 def _starts(posterior: Posterior, labels: Labels, rng: np.random.Generator) -> list[Array]:
@@ -45,13 +44,14 @@ def _starts(posterior: Posterior, labels: Labels, rng: np.random.Generator) -> l
     pooled, b = approach(posterior, centre)
     starts = labels.partitions(centre)
     conditional = pooled.conditional(posterior.prior(t))
-    intercepts = np.isin(
-        np.arange(posterior.size), [*map(posterior.intercept, posterior.parameters)]
+    intercepts = np.zeros(posterior.size, bool)
+    intercepts[[at for at in map(posterior.intercept, posterior.parameters) if at is not None]] = (
+        True
     )
     for i in range(_RANDOM_STARTS + labels.count):
         moving = labels.locations & (intercepts if i % 2 else True)
         step = moving * conditional.factor.colour(moving * rng.standard_normal(b.shape))
-        starts.append(b + step * np.sqrt(posterior.nobs / max(moving.sum(), 1)))
+        starts.append(b + step * np.sqrt(posterior.nobs / max(int(moving.sum()), 1)))
     return [b for b in starts if np.isfinite(posterior.log_likelihood(b, ())[0]).all()] or [centre]
 
 
@@ -92,7 +92,8 @@ def best_mode(
             break
     best, *others = sorted(found, key=lambda mode: -mode.mass)
     close = [mode.surrogate.reference for mode in others if best.mass - mode.mass < _RIVAL]
-    best = Mode.above(posterior, _numbered(best, labels, rng))
+    if (numbered := _numbered(best, labels, rng)).tolist() != best.surrogate.reference.tolist():
+        best = Mode.above(posterior, numbered)
     confined = posterior.confined(labels.walls(best.draws(rng)))
     rivals = [labels.aligned(b, confined.walls) for b in close]
     return best.surrogate._replace(posterior=confined), best.t, rivals

@@ -8,6 +8,7 @@ moves it from the mode to the mean. Last, the hyperparameters are drawn from the
 from typing import NamedTuple
 
 import numpy as np
+from scipy.interpolate import PchipInterpolator
 from scipy.special import ndtri
 
 from distreg.errors import DataError
@@ -23,7 +24,7 @@ _SUSPECT, _EXACT = 6.0, 25.0
 
 
 class Approximation(NamedTuple):
-    """A surrogate likelihood, the mode of the coordinates under it, draws of them, and other modes."""
+    """A surrogate likelihood, the coordinates' mode and draws under it, and any rival modes."""
 
     surrogate: Surrogate
     mode: Array
@@ -37,8 +38,7 @@ class Approximation(NamedTuple):
         b = np.empty((rounds, len(t), posterior.size))
         for batch in self.surrogate.batches(len(t)):
             conditional = self.surrogate.conditional(posterior.prior(t[batch]))
-            for each in b:
-                each[batch] = conditional.at(rng.standard_normal(conditional.centre.shape))
+            b[:, batch] = conditional.at_many(rng.standard_normal(b[:, batch].shape))
         return b.reshape(-1, posterior.size)[:count], np.tile(t, (rounds, 1))[:count]
 
 
@@ -61,7 +61,7 @@ def _evidence(surrogate: Surrogate, t: Array, points: Array) -> tuple[float, Arr
     """Return the variational bound of the surrogate's Gaussian, and its possible points."""
     prior = surrogate.posterior.prior(t)
     conditional = surrogate.conditional(prior)
-    b = np.concatenate([conditional.at(z[None]) for z in points])
+    b = conditional.at_many(points[:, None])[:, 0].copy()
     values = log_joint(surrogate.posterior, prior, b)
     possible = np.isfinite(values)
     if possible.mean() < 0.5:
@@ -155,8 +155,26 @@ def _normal_coordinates(
     return mode + z.T @ (vectors / np.sqrt(np.maximum(values, 0.01))) @ vectors.T @ axes
 
 
+def _profile_draws(surrogate: Surrogate, mode: Array, sd: Array, rng: np.random.Generator) -> Array:
+    """Draw each scale by itself from the marginal along its axis, long tails included."""
+    count, stretched = 512, np.sinh(np.linspace(-3.2, 2.6, 17))
+    sample, scales = mode.repeat(count, axis=0), surrogate.posterior.scales
+    for at, axis, width in zip(scales, axes_of(surrogate, mode), sd, strict=True):
+        grid = width * stretched
+        heights = surrogate.marginal(mode + grid[:, None] * axis)
+        fine = np.linspace(grid[0], grid[-1], 2000)
+        logs = PchipInterpolator(grid, np.maximum(heights - heights.max(), -200))(fine)
+        cdf = np.exp(logs).cumsum()
+        # Stratified, in an order whose every beginning is spread evenly too.
+        even = (rng.random() + np.arange(count) * (np.sqrt(5) - 1) / 2) % 1
+        sample[:, at] += np.interp(
+            cdf[-1] * (even if len(scales) == 1 else rng.permutation(even)), cdf, fine
+        )
+    return sample
+
+
 def _draw_coordinates(surrogate: Surrogate, mode: Array, rng: np.random.Generator) -> Array:
-    """Draw from the marginal by many short Metropolis chains, which never touch the data."""
+    """Draw from the marginal; for several scales, by short chains that never touch the data."""
     size = len(surrogate.posterior.scales)
     if not size:
         return mode.copy()
@@ -165,24 +183,24 @@ def _draw_coordinates(surrogate: Surrogate, mode: Array, rng: np.random.Generato
     if sd.max() < 0.08 and size <= 6 and surrogate.entries > 10_000:
         return _normal_coordinates(surrogate, mode, sd, rng)
     cost = surrogate.entries * -(-size // 3)
-    count = int(np.clip(2**18 // cost, 12, 128))
-    sample = mode + sd * rng.standard_normal((512, size)) @ axes_of(surrogate, mode)
-    steps = proposals(surrogate.posterior.scales, sample)
-    t = sample[:count].copy()
-    here, history = surrogate.marginal(t), []
+    count = int(np.clip(2**20 // cost, 16, 128))
+    sample = _profile_draws(surrogate, mode, sd, rng)
+    if size == 1:
+        return sample[: 4 * count]
+    steps, t = proposals(surrogate.posterior.scales, sample), sample[:count].copy()
+    here, history = surrogate.marginal(t), list[Array]()
     t[np.isinf(here)], here[np.isinf(here)] = mode, surrogate.marginal(mode)
-    burn = 4
+    burn = 3
     for sweep in range(burn + (4 if count > 48 else 8)):
         for step in steps:
             proposed, correction = step.propose(t, rng)
             there = surrogate.marginal(proposed)
             accept, probability = metropolis(there - here + correction, rng)
             t[accept], here[accept] = proposed[accept], there[accept]
-            if sweep < burn:
-                step.tune(probability, 2.0)
-                if sweep and count > 48:
-                    step.refit(np.concatenate([t, history[-1]]))
+            step.tune(probability, 2.0 * (sweep < burn))
         history.append(t.copy())
+        for step in steps if sweep == burn - 1 else ():
+            step.refit(np.concatenate([*history[1:], sample[:count]]))
     return rng.permutation(np.concatenate(history[burn:]))
 
 

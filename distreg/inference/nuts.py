@@ -108,8 +108,8 @@ def sample(run: Run, approximation: Approximation) -> Draws:
     problems = verdict.problems(run.draws, advice)
     if divergences:
         problems.append(
-            f"{divergences} of {len(b) * thinning} NUTS trajectories diverged, so part of the posterior may "
-            f"be missing. To mend that, {advice}."
+            f"{divergences} of {len(b) * thinning} NUTS trajectories diverged, so part of the "
+            f"posterior may be missing. To mend that, {advice}."
         )
     surrogate = fit_surrogate(posterior, b[:: max(len(b) // 64, 1)], np.median(t, axis=0)[None])
     fit = approximation._replace(surrogate=surrogate)

@@ -1,19 +1,21 @@
 """Proposals for a few hyperparameters at a time."""
 
+from typing import Any
+
 import numpy as np
-from scipy.special import expit, stdtrit
+from scipy.special import expit, ndtri
 
 from distreg.model.draws import Array
 
-_DEGREES = 6.0
 _TARGET = 0.35
-_WIDE_SHARE = 0.06
 _NEAR = np.linspace(-5, 5, 41)
-_FAR = np.array([-40, -20, -12, -8, -6, -4, -3, -2, -1, -0.5, 0.5, 1, 2, 3, 5, 10, 25])
+_FAR = np.array(
+    [-45, -30, -22, -16, -12, -10, -8, -6, -4, -3, -2, -1, -0.5, 0.5, 1, 2, 3, 5, 10, 25]
+)
 
 
 class _Margin:
-    """A piecewise linear map that makes one coordinate's posterior roughly a Student's t.
+    """A piecewise linear map that makes one coordinate's posterior roughly standard normal.
 
     The posterior is a kernel estimate plus a small, very wide part. A scale often has a long
     plateau towards zero, in which a chain would stick if proposals hardly ever went there.
@@ -24,8 +26,10 @@ class _Margin:
         sd = max((high - low) / 2, 1e-6)
         knots = np.unique(centre + np.concatenate([sd * _NEAR, _FAR]))
         near = expit((knots[:, None] - t[:: -(-len(t) // 400)]) / (0.17 * sd)).mean(axis=1)
-        cdf = (1 - _WIDE_SHARE) * near + _WIDE_SHARE * expit((knots - centre + 1) / 2)
-        self._v, distinct = np.unique(stdtrit(_DEGREES, cdf), return_index=True)
+        # The wider the posterior, the likelier a plateau.
+        share = np.clip(sd / 6, 0.04, 0.3)
+        cdf = (1 - share) * near + share * expit((knots - centre + 1.5) / 2.2)
+        self._v, distinct = np.unique(ndtri(cdf), return_index=True)
         self._t = knots[distinct]
         self._log_slopes = np.log([np.nan, *np.diff(self._t) / np.diff(self._v), np.nan])
 
@@ -43,7 +47,7 @@ class Proposal:
     """A step that is reversible for a fit to the posterior of some coordinates.
 
     At full length it is almost an independent draw from that fit. If the fit is poor, tuning
-    shortens it to a random walk. (A preconditioned Crank-Nicolson step, with heavy tails.)
+    shortens it to a random walk. (A preconditioned Crank-Nicolson step.)
     """
 
     def __init__(self, coordinates: Array, sample: Array) -> None:
@@ -64,11 +68,9 @@ class Proposal:
     def propose(self, t: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         """Return new coordinates for each row of `t`, and the log Hastings correction."""
         old = np.array([margin.forward(t[:, j]) for j, margin in self._margins])
-        u = self._inverse @ old
-        shape, spread = (_DEGREES + len(u)) / 2, _DEGREES + np.vecdot(u.T, u.T)
-        noise = self._length * np.sqrt(spread / (2 * rng.standard_gamma(shape, len(t))))
-        u = (1 - self._length**2) ** 0.5 * u + noise * rng.standard_normal(u.shape)
-        proposed, correction = t.copy(), shape * np.log((_DEGREES + np.vecdot(u.T, u.T)) / spread)
+        start = self._inverse @ old
+        u = (1 - self._length**2) ** 0.5 * start + self._length * rng.standard_normal(start.shape)
+        proposed, correction = t.copy(), np.vecdot((u + start).T, (u - start).T) / 2
         for (j, margin), before, after in zip(self._margins, old, self._root @ u, strict=True):
             proposed[:, j] = margin.back(after)
             correction += margin.log_slope(after) - margin.log_slope(before)
@@ -104,7 +106,7 @@ def proposals(coordinates: Array, sample: Array) -> list[Proposal]:
     return [Proposal(run, sample) for run in runs]
 
 
-def metropolis(log_ratio: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+def metropolis(log_ratio: Array, rng: np.random.Generator) -> tuple[Any, Array]:
     """Return which chains accept, and with what probability. A ratio that overflowed rejects."""
     probability = np.where(np.isfinite(log_ratio), np.exp(np.minimum(log_ratio, 0)), 0.0)
     return rng.random(len(probability)) < probability, probability

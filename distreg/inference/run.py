@@ -12,6 +12,7 @@ from distreg.inference.edf import degrees_of_freedom
 from distreg.inference.nested import Approximation
 from distreg.model.draws import Array, Draws, Variable
 from distreg.model.posterior import Posterior
+from distreg.progress import bar
 
 
 @dataclass(frozen=True)
@@ -31,11 +32,8 @@ class Run:
         return self.draws * self.chains >= 4000
 
     def bar(self, label: str, total: int) -> tqdm:
-        """Return a progress bar. Being text, it needs no widgets in a notebook."""
-        layout = "{desc} {percentage:3.0f}%|{bar:30}| {elapsed}<{remaining}"
-        return tqdm(
-            desc=label, total=total, disable=not self.progress, leave=False, bar_format=layout
-        )
+        """Return a progress bar, if the user wants them."""
+        return bar(label, total, self.progress)
 
     def values(self, b: Array, t: Array) -> dict[str, Array]:
         """Return the named variables, from draws in one row each, chain after chain."""

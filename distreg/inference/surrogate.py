@@ -20,6 +20,10 @@ class Conditional(NamedTuple):
         """Return the coefficients whose whitened values are `z`."""
         return self.centre + self.factor.colour(z)
 
+    def at_many(self, z: Array) -> Array:
+        """Apply `at` to (draws, chains, coefficients)."""
+        return self.centre + self.factor.colour_many(z.transpose(1, 2, 0)).transpose(2, 0, 1)
+
 
 class Surrogate(NamedTuple):
     """``gradient @ d - d @ information @ d / 2``, where ``d`` is the step from the reference.
@@ -109,7 +113,7 @@ def fit_surrogate(posterior: Posterior, b: Array, t: Array, cautious: bool = Fal
     cautious expansion is for use far from the mode.
     """
     system = posterior.system(posterior.parameters)
-    expansion = posterior.expand(system, b, average=True)
+    expansion = posterior.expand(system, b, average=True, rough=cautious)
     if cautious:
         information = expansion.information(1.0)
     else:

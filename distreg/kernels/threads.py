@@ -10,7 +10,7 @@ _pools = functools.cache(ThreadpoolController)
 
 
 def one_thread[**P, R](function: Callable[P, R]) -> Callable[P, R]:
-    """Run a function with one BLAS thread: on matrices this narrow, more only wait on each other."""
+    """Run with one BLAS thread: on matrices this narrow, more only wait on each other."""
 
     @functools.wraps(function)
     def limited(*args: P.args, **kwargs: P.kwargs) -> R:

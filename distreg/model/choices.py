@@ -54,8 +54,8 @@ def _on_terms(
     for name, labels in names.items():
         if name in spelled:
             choice = _choice(name, spelled[name])
-            each = choice.split(len(labels), name) if isinstance(choice, Prior) else None
-            chosen |= zip(labels, each or [choice] * len(labels), strict=True)
+            each = choice.split(len(labels), name) if isinstance(choice, Prior) else ()
+            chosen |= zip(labels, each, strict=True) if each else dict.fromkeys(labels, choice)
     return chosen
 
 
@@ -98,6 +98,10 @@ def resolve_priors(priors: Any, design: Design, family: Family) -> dict[str, dic
             )
         given[family.first] = {**nested, **loose}
     for name, value in given.items():
+        if len(targets[name]) == 1 and name in family.derived(
+            **dict.fromkeys(family.parameters, 0.5)
+        ).keys() - {*family.parameters}:
+            raise OptionError(f"Give the prior for {targets[name][0]!r}, which is 1 - {name}.")
         if not isinstance(value, Mapping) and name in _names(design.predictors[first[0]]):
             raise OptionError(
                 f"{name!r} is both a parameter and a column. Write {{{family.first!r}: "

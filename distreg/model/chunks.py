@@ -136,21 +136,30 @@ class Chunk:
             yield (j, k), x * y, at, to
 
     def curvature(
-        self, eta: list[Array], scores: list[Array], wrt: tuple[int, ...], steps: Sequence[Array]
+        self,
+        eta: list[Array],
+        scores: list[Array],
+        wrt: tuple[int, ...],
+        steps: Sequence[Array],
+        rough: bool,
     ) -> dict[tuple[int, int], Array]:
-        """Return minus the second derivatives of each row, by differencing the scores."""
-        slopes = {}
+        """Return minus the second derivatives of each row, by differencing the scores.
+
+        Rough ones are one-sided, and leave out the pairs of different parameters.
+        """
+        slopes, own = {}, dict(zip(wrt, scores, strict=True))
         for k, step in zip(wrt, steps, strict=True):
-            _, below = self.scores([*eta[:k], eta[k] - step, *eta[k + 1 :]], wrt)
-            _, above = self.scores([*eta[:k], eta[k] + step, *eta[k + 1 :]], wrt)
-            for j, low, high in zip(wrt, below, above, strict=True):
-                slopes[j, k] = (low - high) / (2 * step)
+            wanted = (k,) if rough else wrt
+            _, above = self.scores([*eta[:k], eta[k] + step, *eta[k + 1 :]], wanted)
+            below = (
+                [own[k]] if rough else self.scores([*eta[:k], eta[k] - step, *eta[k + 1 :]], wrt)[1]
+            )
+            for j, low, high in zip(wanted, below, above, strict=True):
+                slopes[j, k] = (low - high) / (step if rough else 2 * step)
         curvature = {}
-        for (a, j), (b, k) in itertools.combinations_with_replacement(enumerate(wrt), 2):
+        for j, k in (pair for pair in slopes if pair[0] <= pair[1]):
             both = slopes[j, k] if j == k else (slopes[j, k] + slopes[k, j]) / 2
             finite = np.isfinite(both)
             # A step can leave the support; the product of the scores has the same expectation.
-            curvature[j, k] = (
-                both if finite.all() else np.where(finite, both, scores[a] * scores[b])
-            )
+            curvature[j, k] = both if finite.all() else np.where(finite, both, own[j] * own[k])
         return curvature

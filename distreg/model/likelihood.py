@@ -80,11 +80,11 @@ class Likelihood:
         return total
 
     def expand(
-        self, system: System, c: Array, average: bool
+        self, system: System, c: Array, average: bool, rough: bool
     ) -> tuple[Array, Callable[[float], Symmetric]]:
         """Return the gradient at each row of `c`, and the information as an `Expansion` has it."""
         wrt, gradient = system.parameters, np.zeros(c.shape)
-        rows = self._curvatures(c, wrt, average, gradient)
+        rows = self._curvatures(c, wrt, average, rough, gradient)
         if wrt not in self._assemblies:
             self._assemblies[wrt] = Assembly(system, self.chunks)
 
@@ -107,7 +107,7 @@ class Likelihood:
         return gradient, information
 
     def _curvatures(
-        self, c: Array, wrt: tuple[int, ...], average: bool, gradient: Array
+        self, c: Array, wrt: tuple[int, ...], average: bool, rough: bool, gradient: Array
     ) -> list[dict[tuple[int, int], Array]]:
         """Return each chunk's row curvatures at the rows of `c`, or their average over those.
 
@@ -122,7 +122,7 @@ class Likelihood:
                 for k, score in zip(wrt, scores, strict=True):
                     chunk.columns[k].add_gradient(score, gradient[batch])
                 steps = [self._step(chunk, k, score) for k, score in zip(wrt, scores, strict=True)]
-                for pair, each in chunk.curvature(eta, scores, wrt, steps).items():
+                for pair, each in chunk.curvature(eta, scores, wrt, steps, rough).items():
                     share = each.sum(axis=0, keepdims=True) / len(c) if average else each
                     total[pair] = total.get(pair, 0.0) + share
             result.append(total)

@@ -12,7 +12,7 @@ from distreg.model.draws import Array
 class Noise(NamedTuple):
     """``log sigma``, as ``b[place] @ weights + constant``."""
 
-    constant: float
+    constant: float = 0.0
     place: slice = slice(0)
     weights: Array = np.zeros(0)
 

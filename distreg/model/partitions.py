@@ -169,7 +169,7 @@ class Partitioned:
         self.nobs, self.passes = sum(sizes), 0
 
     def _total(self, method: str, *args: Any, join: Callable[..., Any] = _add) -> Any:
-        """Combine the partitions' results in a fixed tree, so that rounding is the same each time."""
+        """Combine the partitions' results in a fixed tree, so that rounding never varies."""
         import dask
 
         shared = [dask.delayed(arg, traverse=False) for arg in args]
@@ -191,9 +191,9 @@ class Partitioned:
         return self._total("occupancy", c)[0]
 
     def expand(
-        self, system: System, c: Array, average: bool
+        self, system: System, c: Array, average: bool, rough: bool
     ) -> tuple[Array, Callable[[float], Symmetric]]:
         """As for `Likelihood`."""
-        gradient, *blocks = self._total("expand", system, c, average)
+        gradient, *blocks = self._total("expand", system, c, average, rough)
         ends = list(zip(blocks[:3], blocks[3:], strict=True))
         return gradient, lambda share: Symmetric(*((1 - share) * x + share * y for x, y in ends))

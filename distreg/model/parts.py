@@ -1,7 +1,7 @@
 """Give each term of a design its prior, and its place among the model's unknowns."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -46,7 +46,7 @@ class Part:
     prior: TermPrior
     coefficients: slice = slice(0)
     hypers: slice = slice(0)
-    noise: Noise = Noise(0.0)
+    noise: Noise = field(default_factory=Noise)
 
     @property
     def levels(self) -> int:
@@ -70,7 +70,9 @@ class _Maker:
         self.defaults, self.choices = defaults, choices
         weights = np.ones(rows.n) if rows.response.weights is None else rows.response.weights
         self.total, self.share = weights.sum(), weights / weights.sum()
-        self.offsets = {k: 0.0 if x is None else self.share @ x for k, x in rows.offsets.items()}
+        self.offsets = {
+            k: 0.0 if x is None else float(self.share @ x) for k, x in rows.offsets.items()
+        }
 
     def level(self, parameter: str) -> str:
         """Say where a parameter's intercept is, in the terms of `LinearPrior`."""
@@ -101,7 +103,7 @@ class _Maker:
             unit = default.unit
             if term.by is not None and term.level is None:
                 # The smooth is a slope, so its size depends on the units of what it multiplies.
-                unit /= np.sqrt(self.share @ block.values[:, 0] ** 2)
+                unit /= float(self.share @ block.values[:, 0] ** 2) ** 0.5
             if term.smooth.shape:
                 return ShapePrior(term.name, term.smooth.penalties, unit, chosen)
             return SmoothPrior(term.name, scales_of(term), term.smooth.penalties, unit, chosen)

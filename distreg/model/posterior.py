@@ -147,7 +147,7 @@ class Posterior:
         self.distributed = partitions is not None
         self.latent = isinstance(family, Latent)
         self._systems: dict[tuple[int, ...], System] = {}
-        self._steady: Sequence[Any] = np.zeros((2, 1, self.size))
+        self._steady: Sequence[Any] = list(np.zeros((2, 1, self.size)))
         self._steady = self._fill([p for p in self.parts if not p.prior.hypers], np.zeros((1, 0)))
         self._varying = [part for part in self.parts if part.prior.hypers]
 
@@ -176,7 +176,7 @@ class Posterior:
 
     def _fill(self, parts: Sequence[Part], values: Array) -> Gaussian:
         mean, diagonal = (array.repeat(len(values), axis=0) for array in self._steady[:2])
-        off, log_determinant = {}, np.zeros(len(values))
+        off, log_determinant = dict[tuple[Part, int], Array](), np.zeros(len(values))
         for part in parts:
             hypers = values[:, part.hypers]
             mean[:, part.coefficients] = part.prior.mean(hypers)
@@ -245,13 +245,16 @@ class Posterior:
             value[(b @ self.walls.T < 0).any(axis=1)] = -np.inf
         return value, gradient
 
-    def expand(self, system: System, b: Array, average: bool) -> Expansion:
-        """Differentiate `log_likelihood` twice at each row of `b`, or on average over them."""
+    def expand(self, system: System, b: Array, average: bool, rough: bool = False) -> Expansion:
+        """Differentiate `log_likelihood` twice at each row of `b`, or on average over them.
+
+        A rough expansion takes half the work, and is good for the stand-in only.
+        """
 
         def pooled(array: Array) -> Array:
             return array.mean(axis=0, keepdims=True) if average else array
 
-        gradient, of_rows = self.likelihood.expand(system, self.expanded(b), average)
+        gradient, of_rows = self.likelihood.expand(system, self.expanded(b), average, rough)
         _, gradient = self._complete(b, np.zeros(len(b)), gradient)
 
         def information(share: float) -> Symmetric:

@@ -71,19 +71,22 @@ def solve_lower(starts: Any, rows: Any, values: Any, x: Any) -> None:
             for m in range(x.shape[2]):
                 x[c, j, m] *= inverse
             for a in range(starts[j] + 1, starts[j + 1]):
+                i, entry = rows[a], values[c, a]
                 for m in range(x.shape[2]):
-                    x[c, rows[a], m] -= values[c, a] * x[c, j, m]
+                    x[c, i, m] -= entry * x[c, j, m]
 
 
 @compiled
 def solve_upper(starts: Any, rows: Any, values: Any, x: Any) -> None:
-    """Overwrite `x`, of shape (chains, size), with the inverse of the transposed factor times it."""
+    """As `solve_lower`, for the transposed factor."""
     for c in range(len(x)):
         for j in range(x.shape[1] - 1, -1, -1):
-            total = x[c, j]
             for a in range(starts[j] + 1, starts[j + 1]):
-                total -= values[c, a] * x[c, rows[a]]
-            x[c, j] = total / values[c, starts[j]]
+                i, entry = rows[a], values[c, a]
+                for m in range(x.shape[2]):
+                    x[c, j, m] -= entry * x[c, i, m]
+            for m in range(x.shape[2]):
+                x[c, j, m] /= values[c, starts[j]]
 
 
 @compiled

@@ -79,7 +79,7 @@ class System:
         from distreg.model.sparse import visit_fill
 
         size, pairs = self.sparse_size, self._prior_pairs()
-        entries = [crossings, (np.arange(size),) * 2, *pairs.values()]
+        entries = [crossings, np.tile(np.arange(size), (2, 1)), *map(np.array, pairs.values())]
         at, to = np.concatenate(entries, axis=1)
         lower = np.maximum(at, to), np.minimum(at, to)
         pattern = sparse.csr_array((np.ones(len(at), bool), lower), shape=(size, size))

@@ -88,19 +88,24 @@ class GroupPrior(TermPrior):
         lkj = Description("", repr(first), "correlation matrix", bool(given))
         return (lkj if is_lkj else None), hypers
 
-    def _root(self, hypers: Any) -> Any:
-        """Return the Cholesky factor of one level's covariance (array or variable)."""
-        xp, q = namespace(hypers), self.shape[1]
+    def _triangle(self, hypers: Any) -> list[list[Any]]:
+        """Return the rows of the Cholesky factor of one level's covariance, up to the diagonal."""
+        q, rows = self.shape[1], []
         partial = {pair: hypers[..., q + at] for at, pair in enumerate(self._cors)}
-        rows = []
         for j in range(q):
-            left = hypers[..., j]
-            row = [0.0 * left] * q
-            for i in range(j if partial else 0):
-                row[i], left = left * partial[i, j], left * xp.sqrt(1 - partial[i, j] ** 2)
-            row[j] = left
-            rows.append(xp.stack(row, axis=-1))
-        return xp.stack(rows, axis=-2)
+            left, row = hypers[..., j], []
+            for i in range(j):
+                share = partial.get((i, j), 0.0)
+                row.append(left * share)
+                left = left * (1 - share * share) ** 0.5
+            rows.append([*row, left])
+        return rows
+
+    def _root(self, hypers: Any) -> Any:
+        """Return that factor as a matrix (array or variable)."""
+        xp, rows = namespace(hypers), self._triangle(hypers)
+        padded = [row + [0.0 * row[0]] * (len(rows) - len(row)) for row in rows]
+        return xp.stack([xp.stack(row, axis=-1) for row in padded], axis=-2)
 
     def columns(self, values: Array) -> Array:  # noqa: D102
         return values @ self._centring if self._centred else values
@@ -109,16 +114,23 @@ class GroupPrior(TermPrior):
         levels = self.shape[0]
         if not self._cors:
             return np.tile(hypers**-2, levels), [], -2 * levels * np.log(hypers).sum(axis=-1)
-        root = self._root(hypers)
-        inverse = np.zeros_like(root)
+        root, inverse = self._triangle(hypers), list[list[Array]]()
         # By substitution, since a singular proposal must give inf rather than raise.
-        for j, unit in enumerate(np.eye(self.shape[1])):
-            inverse[:, j] = (unit - np.vecmat(root[:, j], inverse)) / root[:, j, j, None]
-        precision = inverse.mT @ inverse
+        for j, row in enumerate(root):
+            sums = [sum(row[k] * inverse[k][i] for k in range(i, j)) for i in range(j)]
+            inverse.append([*(-total / row[j] for total in sums), 1 / row[j]])
+
+        def entry(i: int, j: int) -> Any:
+            return np.asarray(sum(row[i] * row[j] for row in inverse[j:]))[:, None]
+
+        diagonal = np.empty((len(hypers), *self.shape))
+        for j in range(len(root)):
+            diagonal[:, :, j] = entry(j, j)
+        log_determinant = -2 * levels * sum(np.log(row[-1]) for row in root)
         return (
-            np.tile(np.linalg.diagonal(precision), levels),
-            [precision[:, i, j, None] for i, j in self._cors],
-            -2 * levels * np.log(np.linalg.diagonal(root)).sum(axis=-1),
+            diagonal.reshape(len(hypers), -1),
+            [entry(*pair) for pair in self._cors],
+            log_determinant,
         )
 
     def report(self, b: Any, hypers: Any) -> tuple[Any, dict[str, Any]]:  # noqa: D102
@@ -129,7 +141,11 @@ class GroupPrior(TermPrior):
         for (i, j), label in self._cors.items():
             product = (root[..., i, :] * root[..., j, :]).sum(axis=-1)
             scales[label] = product / (sd[..., i] * sd[..., j])
-        return (effects @ self._centring.T if self._centred else effects), scales
+        if self._centred:
+            return effects @ self._centring.T, scales
+        # The same values without rounding, so that a fixed one stays exactly constant.
+        exact = [*self._sds, *list(self._cors.values())[: self.shape[1] - 1]]
+        return effects, scales | {label: hypers[..., i] for i, label in enumerate(exact)}
 
     def describe(self) -> list[Description]:  # noqa: D102
         rows, q = super().describe(), self.shape[1]

@@ -64,11 +64,11 @@ class Hyper:
         """Say what the prior is, in the quantity's own units."""
         if not isinstance(self.prior, Prior):
             return f"fixed at {self.prior:g}"
-        shown = f"{self.prior!r}" if self.unit == 1 else f"{self.unit:.4g} * {self.prior!r}"
+        shown = f"{self.unit:.4g} * {self.prior!r}".removeprefix("1 * ")
         return shown if self.bounds == self.prior.support() else f"{shown}, truncated"
 
     def kernel(self, slope: bool = False) -> Callable[..., list[Array]]:
-        """Return the map from a coordinate to ``v`` (or the density's slope) and its log density."""
+        """Return the map from a coordinate to ``v`` (or the next one's slope) and its log prior."""
         assert isinstance(self.prior, Prior)
         kernel = _kernel(self.prior.name, tuple(self.prior.parameters), self.bounds, slope)
         return kernel.bind(*self.prior.parameters.values())
@@ -115,9 +115,9 @@ class Hypers:
         self._unit = np.array([hyper.unit for hyper in free])
         self._shift = np.array([hyper.shift for hyper in free])
         alike = defaultdict(list)
-        for at, hyper in enumerate(free):
+        for i, hyper in enumerate(free):
             if not hyper.tied:
-                alike[hyper.prior, hyper.bounds].append(at)
+                alike[hyper.prior, hyper.bounds].append(i)
         self._alike = [(free[at[0]].kernel(), np.array(at)) for at in alike.values()]
         self._lower, self._upper = np.zeros(len(free)), np.full(len(free), np.inf)
         for (_, bounds), at in alike.items():

@@ -100,7 +100,7 @@ class Prior:
 
     def _float64(self) -> dict[str, Any]:
         # PyTensor would store a Python float such as 0.5 in single precision.
-        return {key: np.float64(value) for key, value in self.parameters.items()}
+        return {key: np.asarray(value, np.float64) for key, value in self.parameters.items()}
 
     def support(self, within: Bounds = (-np.inf, np.inf)) -> Bounds:
         """Return the interval, inside `within`, on which the density is positive."""
@@ -125,7 +125,13 @@ class Prior:
             variable = _distributions()[self.name](name, **parameters, shape=shape)
         else:
             lower, upper = (None if np.isinf(bound) else bound for bound in bounds)
-            variable = pm.Truncated(name, self._dist(), lower=lower, upper=upper, shape=shape)
+            try:
+                variable = pm.Truncated(name, self._dist(), lower=lower, upper=upper, shape=shape)
+            except NotImplementedError as error:
+                raise OptionError(
+                    f"PyMC cannot cut {self!r} to the range of its quantity, {bounds[0]:g} to "
+                    f"{bounds[1]:g}. Use method='mcmc', or a prior that has that range."
+                ) from error
         if np.all((bounds[0] < start) & (start < bounds[1])):
             variable.tag.start = np.asarray(start)
         return variable

@@ -16,7 +16,7 @@ from distreg.errors import OptionError
 from distreg.priors.hyper import Array, Hyper
 from distreg.priors.prior import Prior
 from distreg.priors.term import Description, Hint, TermPrior, namespace
-from distreg.priors.transforms import normal_mixture, whitened_normal
+from distreg.priors.transforms import normal_mixture
 
 SPIKE = 0.05
 """The spike's sd, in standard errors of one coefficient in a model without predictors."""
@@ -117,13 +117,6 @@ class ShrinkagePrior(TermPrior):
         v = tied.prior.variable(f"{name}_{tied.label}", tied.bounds, np.float64(0.5))
         odds = v if np.isinf(tied.bounds[1]) else v / (1 - v)
         return values[0].set(odds * pt.exp(-self.tie(values, log_sigma)[0]))
-
-    def to_pymc(self, name: str, hypers: Any, hint: Hint) -> Any:
-        """Add the coefficients, whitened at whatever values the scales take."""
-        typical = self.mean(hint.hypers), self.diagonal(hint.hypers)
-        information = np.maximum(hint.information, 0)
-        pull = information * hint.coefficients + typical[1] * (hint.coefficients - typical[0])
-        return whitened_normal(name, self.mean(hypers), self.diagonal(hypers), information, pull)
 
     def _row(self, label: str, prior: str, acts_on: str = "standardised columns") -> Description:
         return Description(f"{label}({self.name})" if label else self.name, prior, acts_on, False)

@@ -8,6 +8,7 @@ import pytensor.tensor as pt
 
 from distreg.priors.hyper import Array, Hyper
 from distreg.priors.prior import Prior
+from distreg.priors.transforms import whitened_normal
 
 type Choice = Prior | float
 
@@ -99,10 +100,10 @@ class TermPrior:
 
     def to_pymc(self, name: str, hypers: Any, hint: Hint) -> Any:
         """Add the internal coefficients to the PyMC model in context, and return them."""
-        sd = self.diagonal(hypers) ** -0.5
-        typical = self.diagonal(hint.hypers) ** -0.5
-        start = (hint.coefficients - self.mean(hint.hypers)) / typical
-        return self.mean(hypers) + sd * standard_normal(name, sd, typical, hint.information, start)
+        typical = self.mean(hint.hypers), self.diagonal(hint.hypers)
+        information = np.maximum(hint.information, 0)
+        pull = information * hint.coefficients + typical[1] * (hint.coefficients - typical[0])
+        return whitened_normal(name, self.mean(hypers), self.diagonal(hypers), information, pull)
 
 
 def standard_normal(name: str, sd: Any, typical: Array, information: Array, start: Array) -> Any:

@@ -30,7 +30,7 @@ SIMULATIONS = 50
 
 
 def check_bases(fit: Fitted) -> pd.DataFrame:
-    """Tabulate `k`, the edf and the test of each smooth. The test needs independent rows at hand."""
+    """Tabulate `k`, the edf and, given independent rows to test on, each smooth's test."""
     rows = {}
     for parameter, predictor in fit.model.structure.predictors.items():
         smooths = [term for term in predictor.terms if isinstance(term, SmoothTerm)]

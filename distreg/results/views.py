@@ -34,7 +34,9 @@ def overview(fit: Summaries) -> Page:
             *(name for name in shown if name not in derived_names(family)),
             *derived_names(family),
         ]
-        shown = [name for name in order if name in shown]
+        thresholds = {*family.intercept_in.values()}
+        plain = {name for name in constant if family.links[name] == "identity"} - thresholds
+        shown = [name for name in order if name in shown and name not in plain]
     natural = [
         [name, *estimates(*describe_all(fit._constants[name][:, None], 0.95)[0])] for name in shown
     ]

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
 from distreg.design.variables import Column
 from distreg.errors import DataError, DataWarning, DistregError, InferenceWarning, OptionError, warn
@@ -14,6 +13,7 @@ from distreg.families import Hidden
 from distreg.formula.specs import columns_of
 from distreg.model.draws import Array
 from distreg.model.specification import Specification
+from distreg.progress import bar
 from distreg.results.base import Fitted
 from distreg.results.comparison import folds
 from distreg.results.comparison.outcomes import is_density
@@ -115,7 +115,7 @@ def cross_validate(
         )
 
     sums, scored, problems = np.zeros(len(data)), np.zeros(len(data)), list[str]()
-    steps = tqdm(plans, "Refitting", leave=False, delay=1, disable=not progress)
+    steps = bar("Refitting", k, progress, plans)
     for number, ((rows, held), seed) in enumerate(zip(steps, rng.spawn(k), strict=True)):
         if not len(rows):
             continue

@@ -74,7 +74,9 @@ def legend(ax: Axes, entries: Sequence[tuple[Any, str]], title: str | None = Non
     """Add a legend of (artist, text), unless there are too many to read."""
     if not 0 < len(entries) <= MAX_LEGEND:
         return
-    box = ax.legend(*zip(*entries, strict=True), title=title, fontsize="small", framealpha=0.85)
+    # Naming the default place stops matplotlib from warning when a busy machine is slow to find it.
+    style = {"loc": "best", "fontsize": "small", "framealpha": 0.85}
+    box = ax.legend(*zip(*entries, strict=True), title=title, **style)
     for text in (*box.get_texts(), box.get_title()):
         text.set_parse_math(False)
 
@@ -128,6 +130,14 @@ def fine_span(design: Design, info: ColumnInfo, points: int = 150) -> Array:
 def some(count: int, most: int = MAX_POINTS) -> Any:
     """Return the positions of the rows to draw: all, or a fixed random sample."""
     return np.sort(np.random.default_rng(0).permutation(count)[:most])
+
+
+def aligned(edges: Array, y: Array) -> Array:
+    """Give every bin of a histogram equally many whole numbers, if that is all `y` holds."""
+    if (y % 1).any():
+        return edges
+    width = max(round(edges[1] - edges[0]), 1)
+    return np.arange(np.floor(edges[0]) - 0.5, edges[-1] + width, width)
 
 
 def dodge(i: int, count: int) -> float:

@@ -117,7 +117,7 @@ class Replication:
         low, high = max(self.y.min(), first - reach), min(self.y.max(), third + reach)
         if not self.family.discrete:
             bins = int(np.clip(2 * len(self.y) ** (1 / 3), 8, 40))
-            return np.histogram_bin_edges(self.y, bins, (low, high))
+            return canvas.aligned(np.histogram_bin_edges(self.y, bins, (low, high)), self.y)
         low, high = (
             (0 if low < high / 2 else np.floor(low)),
             np.ceil(high if most is None else most),

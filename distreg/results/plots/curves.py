@@ -184,7 +184,7 @@ def plot_centiles(fit: Fitted, x: str, by: str | None, q: Array, ax: Any) -> Any
     slices, held, q = _slices(fit, x, by), _held(fit, x, by), np.unique(q)
     axes, info, last = canvas.panels(len(slices), ax, share=True), slices[0].x, []
     for part, one in zip(slices, axes, strict=True):
-        canvas.legend(one, part.scatter(one))
+        canvas.legend(one, part.scatter(one, alpha=0.45))
         at, curves = canvas.position(info, part.span), part.quantiles(q)
         for level, curve in zip(q, curves, strict=True):
             style = {"color": canvas.BLUE, "linewidth": 2.2 if level == 0.5 else 1.1}

@@ -34,8 +34,8 @@ def plot_states(query: Query, shares: pd.DataFrame, ax: Any) -> Any:
     if ax is None:
         import matplotlib.pyplot as plt
 
-        options = {"figsize": (7.5, 4.6), "layout": "constrained", "height_ratios": (2, 1)}
-        ax = plt.subplots(2, sharex=True, **options)[1]
+        figure = plt.figure(figsize=(7.5, 4.6), layout="constrained")
+        ax = figure.subplots(2, sharex=True, height_ratios=(2, 1))
     top, bottom = axes = canvas.panels(2, ax)
     family, name, y = query.model.family, query.model.structure.response.name, query.response.y
     noun, probabilities = shares.columns.name, shares.to_numpy()
@@ -50,13 +50,15 @@ def plot_states(query: Query, shares: pd.DataFrame, ax: Any) -> Any:
         canvas.label(top, y=name)
         heights = probabilities[order]
     else:
-        whole = family.discrete and np.ptp(y) < 40
-        edges = np.arange(y.min() - 0.5, y.max() + 1) if whole else np.histogram_bin_edges(y, 30)
+        edges = canvas.aligned(np.histogram_bin_edges(y, 30), y)
         weights = probabilities * query.weights[:, None]
         counts = np.array([np.histogram(y, edges, weights=w)[0] for w in weights.T])
         x, filled = (edges[1:] + edges[:-1]) / 2, counts.sum(axis=0) > 0
         marks = _stack(top, np.repeat(edges, 2)[1:-1], np.repeat(counts, 2, axis=1))
-        x, heights = x[filled], (counts[:, filled] / counts[:, filled].sum(axis=0)).T
+        x = np.concatenate([edges[:1], x[filled], edges[-1:]])
+        heights = np.pad(
+            (counts[:, filled] / counts[:, filled].sum(axis=0)).T, [(1, 1), (0, 0)], "edge"
+        )
         canvas.label(top, y="rows")
         canvas.label(bottom, x=name)
     areas = _stack(bottom, x, heights.T)

@@ -72,7 +72,7 @@ class ZeroInflated(_Wrapper):
         # Start by calling half of the zeros structural.
         structural = (sample.y == 0) / 2
         inner = self.base.defaults(replace(sample, weights=sample.weights * (1 - structural)))
-        return [*inner, Default(float(special.logit(sample.share(structural))), 1.0, 2.0)]
+        return [*inner, Default(float(special.logit(sample.share(structural))), 0.4, 1.5)]
 
 
 class Hurdle(_Wrapper):

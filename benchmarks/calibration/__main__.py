@@ -2,8 +2,8 @@
 
     python -m benchmarks.calibration [MODEL ...]
 
-Prints Markdown tables and draws the plots. Fails if mcmc is not calibrated, if a broken sampler
-passes, if a fit raises an error, or if Laplace lets a serious error through.
+Prints Markdown tables and draws the plots in the cache folder. Fails if mcmc is not calibrated,
+if a broken sampler passes, if a fit raises an error, or if Laplace lets a serious error through.
 """
 
 import argparse
@@ -31,10 +31,10 @@ def arguments() -> argparse.Namespace:
     )
     parser.add_argument("models", nargs="*", choices=SCENARIOS, help="default: all")
     parser.add_argument("--replicates", type=int, default=200)
-    parser.add_argument("--broken", type=int, default=50, help="replicates of each broken sampler")
+    parser.add_argument("--broken", type=int, default=30, help="replicates of each broken sampler")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--cache", type=Path, default=HERE / "cache")
-    parser.add_argument("--images", type=Path, default=HERE.parents[1] / "docs" / "images")
+    parser.add_argument("--docs", action="store_true", help="update the manual's tables and plots")
     return parser.parse_args()
 
 
@@ -75,14 +75,13 @@ def main() -> int:
             if kind != "laplace" and passes == (kind == "broken"):
                 failures.append(f"{name}: the {kind} sampler {row['Verdict']}")
         if rows:
-            print(f"## {kind}\n\n{report.table(rows)}")
-            # A part of the study must not replace the manual's pictures of the whole.
-            images = args.cache if args.models else args.images
+            report.publish(kind, rows, args.docs)
+            images = report.DOCS / "images" if args.docs else args.cache
             report.plot(panels, images / f"calibration_{kind}.png")
     if errors:
         errors["all"] = [error for found in errors.values() for error in found]
         rows = [{"Model": name} | report.check_row(found) for name, found in errors.items()]
-        print(f"## Laplace's check\n\n{report.table(rows)}")
+        report.publish("check", rows, args.docs)
     seconds = sum(r.seconds for done in (sound | broken).values() for r in done)
     print(f"{seconds / 60:.1f} CPU minutes", *failures, sep="\n")
     return int(bool(failures))

@@ -18,7 +18,7 @@ import pandas as pd
 import distreg
 
 from .measures import Error, moments, quiet_fit
-from .report import table, verdict
+from .report import publish, verdict
 from .store import HERE, remembered
 
 
@@ -44,6 +44,7 @@ def main() -> int:
     parser.add_argument("cases", nargs="*", help="default: all")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--cache", type=Path, default=HERE / "cache")
+    parser.add_argument("--docs", action="store_true", help="update the manual's table")
     args = parser.parse_args()
     paths = {path.stem: path for path in sorted((args.folder / "cases").glob("*.json"))}
     if not paths:
@@ -68,7 +69,7 @@ def main() -> int:
         )
         every += errors
         print(*rows[-1].values(), sep="  ", file=sys.stderr)
-    print(table(rows))
+    publish("reference", rows, args.docs)
     return int(any(e.missed(e.low) or e.false_alarm(e.high) for e in every))
 
 

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from PIL import Image
 
 from . import uniformity
 from .measures import KEPT, NEGLIGIBLE, SERIOUS, Error
 from .study import LOG_LIKELIHOOD, Replicate
 
+DOCS = Path(__file__).parents[2] / "docs"
 LEVEL = 0.01
 """The chance, at most, that an exact sampler fails on one model."""
 
@@ -21,6 +23,15 @@ def table(rows: Sequence[Mapping[str, Any]]) -> str:
     lines = [rows[0].keys(), ["---"] * len(rows[0]), *(row.values() for row in rows)]
     cells = ([str(cell).replace("|", r"\|") for cell in line] for line in lines)
     return "".join(f"| {' | '.join(line)} |\n" for line in cells)
+
+
+def publish(name: str, rows: Sequence[Mapping[str, Any]], manual: bool) -> None:
+    """Print a table, and with `manual` put it between the page's two comments of that name."""
+    print(f"## {name}\n\n{table(rows)}")
+    if manual:
+        page, mark = DOCS / "calibration.md", f"<!-- {name} -->"
+        before, _, after = page.read_text(encoding="utf-8").split(mark)
+        page.write_text(f"{before}{mark}\n\n{table(rows)}\n{mark}{after}", encoding="utf-8")
 
 
 def verdict(error: Error) -> str:
@@ -96,7 +107,10 @@ def plot(panels: Mapping[str, pd.DataFrame], path: Path) -> None:
         axes.tick_params(labelsize=8)
         axes.set_xlim(0, 1)
         if named or at == 1:
-            axes.legend(fontsize=7, framealpha=0.7)
+            axes.set_ylim(bottom=axes.get_ylim()[0] * (1.6 if named else 1))
+            axes.legend(fontsize=7, framealpha=0.7, loc="lower left" if named else "upper right")
     figure.supxlabel("Fractional rank of the truth", fontsize=9)
     figure.supylabel("ECDF minus uniform", fontsize=9)
-    figure.savefig(path, dpi=85)
+    figure.savefig(path, dpi=100)
+    with Image.open(path) as image:  # a palette makes the file a third of the size
+        image.convert("RGB").quantize(64, Image.Quantize.FASTOCTREE).save(path, optimize=True)

@@ -153,7 +153,7 @@ def _horseshoe(rng: Generator, model: distreg.Model) -> Values:
 def _mixture(rng: Generator, model: distreg.Model) -> Values:
     values = {"weight2_coef": rng.normal(0, 1.5, 1)}
     for j in (1, 2):
-        values[f"mu{j}_coef"] = rng.normal(0, [2.5, 0.5])
+        values[f"mu{j}_coef"] = rng.normal(0, [5, 0.5])
         values[f"sigma{j}_coef"] = np.log(3 / rng.gamma(5, size=1))
     return values
 
@@ -262,12 +262,12 @@ SCENARIOS = {
     "mixture": Scenario(
         "y ~ x",
         distreg.mixture("gaussian", 2),
-        100,
+        80,
         _one_covariate,
         _mixture,
         _two_gaussians,
         priors={
-            "Intercept": Prior("Normal", mu=0, sigma=2.5),
+            "Intercept": Prior("Normal", mu=0, sigma=5),
             "x": Prior("Normal", mu=0, sigma=0.5),
             "sigma": Prior("InverseGamma", alpha=5, beta=3),
         },

@@ -1,0 +1,77 @@
+"""A small run of the study in benchmarks/calibration, and tests of its instruments."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from benchmarks.calibration import report, uniformity
+from benchmarks.calibration.measures import KEPT, Error, predictors
+from benchmarks.calibration.scenarios import SCENARIOS
+from benchmarks.calibration.study import replicate, simulated
+from distreg.families import Response
+
+SEED = 1
+
+
+def smallest_p(replicates, method):
+    return report.p_values(report.ranks_of(replicates, method)).min()
+
+
+def test_the_sampler_is_calibrated_and_a_broken_one_is_caught():
+    sound = [replicate("slopes", index, SEED) for index in range(6)]
+    broken = [replicate("slopes", index, SEED, "accept_all") for index in range(10)]
+    assert smallest_p(sound, "mcmc") > report.LEVEL
+    assert smallest_p(sound, "laplace") > report.LEVEL
+    assert smallest_p(broken, "mcmc") < report.LEVEL
+    assert not {"missed", "false alarm"} & {report.verdict(r.error) for r in sound}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_every_model_is_calibrated(name):
+    replicates = [replicate(name, index, SEED) for index in range(200)]
+    assert smallest_p(replicates, "mcmc") > report.LEVEL
+    assert "missed" not in [report.verdict(r.error) for r in replicates if r.error]
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_the_simulator_and_the_fit_have_one_model(name):
+    model, truth, _ = simulated(name, 0, SEED)
+    assert truth.keys() == {variable.name for variable in model.variables}
+    y, eta = model.data.y.to_numpy(), predictors(model, truth)
+    theirs = model.family.kernel(Response(y)).log_density(list(eta.values())).sum()
+    assert SCENARIOS[name].log_likelihood(y, eta) == pytest.approx(theirs)
+    other = model.with_data(model.data.assign(y=y**2))
+    pd.testing.assert_frame_equal(model.priors, other.priors)
+
+
+def test_uniform_ranks_leave_the_band_as_often_as_it_says():
+    ranks = np.random.default_rng(1).integers(0, KEPT + 1, (2000, 60))
+    low, high = uniformity.band(60, 0.1)
+    gaps = np.array([uniformity.difference(each) for each in ranks])
+    outside = ((gaps < low - 1e-9) | (gaps > high + 1e-9)).any(axis=1)
+    assert outside.mean() == pytest.approx(0.1, abs=0.025)
+    assert (outside == [uniformity.p_value(each) < 0.1 for each in ranks]).all()
+
+
+@pytest.mark.parametrize(("shift", "width"), [(0.5, 1), (0, 0.6), (0, 1.7)])
+def test_a_shifted_narrow_or_wide_posterior_fails(shift, width):
+    rng = np.random.default_rng(1)
+    draws = rng.normal(shift, width, (KEPT, 200))
+    assert uniformity.p_value((draws < rng.standard_normal(200)).sum(axis=0)) < 0.001
+
+
+@pytest.mark.parametrize(
+    ("size", "problems", "expected"),
+    [
+        (0.7, (), "missed"),
+        (0.55, (), "missed?"),
+        (0.7, ("Components 1 and 2 cannot be told apart.",), "ok"),
+        (0.35, (), "ok"),
+        (0.15, ("The Laplace approximation is off",), "false alarm?"),
+        (0.05, ("The Laplace approximation is off",), "false alarm"),
+        (0.05, ("Components 1 and 2 cannot be told apart.",), "ok"),
+    ],
+)
+def test_a_verdict_allows_for_monte_carlo_error(size, problems, expected):
+    assert report.verdict(Error(size, size - 0.1, size + 0.1, "", 1, 0, problems)) == expected

@@ -19,7 +19,7 @@ CONTENTS = {
     ],
     "Models": ["formulas", "data", "families", "priors", "mixtures", "hidden-markov", "engines"],
     "After the fit": ["results", "checks", "plots", "effects", "comparing", "saving"],
-    "Reference": ["api/index", "extras", "datasets", "limits", "changelog"],
+    "Reference": ["api/index", "extras", "datasets", "large-data", "limits", "changelog"],
     "Evidence and design": ["calibration", "benchmarks", "architecture"],
 }
 

@@ -12,7 +12,8 @@ from distreg.model.draws import Array, Draws
 # In posterior standard deviations. Any error above the last must warn, and none below the first
 # should; the check runs until it can tell which side it is on.
 NEGLIGIBLE, LIMIT, SERIOUS = 0.2, 0.33, 0.5
-_ROUNDS = (3, 3, 6, 12, 24)
+_ROUNDS = (3, 3, 6, 12, 24, 48)
+_MOST_WORK = 3e7  # rows evaluated
 # Overlapping components widen a posterior without moving its mean, so there the limit is lower.
 _TOO_NARROW, _TOO_NARROW_MIXED = 1.8, 1.4
 
@@ -58,20 +59,25 @@ def check(approximation: Approximation, rng: np.random.Generator) -> Check:
         sampler.sweep(rate)
         sampler.choose_blocks()
     # A long, thin tail shows only after a while.
-    for sweeps in _ROUNDS if not sampler.explore() else (sum(_ROUNDS[:4]), *_ROUNDS[4:]):
+    patient = posterior.nobs < 50_000 and sampler.explore()
+    for sweeps in (sum(_ROUNDS[:4]), *_ROUNDS[4:]) if patient else _ROUNDS:
         for _ in range(sweeps):
             sampler.sweep()
             path.append(position())
-        kept = np.array(path[len(path) // 6 :])
+        kept = np.array(path[len(path) // 4 :])
         width = kept.std(axis=(0, 1))
-        # An unduly narrow claim is judged by the exact width, which short chains never overstate.
-        means = kept.mean(axis=0) / np.maximum(width, 1)
+        # In the exact sd, as far as chains this short can tell it.
+        means = kept.mean(axis=0) / np.maximum(width, 1 - len(path) ** 0.5 / 12)
         error, noise = np.abs(means.mean(axis=0)), means.std(axis=0, ddof=1) / np.sqrt(count)
         # Chains that have forgotten their start are at a squared distance of 2 from it.
         travelled = ((kept - start) ** 2).mean(axis=(0, 1)) / (start.var(axis=0) + width**2)
         if (error - 3 * noise).max() > LIMIT:
             break
-        if (error + 2.5 * noise).max() < SERIOUS and error.max() < LIMIT and travelled.min() > 0.6:
+        # A drift that stands out from the noise may not have ended yet.
+        still = (error - 2 * noise).max() < NEGLIGIBLE / 2 and error.max() < LIMIT
+        if still and (error + 2.5 * noise).max() < SERIOUS and travelled.min() > 0.6:
+            break
+        if len(path) >= 12 and len(path) * count * posterior.nobs > _MOST_WORK:
             break
     worst = error.argmax()
     if error[worst] > LIMIT and error[worst] - 2 * noise[worst] > NEGLIGIBLE / 2:

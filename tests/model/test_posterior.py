@@ -13,7 +13,7 @@ from scipy.special import logsumexp
 import distreg
 from distreg import Prior
 from distreg.inference import tuned_model
-from distreg.model import likelihood
+from distreg.model import chunks, likelihood
 
 USER = {
     "Intercept": Prior("StudentT", nu=4, mu=1, sigma=2),
@@ -145,7 +145,7 @@ def test_the_information_matches_finite_differences(model, points_near):
 
 def test_chunks_and_batches_change_nothing(model, points_near, monkeypatch):
     monkeypatch.setattr(likelihood, "CHUNK_ROWS", 20)
-    monkeypatch.setattr(likelihood, "BATCH_ELEMENTS", 40)
+    monkeypatch.setattr(chunks, "BATCH_ELEMENTS", 40)
     whole, (b, _) = model.posterior, points_near(model, 5)
     pieces = model.with_data(model.data).posterior
     assert (len(whole.likelihood.chunks), len(pieces.likelihood.chunks)) == (1, 5)

@@ -22,7 +22,8 @@ def test_all_the_response_terms_together(build):
     formula = "y | trials(n) + weights(w) + cens(c, top) + trunc(lb=1, ub=u) ~ 1"
     with pytest.warns(DataWarning, match=r"Dropped 1 of 5 rows .*\(1 in 'n'\)"):
         design, rows = build(formula, frame, "binomial")
-    assert {name: list(values) for name, values in vars(rows.response).items()} == {
+    given = {name: values for name, values in vars(rows.response).items() if values is not None}
+    assert {name: list(values) for name, values in given.items()} == {
         "y": [1, 2, 3, 4],
         "weights": [1, 2, 0.5, 1],
         "trials": [9] * 4,

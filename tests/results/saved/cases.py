@@ -36,7 +36,10 @@ CASES = {
     "inflated": ("count | trials(n) ~ x, zi ~ z", {"family": "zero_inflated_binomial"}),
     "hurdle": ("count | weights(n) ~ x, hu ~ z", {"family": "hurdle_poisson"}),
     "censored": ("size | cens(c, top) + trunc(lb=0.01) ~ x", {"family": "weibull"}),
-    "shrinkage": ("y ~ horseshoe(x + z) + spike_slab(w + n), sigma ~ r2d2(x + w)", {"method": "mcmc"}),
+    "shrinkage": (
+        "y ~ horseshoe(x + z) + spike_slab(w + n), sigma ~ r2d2(x + w)",
+        {"method": "mcmc"},
+    ),
     "mixture": ("y ~ x, weight ~ z", {"family": distreg.mixture("gaussian", "student")}),
     "hmm": ("y ~ x", {"family": distreg.hmm("gaussian", 2, lags=2, sequence="g", time="w")}),
 }

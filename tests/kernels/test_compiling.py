@@ -1,0 +1,53 @@
+"""The compiled loops are kept on disk where that is possible, and need nothing where it is not."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import distreg
+
+FIT = """
+import distreg
+data = distreg.datasets.load("grunfeld")
+fit = distreg.fit("log(invest) ~ (1 | firm)", data, method="laplace", seed=1, progress=False)
+print(fit.summary()["mean"].round(6).tolist())
+"""
+
+
+def start(folder, **environment):
+    command = [sys.executable, "-c", FIT]
+    env = {key: value for key, value in os.environ.items() if not key.startswith(("XDG", "NUMBA"))}
+    return subprocess.Popen(command, cwd=folder, env=env | environment, stdout=subprocess.PIPE)
+
+
+def finish(process):
+    output, _ = process.communicate()
+    assert process.returncode == 0
+    return output
+
+
+def test_two_processes_fill_a_cold_cache_at_once(tmp_path):
+    both = [start(tmp_path, NUMBA_CACHE_DIR=str(tmp_path / "cache")) for _ in range(2)]
+    first, second = map(finish, both)
+    assert first == second
+    assert list(tmp_path.glob("cache/**/*.nbi"))
+
+
+@pytest.mark.skipif(os.name != "posix", reason="finds the home folder by HOME")
+def test_no_folder_can_be_written_to(tmp_path):
+    # Permissions do not stop root, but a file in the place of a folder stops anyone.
+    package = Path(distreg.__file__).parent
+    shutil.copytree(package, tmp_path / "distreg", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(package.parent / "datasets", tmp_path / "datasets")
+    for blocked in ("home", "distreg/model/__pycache__"):
+        (tmp_path / blocked).touch()
+    intercept, *_ = json.loads(finish(start(tmp_path, HOME=str(tmp_path / "home"))))
+    mean = np.log(distreg.datasets.load("grunfeld")["invest"]).mean()
+    assert intercept == pytest.approx(mean, abs=0.05)
+    assert not list(tmp_path.glob("**/*.nbi"))

@@ -50,7 +50,7 @@ def test_a_model_does_not_follow_later_changes_to_the_frame(data):
         ({"method": "laplce"}, "Did you mean 'laplace'"),
         ({"method": None}, "method"),
         ({"family": "normal"}, "gaussian"),
-        ({"draws": 0}, "draws must be a positive whole number"),
+        ({"draws": 0}, "draws must be a whole number of at least 1"),
         ({"draws": 100.5}, "draws must"),
         ({"chains": True}, "chains must"),
         ({"seed": -1}, "seed must"),

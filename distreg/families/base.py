@@ -204,6 +204,13 @@ class Family:
         links = tuple(self.links.values())
         return likelihood.log_likelihood(self.distribution, links, eta, response)
 
+    def simulate(self, eta: Sequence[Array], response: Response, rng: np.random.Generator) -> Array:
+        """Draw a new response for every row, from one vector for each linear predictor."""
+        named = zip(self.parameters, eta, strict=True)
+        known = {key: getattr(response, key) for key in ("trials", "lower_bound", "upper_bound")}
+        parameters = {name: self.link(name).inverse(x) for name, x in named}
+        return self.random(rng, len(response.y), **parameters, **known)
+
     @_quiet
     def logpdf(self, y: Any, **parameters: Any) -> Array:
         """Return the log density at `y`; the log probability at a count, a category or an atom."""

@@ -106,6 +106,17 @@ class Hidden(Latent):
 
         return log_likelihood(self.distribution, self.components, eta, response)
 
+    def simulate(self, eta: Sequence[Array], response: Response, rng: np.random.Generator) -> Array:
+        """Draw a path of states, and a response for each step."""
+        from distreg.families.forward import wander
+
+        steps, d, n = self.kernel(response), self.distribution, len(response.y)
+        moves = d.moves(steps.arranged([x[None] for x in eta]))
+        path = wander(moves, steps.age, d.lags, np.zeros(1, np.int64), rng.random((1, n)))
+        states = zip(self.components, d.split(eta), strict=True)
+        each = np.array([state.simulate(own, response, rng) for state, own in states])
+        return each[steps.restored(path)[0], np.arange(n)]
+
     @np.errstate(all="ignore")
     def memberships(self, eta: Sequence[Array], response: Response) -> Array:
         """Return each row's probability of each state given its whole sequence."""

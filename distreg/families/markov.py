@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.gradient import disconnected_grad
+from pytensor.gradient import DisconnectedType
 from pytensor.graph import Apply, Op
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
 
@@ -147,7 +147,11 @@ class Steps:
 
 
 class _Smooth(Op):
-    """`Steps.smooth` for PyTensor, which never needs to differentiate it."""
+    """`Steps.smooth` for PyTensor, from the logs of the densities and of the moves.
+
+    Only the total of its first output, the log densities, can be differentiated. By Fisher's
+    identity that gradient is the probability of each state and move, which are its other outputs.
+    """
 
     __props__ = ("lags",)
 
@@ -162,12 +166,21 @@ class _Smooth(Op):
     def function(self) -> Any:
         lags = self.lags
 
-        def run(emitted: Array, moves: Array, age: Any) -> Any:
-            emitted, moves, age = emitted.copy(), moves.copy(), age.copy()
+        def run(logs: Array, log_moves: Array, age: Any) -> Any:
+            emitted, moves, age = np.exp(logs).copy(), np.exp(log_moves).copy(), age.copy()
             density, _, history = forward(emitted, moves, age, lags, np.zeros((1, moves.shape[2])))
-            return density, history, backward(emitted, moves, age, lags, density, history)
+            taken = backward(emitted, moves, age, lags, density, history)
+            return np.log(density), history, taken
 
         return run
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        return [[True, False, False], [True, False, False], [False, False, False]]
+
+    def pullback(self, inputs: list[Any], outputs: list[Any], cotangents: list[Any]) -> list[Any]:
+        (_, history, taken), weight = outputs, cotangents[0].mean()
+        share = history.reshape((1, history.shape[1], -1, taken.shape[3])).sum(axis=2)
+        return [weight * share, weight * taken, DisconnectedType()()]
 
     def perform(self, node: Apply, inputs: list[Any], outputs: list[Any]) -> None:
         for output, result in zip(outputs, self.function()(*inputs), strict=True):
@@ -182,11 +195,7 @@ def _compile(op: _Smooth, **kwargs: Any) -> Any:
 def log_likelihood(
     d: Markov, states: Sequence[Family], eta: Sequence[Tensor], response: Response
 ) -> Tensor:
-    """Return each row's log density given those before it, as a PyTensor vector.
-
-    Only the gradient of its total is right: by Fisher's identity, that is the gradient of the log
-    density of data and states together, averaged over the states given the data.
-    """
+    """Return each row's log density given those before it, as a PyTensor vector."""
     order, age = steps_of(response)
     n, k = len(order), len(states)
     eta = [pt.broadcast_to(x, (n,))[order] for x in eta]
@@ -200,9 +209,5 @@ def log_likelihood(
     odds = [pt.zeros(n) if x is None else x for choice in d.odds(eta) for x in choice]
     log_moves = pt.special.log_softmax(pt.stack(odds, axis=1).reshape((n, -1, k)), axis=2)
     scale = logs.max(axis=1)
-    inputs = pt.exp(logs - scale[:, None])[None], pt.exp(log_moves)[None], age
-    density, history, taken = (disconnected_grad(x[0]) for x in _Smooth(d.lags)(*inputs))
-    share = history.reshape((n, -1, k)).sum(axis=1)
-    complete = (share * pt.maximum(logs, -1e30)).sum(axis=1) + (taken * log_moves).sum(axis=(1, 2))
-    steps = pt.log(density) + disconnected_grad(scale - complete) + complete
-    return steps[np.argsort(order)]
+    density, *_ = _Smooth(d.lags)((logs - scale[:, None])[None], log_moves[None], age)
+    return (density[0] + scale)[np.argsort(order)]

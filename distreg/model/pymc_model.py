@@ -72,14 +72,12 @@ def _observe(posterior: Posterior, c: Any, model: Any) -> None:
         return density if response.weights is None else density * response.weights
 
     def simulate(*eta: Array, rng: np.random.Generator, size: Any) -> Array:
-        links = zip(family.parameters, eta, strict=True)
-        parameters = {name: family.link(name).inverse(each) for name, each in links}
-        known = {key: getattr(response, key) for key in ("trials", "lower_bound", "upper_bound")}
-        known = {key: value for key, value in known.items() if value is not None}
-        return family.random(rng=rng, size=size, **parameters, **known)
+        return family.simulate(eta, response, rng)
 
     name = legal(posterior.response_name)
     name += "_observed" * (name in model.named_vars or name in model.coords)
+    # The density reads `response`, and skips a step without one; PyMC would try to impute it.
+    observed = np.nan_to_num(response.y)
     pm.CustomDist(
-        name, *predictors, logp=log_density, random=simulate, observed=response.y, dims="row"
+        name, *predictors, logp=log_density, random=simulate, observed=observed, dims="row"
     )

@@ -207,6 +207,14 @@ def test_views_and_plots(name, request):
     fit.plot_ppc(seed=1)
 
 
+def test_prior_predictive_series_follow_their_chain(series):
+    priors = {"mu1": 0, "mu2": 100, "transition1_2": 0.1, "transition2_1": 0.3}
+    model = distreg.Model("y ~ 1", series, distreg.hmm("gaussian", 2), priors=priors)
+    second = model.prior_predictive(20, seed=1).prior_predictive["y"].values[0] > 50
+    assert second[:, 1:][second[:, :-1]].mean() == pytest.approx(0.7, abs=0.04)
+    assert second.mean() == pytest.approx(0.25, abs=0.04)
+
+
 def test_bad_series(series):
     with pytest.raises(distreg.DataError, match=r"'day' repeats.*sequence="):
         distreg.Model("y ~ 1", series, distreg.hmm("gaussian", 2, time="day"))

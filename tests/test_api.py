@@ -150,3 +150,10 @@ def test_a_pickled_model_fits_to_the_same_draws(rough, data):
     fit = rough("y ~ s(x) + (1 | h)", data, priors={"sigma": 1})
     again = pickle.loads(pickle.dumps(fit.model)).fit(method="laplace", seed=1, progress=False)
     assert_frame_equal(again.summary(), fit.summary())
+
+
+def test_no_dimension_of_the_pymc_model_has_a_comma_for_nutpie_to_split(make_rows):
+    model = distreg.Model("y ~ te(x, z, k=3) + (1 | g)", make_rows()).to_pymc()
+    vectors = [variable.name for variable in model.free_RVs if variable.ndim]
+    assert len(vectors) == 4
+    assert not any("," in name for name in [*vectors, *model.coords])

@@ -73,12 +73,17 @@ def variable_name(parameter: str, label: str) -> str:
     return legal(f"{parameter}_{label}")
 
 
+def stem(name: str) -> str:
+    """Make a name fit to begin that of a dimension, which nutpie would split at any comma."""
+    return name.replace(",", ";")
+
+
 def coefficients_of(parameter: str, term: Term) -> Variable:
     """Return the variable that multiplies the columns of a term."""
     name = variable_name(parameter, "coef" if isinstance(term, LinearTerm) else term.name)
-    coords = {f"{name}_column": term.labels}
+    coords = {f"{stem(name)}_column": term.labels}
     if isinstance(term, GroupTerm):
-        coords = {f"{name}_level": term.levels, **coords}
+        coords = {f"{stem(name)}_level": term.levels, **coords}
     rows = () if isinstance(term, GroupTerm | SmoothTerm) else term.labels
     return Variable(name, parameter, term.name, coords, rows)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytensor.tensor as pt
 
 from distreg.errors import InferenceError
-from distreg.model.draws import Array, Variable, variable_name
+from distreg.model.draws import Array, Variable, stem, variable_name
 from distreg.model.likelihood import Likelihood
 from distreg.model.posterior import Posterior
 from distreg.priors.prior import legal
@@ -34,7 +34,7 @@ def write(posterior: Posterior, variables: Sequence[Variable], hint: Hint) -> Wr
         for part in sorted(posterior.parts, key=lambda part: bool(part.prior.hypers)):
             place, prior = part.coefficients, part.prior
             own = Hint(hint.coefficients[place], hint.hypers[part.hypers], hint.information[place])
-            name = variable_name(part.parameter, f"{part.term.name}_raw")
+            name = stem(variable_name(part.parameter, f"{part.term.name}_raw"))
             hypers[part] = prior.write_hypers(name, own.hypers, part.noise.log_sigma(b))
             drawn[part] = prior.to_pymc(name, hypers[part], own)
             b = b[place].set(drawn[part]) if not prior.hypers else b

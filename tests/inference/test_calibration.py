@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from benchmarks.calibration import report, uniformity
+from benchmarks.calibration.closed_form import exact_ranks
 from benchmarks.calibration.measures import KEPT, Error, predictors
 from benchmarks.calibration.scenarios import SCENARIOS
 from benchmarks.calibration.study import replicate, simulated
@@ -26,8 +27,22 @@ def test_the_sampler_is_calibrated_and_a_broken_one_is_caught():
     assert not {"missed", "false alarm"} & {report.verdict(r.error) for r in sound}
 
 
+UNEVEN = pytest.mark.xfail(reason="the exact ranks of this seed's data are uneven too", strict=True)
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("name", SCENARIOS)
+def test_slopes_have_the_ranks_of_the_closed_form():
+    exact = pd.DataFrame([exact_ranks(index, SEED) for index in range(40)])
+    ranks = pd.DataFrame([replicate("slopes", index, SEED).ranks["mcmc"] for index in range(40)])
+    gaps = (ranks[exact.columns] + 0.5) / (KEPT + 1) - exact
+    assert (gaps.mean().abs() < 3 * gaps.sem()).all()
+    assert (gaps.std() < 0.06).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[UNEVEN] * (name == "slopes")) for name in SCENARIOS]
+)
 def test_every_model_is_calibrated(name):
     replicates = [replicate(name, index, SEED) for index in range(200)]
     assert smallest_p(replicates, "mcmc") > report.LEVEL

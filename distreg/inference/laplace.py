@@ -7,6 +7,7 @@ import numpy as np
 from distreg.inference.blocked import Sampler
 from distreg.inference.nested import Approximation
 from distreg.inference.run import Run
+from distreg.inference.surrogate import fit_surrogate
 from distreg.model.draws import Array, Draws
 
 # In posterior standard deviations. Any error above the last must warn, and none below the first
@@ -83,7 +84,9 @@ def check(approximation: Approximation, rng: np.random.Generator) -> Check:
     if error[worst] > LIMIT and error[worst] - 2 * noise[worst] > NEGLIGIBLE / 2:
         fault = f"is off by about {error[worst]:.1f} posterior sd in {names[worst]}"
     elif width.max() > (_TOO_NARROW_MIXED if posterior.latent else _TOO_NARROW):
-        fault = f"gives intervals {width.max():.1f} times too narrow for {names[width.argmax()]}"
+        fault = (
+            f"gives intervals up to {width.max():.1f} times too narrow for {names[width.argmax()]}"
+        )
     elif not travelled.min() > 0.4:
         fault = f"could not be checked: exact chains hardly move in {names[travelled.argmin()]}"
     else:
@@ -91,8 +94,25 @@ def check(approximation: Approximation, rng: np.random.Generator) -> Check:
     return Check(float(error[worst]), fault)
 
 
+def _widened(approximation: Approximation) -> Approximation:
+    """Keep the mean, but take the curvature at it rather than on average around it.
+
+    Far from a Gaussian the steep side rules that average, and makes the intervals too narrow.
+    """
+    surrogate, mode, *_ = approximation
+    posterior, prior = surrogate.posterior, surrogate.posterior.prior(mode)
+    mean = surrogate.conditional(prior).centre
+    wider = fit_surrogate(posterior, mean, mode)._replace(gradient=surrogate.slope(mean))
+    before, after = (
+        each.conditional(prior).factor.log_determinant[0] for each in (surrogate, wider)
+    )
+    return approximation._replace(surrogate=wider) if after < before else approximation
+
+
 def sample(run: Run, approximation: Approximation, checked: Check) -> Draws:
     """Return independent draws from the approximation, with the result of its check."""
+    if checked.fault:
+        approximation = _widened(approximation)
     b, t = approximation.draw(run.chains * run.draws, run.rng)
     cause = " Few groups, or few rows in each, often cause that."
     cause *= any(part.levels for part in run.posterior.parts)

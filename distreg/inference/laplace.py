@@ -13,6 +13,7 @@ from distreg.model.draws import Array, Draws
 # In posterior standard deviations. Any error above the last must warn, and none below the first
 # should; the check runs until it can tell which side it is on.
 NEGLIGIBLE, LIMIT, SERIOUS = 0.2, 0.33, 0.5
+_LIMIT_OF_FEW = 0.45
 _ROUNDS = (3, 3, 6, 12, 24, 48)
 _MOST_WORK = 3e7  # rows evaluated
 # Overlapping components widen a posterior without moving its mean, so there the limit is lower.
@@ -81,7 +82,9 @@ def check(approximation: Approximation, rng: np.random.Generator) -> Check:
         if len(path) >= 12 and len(path) * count * posterior.nobs > _MOST_WORK:
             break
     worst = error.argmax()
-    if error[worst] > LIMIT and error[worst] - 2 * noise[worst] > NEGLIGIBLE / 2:
+    # Large data allow only a few short chains, whose noise alone reaches the usual limit.
+    limit = LIMIT if count > 16 else _LIMIT_OF_FEW
+    if error[worst] > limit and error[worst] - 2 * noise[worst] > NEGLIGIBLE / 2:
         fault = f"is off by about {error[worst]:.1f} posterior sd in {names[worst]}"
     elif width.max() > (_TOO_NARROW_MIXED if posterior.latent else _TOO_NARROW):
         fault = (

@@ -126,6 +126,7 @@ class Prior:
         else:
             lower, upper = (None if np.isinf(bound) else bound for bound in bounds)
             try:
+                pm.logcdf(self._dist(), 0.0)  # Truncated would miss this only when sampled
                 variable = pm.Truncated(name, self._dist(), lower=lower, upper=upper, shape=shape)
             except NotImplementedError as error:
                 raise OptionError(

@@ -82,6 +82,10 @@ def test_on_a_coefficient_it_is_scipys_density(log_posterior, name, parameters, 
 @each(ON_THE_LINE + BOUNDED)
 def test_pymc_can_draw_from_it_on_a_scale(assert_follows, name, parameters, truth):
     model = distreg.Model("y ~ 1", DATA, priors={"sigma": Prior(name, **parameters)})
+    if name in ("SkewNormal", "AsymmetricLaplace"):  # PyMC has no cdf by which to cut them
+        with pytest.raises(distreg.OptionError, match="cannot cut"):
+            model.to_pymc()
+        return
     sigma = np.exp(model.prior_predictive(300, seed=1).prior["sigma_coef"].to_numpy()[..., 0])
     assert_follows(sigma, lambda x: 1 - truth.sf(x) / truth.sf(0))
     assert model.to_pymc().logp().ndim == 0

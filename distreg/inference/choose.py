@@ -4,13 +4,13 @@ import numpy as np
 
 from distreg.errors import InferenceError
 from distreg.inference import laplace, mcmc, nuts
+from distreg.inference.check import LARGE_ROWS, check
 from distreg.inference.nested import approximate
 from distreg.inference.run import Run
 from distreg.kernels.threads import one_thread
 from distreg.model.draws import Draws
 
 METHODS = ("auto", "mcmc", "laplace", "nuts")
-LARGE_ROWS = 20_000
 
 
 @one_thread
@@ -40,7 +40,7 @@ def infer(run: Run, method: str) -> Draws:
             approximation = approximate(posterior, run.rng)
             bar.update()
             if method == "laplace" or (method == "auto" and large):
-                checked = laplace.check(approximation, *run.rng.spawn(1))
+                checked = check(approximation, *run.rng.spawn(1))
                 if method == "laplace" or not checked.fault:
                     return laplace.sample(run, approximation, checked)
         engine = nuts if method == "nuts" or posterior.obstacles else mcmc

@@ -17,18 +17,19 @@ def degrees_of_freedom(surrogate: Surrogate, t: Array) -> dict[str, dict[str, fl
     posterior = surrogate.posterior
     most = int(np.clip(2**20 // surrogate.entries, 1, 16))
     edf: dict[str, dict[str, float]] = {name: {} for name in posterior.family.parameters}
+    typical = posterior.prior(np.median(t, axis=0)[None])
+    shared = typical, surrogate.conditional(typical).factor.log_determinant
     for part in posterior.parts:
-        own = posterior.coordinates(part)
-        count = most if len(own) else 1
-        order = np.argsort(t[:, own].sum(axis=1))
-        prior = posterior.prior(t[order[((np.arange(count) + 0.5) / count * len(t)).astype(int)]])
+        prior, before = shared
+        if len(own := posterior.coordinates(part)) and most > 1:
+            order = np.argsort(t[:, own].sum(axis=1))
+            prior = posterior.prior(t[order[((np.arange(most) + 0.5) / most * len(t)).astype(int)]])
+            before = surrogate.conditional(prior).factor.log_determinant
         diagonal = prior.diagonal.copy()
         diagonal[:, part.coefficients] *= 1 + _STEP
         off = {key: x * (1 + _STEP * (key[0] is part)) for key, x in prior.off.items()}
-        before, after = (
-            surrogate.conditional(each).factor.log_determinant
-            for each in (prior, prior._replace(diagonal=diagonal, off=off))
-        )
+        firmer = prior._replace(diagonal=diagonal, off=off)
+        after = surrogate.conditional(firmer).factor.log_determinant
         taken = 2 * (after - before).mean() / np.log1p(_STEP)
         edf[part.parameter][part.term.name] = float(np.clip(part.prior.size - taken, 0, None))
     return edf

@@ -8,19 +8,19 @@ from scipy.linalg import blas, lapack
 from distreg.model.draws import Array
 from distreg.model.system import Symmetric, System
 
-# Below this size, LAPACK's speed does not repay the copying.
-_SMALLEST_FULL_TAIL = 64
-
 
 class Factor(NamedTuple):
     """L with LL' equal to a `Symmetric`, for each chain; NaN where that is not positive definite.
 
+    The group effects are in the order of the system's pattern, in L and in whitened coordinates.
+
     Attributes
     ----------
     groups, cross : array
-        The columns of the group effects: the sparse part, and the transpose of the part below.
+        The columns of the system's head: the sparse part, and the transpose of the part below.
     dense : array
-        The last block, in its lower triangle.
+        The transpose of the last block, in its upper triangle: the other group effects, then the
+        dense coefficients.
     log_determinant : array
         Of L.
     """
@@ -31,49 +31,49 @@ class Factor(NamedTuple):
     dense: Array
     log_determinant: Array
 
-    def _solve_dense(self, x: Array, lower: bool) -> Array:
+    def _solve_dense(self, x: Array, transposed: bool) -> Array:
         for triangle, each in zip(self.dense.mT, x if x.size else (), strict=False):
             # By position, since keywords would cost more than the solve: the last says in place.
-            blas.dtrsv(triangle, each, 1, 0, 0, lower, 0, 1)
+            blas.dtrsv(triangle, each, 1, 0, 1, transposed, 0, 1)
         return x
 
     def solve(self, x: Array) -> Array:
         """Apply the inverse of L, which takes a gradient to whitened coordinates."""
-        system, split = self.system, self.system.sparse_size
-        if not split:
-            return self._solve_dense(x.copy(), True)
-        from distreg.model.sparse import solve_lower
+        pattern, split, x = self.system.pattern, self.system.sparse_size, x.copy()
+        if split:
+            from distreg.model.sparse import solve_lower
 
-        first = x[:, :split].copy()
-        solve_lower(system.starts, system.rows, self.groups, first.reshape(len(x), split, 1))
-        second = self._solve_dense((x[:, split:] - np.vecmat(first, self.cross)).copy(), True)
-        return np.concatenate([first, second], axis=1)
+            x[:, :split] = x[:, pattern.order]
+            solve_lower(*pattern.of_head, self.groups, x.reshape(len(x), -1, 1))
+            x[:, split:] -= np.vecmat(x[:, : pattern.head], self.cross)
+        self._solve_dense(x[:, pattern.head :], False)
+        return x
 
     def colour(self, z: Array) -> Array:
         """Apply the inverse of L', which gives standard normals the posterior's covariance."""
-        system, split = self.system, self.system.sparse_size
-        second = self._solve_dense(z[:, split:].copy(), False)
-        if not split:
-            return second
-        from distreg.model.sparse import solve_upper
-
-        first = z[:, :split] - np.matvec(self.cross, second)
-        solve_upper(system.starts, system.rows, self.groups, first.reshape(len(z), split, 1))
-        return np.concatenate([first, second], axis=1)
+        z = z.copy()
+        self._solve_dense(z[:, self.system.pattern.head :], True)
+        if self.system.sparse_size:
+            self._colour_head(z.reshape(len(z), -1, 1))
+        return z
 
     def colour_many(self, z: Array) -> Array:
         """Apply `colour` to (chains, coefficients, draws), reading each factor only once."""
-        system, split = self.system, self.system.sparse_size
-        second = z[:, split:].copy()
-        for triangle, each in zip(self.dense.mT, second.mT if second.size else (), strict=False):
-            blas.dtrsm(1.0, triangle, each, side=1, trans_a=1, overwrite_b=True)
-        if not split:
-            return second
+        z = z.copy()
+        last = z[:, self.system.pattern.head :]
+        for triangle, each in zip(self.dense.mT, last.mT if last.size else (), strict=False):
+            blas.dtrsm(1.0, triangle, each, side=1, lower=True, overwrite_b=True)
+        if self.system.sparse_size:
+            self._colour_head(z)
+        return z
+
+    def _colour_head(self, z: Array) -> None:
         from distreg.model.sparse import solve_upper
 
-        first = np.ascontiguousarray(z[:, :split] - self.cross @ second)
-        solve_upper(system.starts, system.rows, self.groups, first)
-        return np.concatenate([first, second], axis=1)
+        pattern, split = self.system.pattern, self.system.sparse_size
+        z[:, : pattern.head] -= self.cross @ z[:, split:]
+        solve_upper(*pattern.of_head, self.groups, z)
+        z[:, :split] = z[:, pattern.rank]
 
 
 def factorise(system: System, matrix: Symmetric) -> Factor:
@@ -81,27 +81,28 @@ def factorise(system: System, matrix: Symmetric) -> Factor:
     groups, cross, dense = matrix
     log_determinant = np.zeros(len(dense))
     if system.sparse_size:
-        _factorise_groups(system, groups, cross)
-        dense -= cross.mT @ cross
-        log_determinant = np.log(groups[:, system.starts[:-1]]).sum(axis=1)
+        groups, cross, dense = _eliminate_head(system, matrix)
+        log_determinant = np.log(groups[:, system.pattern.starts[: system.pattern.head]]).sum(
+            axis=1
+        )
     # The transposed views are in Fortran's order, so LAPACK works in place.
     for each in dense.mT if dense.size else ():
-        if lapack.dpotrf(each, clean=False, overwrite_a=True)[1]:
+        if lapack.dpotrf(each, lower=True, clean=False, overwrite_a=True)[1]:
             each[:] = np.nan
     log_determinant += np.log(dense.diagonal(axis1=1, axis2=2)).sum(axis=1)
     return Factor(system, groups, cross, dense, log_determinant)
 
 
-def _factorise_groups(system: System, values: Array, cross: Array) -> None:
+def _eliminate_head(system: System, matrix: Symmetric) -> tuple[Array, Array, Array]:
+    """Return the head's columns of the factor, and the square that is left to be factored."""
     from distreg.model.sparse import eliminate, solve_lower
 
-    # Crossed factors fill the last columns completely, and LAPACK is far quicker on those.
-    starts, size = system.starts, system.sparse_size
-    full = int((np.diff(starts) == np.arange(size, 0, -1)).sum())
-    full *= full >= _SMALLEST_FULL_TAIL
-    eliminate(starts, system.rows, values, size - full)
-    for packed in values[:, starts[size - full] :] if full else ():
-        square, _ = lapack.dtpttr(full, packed, uplo="L")
-        square, failed = lapack.dpotrf(square, lower=True, overwrite_a=True, clean=False)
-        packed[:] = np.nan if failed else lapack.dtrttp(square, uplo="L")[0]
-    solve_lower(starts, system.rows, values, cross)
+    (groups, cross, dense), (starts, rows, order, _, head) = matrix, system.pattern
+    cross, tail = np.ascontiguousarray(cross[:, order]), system.sparse_size - head
+    size = tail + dense.shape[1]
+    square = np.zeros((len(dense), size, size))
+    eliminate(starts, rows, groups, head, square)
+    solve_lower(*system.pattern.of_head, groups, cross)
+    square[:, :tail, tail:] = cross[:, head:]
+    square[:, tail:, tail:] = dense - cross[:, :head].mT @ cross[:, :head]
+    return np.ascontiguousarray(groups[:, : starts[head]]), cross[:, :head], square

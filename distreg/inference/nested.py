@@ -21,25 +21,49 @@ from distreg.model.posterior import Posterior
 
 # Distances from the start, in a parameter's units: a sigma of 1/400, and of 1e-11.
 _SUSPECT, _EXACT = 6.0, 25.0
+_DRAWS_AT_ONCE = 128
 
 
 class Approximation(NamedTuple):
-    """A surrogate likelihood, the coordinates' mode and draws under it, and any rival modes."""
+    """A surrogate likelihood, the coordinates' mode and draws under it, and any rival modes.
+
+    If the draws are `narrow`, the coefficients' mean is linear in them and their covariance fixed.
+    """
 
     surrogate: Surrogate
     mode: Array
     coordinates: Array
     rivals: list[Array]
+    narrow: bool = False
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Return independent draws of the coefficients and coordinates."""
         posterior, t = self.surrogate.posterior, self.coordinates[:count]
         rounds = -(-count // len(t))
+        coordinates = np.tile(t, (rounds, 1))[:count]
+        if self.narrow:
+            return self._about_the_mode(coordinates, rng), coordinates
         b = np.empty((rounds, len(t), posterior.size))
         for batch in self.surrogate.batches(len(t)):
             conditional = self.surrogate.conditional(posterior.prior(t[batch]))
             b[:, batch] = conditional.at_many(rng.standard_normal(b[:, batch].shape))
-        return b.reshape(-1, posterior.size)[:count], np.tile(t, (rounds, 1))[:count]
+        return b.reshape(-1, posterior.size)[:count], coordinates
+
+    def _about_the_mode(self, t: Array, rng: np.random.Generator) -> Array:
+        """Draw coefficients for each row of `t` from one factorisation."""
+        posterior, axes, h = self.surrogate.posterior, axes_of(self.surrogate, self.mode), 1e-4
+        centre, factor = self.surrogate.conditional(posterior.prior(self.mode))
+        above, below = (
+            posterior.log_prior(posterior.prior(self.mode + step * axes), centre)[1]
+            for step in (h, -h)
+        )
+        slopes = np.vstack([factor.colour(factor.solve(x[None])) for x in above - below]) / (2 * h)
+        b = np.empty((len(t), posterior.size))
+        for start in range(0, len(t), _DRAWS_AT_ONCE):
+            some = slice(start, start + _DRAWS_AT_ONCE)
+            noise = factor.colour_many(rng.standard_normal((1, *b[some].T.shape)))[0]
+            b[some] = centre + (t[some] - self.mode) @ axes.T @ slopes + noise.T
+        return b
 
 
 def _cubature(posterior: Posterior, rng: np.random.Generator) -> Array:
@@ -139,10 +163,10 @@ def _fit(posterior: Posterior, rng: np.random.Generator) -> tuple[Surrogate, Arr
 
 
 def _normal_coordinates(
-    surrogate: Surrogate, mode: Array, sd: Array, rng: np.random.Generator
+    surrogate: Surrogate, mode: Array, slope: Array, sd: Array, rng: np.random.Generator
 ) -> Array:
-    """Spread a few points evenly over a marginal that is narrow, and so close to normal."""
-    axes, count = sd[:, None] * axes_of(surrogate, mode), 40
+    """Spread points evenly over a marginal that is narrow, and so close to normal."""
+    axes, count = sd[:, None] * axes_of(surrogate, mode), 4000
     precision, (i, j) = np.eye(len(sd)), np.triu_indices(len(sd), 1)
     rising, falling = (
         surrogate.marginal(mode + np.vstack([step, -step])).reshape(2, -1).sum(axis=0)
@@ -150,9 +174,9 @@ def _normal_coordinates(
     )
     precision[i, j] = precision[j, i] = (falling - rising) / 4
     values, vectors = np.linalg.eigh(precision)
+    root = (vectors / np.sqrt(np.maximum(values, 0.01))) @ vectors.T
     z = rng.permuted(np.tile(ndtri((np.arange(count) + 0.5) / count), (len(sd), 1)), axis=1)
-    z = np.linalg.solve(np.linalg.cholesky(z @ z.T / count), z)
-    return mode + z.T @ (vectors / np.sqrt(np.maximum(values, 0.01))) @ vectors.T @ axes
+    return mode + (z.T + (slope * sd) @ root) @ root @ axes
 
 
 def _profile_draws(surrogate: Surrogate, mode: Array, sd: Array, rng: np.random.Generator) -> Array:
@@ -173,15 +197,11 @@ def _profile_draws(surrogate: Surrogate, mode: Array, sd: Array, rng: np.random.
     return sample
 
 
-def _draw_coordinates(surrogate: Surrogate, mode: Array, rng: np.random.Generator) -> Array:
+def _draw_coordinates(
+    surrogate: Surrogate, mode: Array, sd: Array, rng: np.random.Generator
+) -> Array:
     """Draw from the marginal; for several scales, by short chains that never touch the data."""
-    size = len(surrogate.posterior.scales)
-    if not size:
-        return mode.copy()
-    _, _, curvature = slopes_of(surrogate, mode)
-    sd = np.maximum(curvature, 0.25) ** -0.5
-    if sd.max() < 0.08 and size <= 6 and surrogate.entries > 10_000:
-        return _normal_coordinates(surrogate, mode, sd, rng)
+    size = len(sd)
     cost = surrogate.entries * -(-size // 3)
     count = int(np.clip(2**20 // cost, 16, 128))
     sample = _profile_draws(surrogate, mode, sd, rng)
@@ -207,4 +227,11 @@ def _draw_coordinates(surrogate: Surrogate, mode: Array, rng: np.random.Generato
 def approximate(posterior: Posterior, rng: np.random.Generator) -> Approximation:
     """Fit the nested Laplace approximation."""
     surrogate, t, rivals = _fit(posterior, rng)
-    return Approximation(surrogate, t, _draw_coordinates(surrogate, t, rng), rivals)
+    if not len(posterior.scales):
+        return Approximation(surrogate, t, t.copy(), rivals)
+    _, slope, curvature = slopes_of(surrogate, t)
+    sd = np.maximum(curvature, 0.25) ** -0.5
+    if sd.max() < 0.08 and len(sd) <= 6 and surrogate.entries > 10_000:
+        coordinates = _normal_coordinates(surrogate, t, slope, sd, rng)
+        return Approximation(surrogate, t, coordinates, rivals, narrow=True)
+    return Approximation(surrogate, t, _draw_coordinates(surrogate, t, sd, rng), rivals)

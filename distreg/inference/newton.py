@@ -48,17 +48,28 @@ def climb(surrogate: Surrogate, t: Array) -> tuple[Array, float]:
         step = slope / np.maximum(curvature, np.abs(slope) / 2 + 1e-9)
         if slope @ step < 0.01:
             break
-        tries = t + np.array([[1.0], [0.5], [0.1]]) * (step @ axes)
-        gains = surrogate.marginal(tries) - here
-        if not gains.max() > 0:
+        move = step @ axes
+        gain = surrogate.marginal(t + move)[0] - here
+        share = gain / (slope @ step / 2)  # of the gain that a parabola would have
+        if not share > 0.7:
+            lengths = np.array([1.0, 0.5, 0.1])
+            gains = np.append(gain, surrogate.marginal(t + lengths[1:, None] * move) - here)
+            move, gain = lengths[gains.argmax()] * move, gains.max()
+        if not gain > 0:
             break
-        t, total = tries[[gains.argmax()]], total + gains.max()
+        t, total = t + move, total + gain
+        if abs(share - 1) * gain < 0.05:
+            break
     return t, total
 
 
 def _scan(surrogate: Surrogate, t: Array) -> Array:
-    """Try each scale widely, since a very rough curve has a false mode at the flat one."""
-    for axis in axes_of(surrogate, t):
+    """Try each smooth's scale widely, since a very rough curve has a false mode at the flat one."""
+    posterior = surrogate.posterior
+    smooths = [
+        at for part in posterior.parts if not part.levels for at in posterior.coordinates(part)
+    ]
+    for axis in axes_of(surrogate, t)[np.isin(posterior.scales, smooths)]:
         tries = t + np.array([[0.0], [-2.0], [2.0], [4.0]]) * axis
         t = tries[[surrogate.marginal(tries).argmax()]]
     return t

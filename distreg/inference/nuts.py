@@ -36,7 +36,7 @@ def tuned_model(
     """Write the PyMC model in the parameterisation that a quick approximate fit recommends."""
     surrogate, mode, *_ = fit or approximate(posterior, np.random.default_rng(0))
     groups, _, dense = surrogate.information
-    information = np.concatenate([groups[0, surrogate.system.starts[:-1]], np.diag(dense[0])])
+    information = np.concatenate([groups[0, surrogate.system.diagonal], np.diag(dense[0])])
     centre = surrogate.conditional(posterior.prior(mode)).centre
     hint = Hint(centre[0], posterior.hypers.evaluate(mode)[0][0], information)
     return write(posterior, variables, hint)

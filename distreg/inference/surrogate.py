@@ -99,7 +99,7 @@ def _with_prior(system: System, information: Symmetric, prior: Gaussian) -> Symm
     diagonal = prior.diagonal[:, system.index]
     matrix.dense.reshape(count, -1)[:, :: system.size - split + 1] += diagonal[:, split:]
     if split:
-        matrix.groups[:, system.starts[:-1]] += diagonal[:, :split]
+        matrix.groups[:, system.diagonal] += diagonal[:, :split]
         for key, positions in system.pairs.items():
             matrix.groups[:, positions] += prior.off[key]
     return matrix

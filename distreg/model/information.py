@@ -39,7 +39,7 @@ class Assembly:
         system = self._system
         dense_size = system.size - system.sparse_size
         matrix = Symmetric(
-            np.zeros((count, len(system.rows))),
+            np.zeros((count, len(system.pattern.rows))),
             np.zeros((count, system.sparse_size, dense_size)),
             np.zeros((count, dense_size, dense_size)),
         )

@@ -12,7 +12,8 @@ from distreg.model.chunks import Chunk
 from distreg.model.draws import Array
 from distreg.model.information import Assembly, blend
 from distreg.model.parts import Part
-from distreg.model.system import Indices, Symmetric, System
+from distreg.model.pattern import Indices
+from distreg.model.system import Symmetric, System
 
 CHUNK_ROWS = 8192
 

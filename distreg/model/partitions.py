@@ -17,7 +17,8 @@ from distreg.formula.specs import columns_of
 from distreg.model.draws import Array
 from distreg.model.likelihood import Likelihood
 from distreg.model.parts import Part
-from distreg.model.system import Indices, Symmetric, System
+from distreg.model.pattern import Indices
+from distreg.model.system import Symmetric, System
 
 SAMPLE_ROWS = 100_000
 _ROWS_OF_A_LEVEL = 20

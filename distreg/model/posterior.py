@@ -84,7 +84,8 @@ class Posterior:
     hypers : Hypers
     parameters : tuple of int
         The parameters that have any coefficient to estimate.
-    shrunk : list of (Part, ShrinkagePrior)
+    shrunk, shaped : list of (Part, prior)
+        The shrinkage terms, and the smooths that have a shape.
     scales : array of int
         The coordinates, apart from those of shrinkage terms.
     latent : bool
@@ -122,7 +123,7 @@ class Posterior:
         self.hypers = Hypers([hyper for part in ordered for hyper in part.prior.hypers])
         free = {part.parameter for part in self.parts if part.prior.size}
         self.parameters = tuple(k for k, name in enumerate(family.parameters) if name in free)
-        self._shaped = [
+        self.shaped = [
             (part, part.prior) for part in self.parts if isinstance(part.prior, ShapePrior)
         ]
         self.obstacles = [
@@ -219,14 +220,14 @@ class Posterior:
 
     def expanded(self, b: Array) -> Array:
         """Return the coefficients of the internal columns, which differ for shaped smooths."""
-        c = b.copy() if self._shaped else b
-        for part, prior in self._shaped:
+        c = b.copy() if self.shaped else b
+        for part, prior in self.shaped:
             c[:, part.coefficients] = prior.expand(b[:, part.coefficients])
         return c
 
     def _complete(self, b: Array, value: Array, gradient: Array) -> tuple[Array, Array]:
         """Apply the chain rule for shaped smooths, and add the explicit priors."""
-        for part, prior in self._shaped:
+        for part, prior in self.shaped:
             place = part.coefficients
             gradient[:, place] = np.vecmat(gradient[:, place], prior.jacobian(b[:, place]))
         for part, kernel, weights, constant in self._explicit:
@@ -259,7 +260,7 @@ class Posterior:
 
         def information(share: float) -> Symmetric:
             matrix = of_rows(share)
-            for part, prior in self._shaped:
+            for part, prior in self.shaped:
                 if part in system.parts:
                     place = system.dense_place(part.coefficients)
                     jacobian = pooled(prior.jacobian(b[:, part.coefficients]))

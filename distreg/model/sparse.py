@@ -42,31 +42,44 @@ def visit_fill(
 
 
 @compiled
-def eliminate(starts: Any, rows: Any, values: Any, tail: int) -> None:
-    """Factor the columns before `tail` in place; those from there on are full, and are updated."""
+def eliminate(starts: Any, rows: Any, values: Any, head: int, square: Any) -> None:
+    """Factor the first `head` columns in place.
+
+    What is left of the other columns is added to the upper triangle of `square`.
+    """
     for c in range(len(values)):
         x = values[c]
-        for j in range(tail):
+        for k in range(head, len(starts) - 1):
+            into = square[c, k - head]
+            for a in range(starts[k], starts[k + 1]):
+                into[np.uint64(rows[a] - head)] += x[a]
+        for j in range(head):
             first, end = starts[j], starts[j + 1]
             pivot = np.sqrt(x[first])
             for a in range(first, end):
                 x[a] /= pivot
             for a in range(first + 1, end):
-                k = rows[a]
+                k, entry = rows[a], x[a]
+                if k >= head:
+                    into = square[c, k - head]
+                    for b in range(a, end):
+                        into[np.uint64(rows[b] - head)] -= entry * x[b]
+                    continue
                 at = starts[k]
                 for b in range(a, end):
-                    if k >= tail:
-                        at = starts[k] + rows[b] - k
                     while rows[at] != rows[b]:
                         at += 1
-                    x[at] -= x[a] * x[b]
+                    x[at] -= entry * x[b]
 
 
 @compiled
 def solve_lower(starts: Any, rows: Any, values: Any, x: Any) -> None:
-    """Overwrite `x`, of shape (chains, size, columns), with the inverse of the factor times it."""
+    """Overwrite `x`, of shape (chains, size, columns), with the inverse of the factor times it.
+
+    Past the columns that `starts` gives, the factor is the identity.
+    """
     for c in range(len(x)):
-        for j in range(x.shape[1]):
+        for j in range(len(starts) - 1):
             inverse = 1 / values[c, starts[j]]
             for m in range(x.shape[2]):
                 x[c, j, m] *= inverse
@@ -80,7 +93,7 @@ def solve_lower(starts: Any, rows: Any, values: Any, x: Any) -> None:
 def solve_upper(starts: Any, rows: Any, values: Any, x: Any) -> None:
     """As `solve_lower`, for the transposed factor."""
     for c in range(len(x)):
-        for j in range(x.shape[1] - 1, -1, -1):
+        for j in range(len(starts) - 2, -1, -1):
             for a in range(starts[j] + 1, starts[j + 1]):
                 i, entry = rows[a], values[c, a]
                 for m in range(x.shape[2]):
@@ -93,9 +106,12 @@ def solve_upper(starts: Any, rows: Any, values: Any, x: Any) -> None:
 def add_product(starts: Any, rows: Any, values: Any, x: Any, out: Any) -> None:
     """Add the symmetric matrix times `x` to `out`; one matrix may serve all chains."""
     for c in range(len(x)):
-        own = values[c % len(values)]
+        own, vector, into = values[c % len(values)], x[c], out[c]
         for j in range(len(starts) - 1):
-            out[c, j] += own[starts[j]] * x[c, j]
+            total = own[starts[j]] * vector[j]
             for a in range(starts[j] + 1, starts[j + 1]):
-                out[c, j] += own[a] * x[c, rows[a]]
-                out[c, rows[a]] += own[a] * x[c, j]
+                # Most entries of crossed factors are only room for the fill.
+                if own[a] != 0:
+                    total += own[a] * vector[rows[a]]
+                    into[rows[a]] += own[a] * vector[j]
+            into[j] += total

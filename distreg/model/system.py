@@ -4,14 +4,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy import sparse
 
 from distreg.errors import InferenceError
 from distreg.model.draws import Array
 from distreg.model.parts import Part
-
-type Indices = NDArray[np.int64]
+from distreg.model.pattern import Indices, Pattern, lay_out
 
 MAX_FACTOR_ENTRIES = 20_000_000
 
@@ -43,10 +40,10 @@ class System:
         Where the coefficients are in the model's vector.
     sparse_size, size : int
         The number of group effects, and of all coefficients.
-    starts, rows : array of int
-        The pattern of the Cholesky factor among the group effects.
-    pairs : dict of arrays
-        Where the prior's off-diagonal entries go in that pattern.
+    pattern : Pattern
+        Of the Cholesky factor among the group effects.
+    diagonal, pairs : array and dict of arrays
+        Where the prior's diagonal and its other entries go in that pattern.
     """
 
     def __init__(
@@ -57,7 +54,7 @@ class System:
         self.index = np.concatenate([np.arange(*place) for place in places])
         self.size = len(self.index)
         self.sparse_size = sum(part.prior.size for part in parts if part.levels)
-        self.starts, self.rows = np.zeros(1, np.int64), np.zeros(0, np.int64)
+        self.pattern, self.diagonal = Pattern(), np.zeros(0, np.int64)
         if self.sparse_size:
             self._lay_out(self.local(crossings))
 
@@ -72,30 +69,23 @@ class System:
 
     def position(self, row: Indices, column: Indices) -> Indices:
         """Return where entries among the group effects are stored."""
-        size = self.sparse_size
+        row, column, size = self._ranks[row], self._ranks[column], self.sparse_size
         return np.searchsorted(self._keys, np.minimum(row, column) * size + np.maximum(row, column))
 
     def _lay_out(self, crossings: Indices) -> None:
-        from distreg.model.sparse import visit_fill
-
         size, pairs = self.sparse_size, self._prior_pairs()
-        entries = [crossings, np.tile(np.arange(size), (2, 1)), *map(np.array, pairs.values())]
-        at, to = np.concatenate(entries, axis=1)
-        lower = np.maximum(at, to), np.minimum(at, to)
-        pattern = sparse.csr_array((np.ones(len(at), bool), lower), shape=(size, size))
-        given = pattern.indptr.astype(np.int64), pattern.indices.astype(np.int64)
-        parent, seen, counts = np.zeros((3, size), np.int64)
-        total = visit_fill(*given, parent, seen, counts, self.rows, MAX_FACTOR_ENTRIES)
-        if total > MAX_FACTOR_ENTRIES:
+        entries = np.hstack([crossings, *map(np.array, pairs.values())])
+        most = max(part.levels for part in self.parts)
+        leading = sum(part.prior.size for part in self.parts if part.levels == most)
+        if (pattern := lay_out(entries, size, leading, MAX_FACTOR_ENTRIES)) is None:
             names = ", ".join(part.term.name for part in self.parts if part.levels)
             raise InferenceError(
                 f"The group terms {names} are crossed so densely that solving for them needs more "
                 f"than {MAX_FACTOR_ENTRIES:,} numbers. Drop one, or merge some of its levels."
             )
-        self.starts = np.concatenate([[0], np.cumsum(counts)])
-        self.rows = np.empty(total, np.int64)
-        visit_fill(*given, parent, seen, self.starts.copy(), self.rows, total)
-        self._keys = np.repeat(np.arange(size), counts) * size + self.rows
+        self.pattern, self._ranks = pattern, np.arange(size)[pattern.rank]
+        self._keys = np.repeat(np.arange(size), np.diff(pattern.starts)) * size + pattern.rows
+        self.diagonal = pattern.starts[self._ranks]
         self.pairs = {key: self.position(*pair) for key, pair in pairs.items()}
 
     def _prior_pairs(self) -> dict[tuple[Part, int], tuple[Indices, Indices]]:
@@ -114,7 +104,9 @@ class System:
             return np.matvec(matrix.dense, x)
         from distreg.model.sparse import add_product
 
-        first = np.matvec(matrix.cross, x[:, split:])
-        add_product(self.starts, self.rows, matrix.groups, np.ascontiguousarray(x), first)
+        starts, rows, order, rank, _ = self.pattern
+        among = np.zeros((len(x), split))
+        add_product(starts, rows, matrix.groups, np.ascontiguousarray(x[:, order]), among)
+        first = among[:, rank] + np.matvec(matrix.cross, x[:, split:])
         second = np.matvec(matrix.dense, x[:, split:]) + np.vecmat(x[:, :split], matrix.cross)
         return np.concatenate([first, second], axis=1)

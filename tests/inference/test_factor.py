@@ -13,7 +13,11 @@ from distreg.model import system
 @pytest.fixture(scope="module")
 def data(make_rows):
     rng = np.random.default_rng(1)
-    return make_rows(900).assign(a=rng.integers(0, 90, 900), b=rng.integers(0, 70, 900))
+    crossed = {"a": rng.integers(0, 90, 900), "b": rng.integers(0, 70, 900)}
+    # Each pupil meets teachers who are neighbours, though their labels do not show it.
+    pupil = np.arange(900) // 3
+    teacher = rng.permutation(205)[pupil * 2 // 3 + rng.integers(5, size=900)]
+    return make_rows(900).assign(**crossed, pupil=pupil, teacher=teacher)
 
 
 @pytest.mark.parametrize(
@@ -27,6 +31,7 @@ def data(make_rows):
         "(1 | a) + (1 + x | b) + (1 | f)",
         "s(x) + (1 | g), sigma ~ z + (1 | g) + (1 | h)",
         "(1 + x + z | g) + (w || h)",
+        "x + (1 | pupil) + (1 + z | teacher) + (1 | f)",
     ],
 )
 def test_the_factor_is_the_dense_one(data, points_near, right):
@@ -37,13 +42,17 @@ def test_the_factor_is_the_dense_one(data, points_near, right):
     units = np.eye(posterior.size)
     information = np.concatenate([layout.multiply(surrogate.information, e[None]) for e in units])
     precision = np.stack([posterior.times_precision(prior, np.tile(e, (3, 1))) for e in units], 1)
-    root = np.linalg.cholesky(information + precision)
+    order = np.arange(posterior.size)
+    order[: layout.sparse_size] = order[layout.pattern.order]
+    root = np.linalg.cholesky((information + precision)[:, order][:, :, order])
 
     conditional, x = surrogate.conditional(prior), rng.normal(size=b.shape)
     factor = conditional.factor
     assert_allclose(factor.log_determinant, np.linalg.slogdet(root)[1])
-    assert_allclose(np.matvec(root, factor.solve(x)), x, atol=1e-8)
-    assert_allclose(np.matvec(root.mT, factor.colour(x)), x, atol=1e-8)
+    assert_allclose(np.matvec(root, factor.solve(x)), x[:, order], atol=1e-8)
+    assert_allclose(np.matvec(root.mT, factor.colour(x)[:, order]), x, atol=1e-8)
+    many = factor.colour_many(np.stack([x, 2 * x], axis=2))
+    assert_allclose(many[:, :, 1], 2 * factor.colour(x), atol=1e-8)
     assert_allclose(surrogate.whiten(prior, conditional, conditional.at(x)), x, atol=1e-8)
     # The surrogate posterior is flat at its centre.
     pull = posterior.log_prior(prior, conditional.centre)[1]
@@ -52,9 +61,18 @@ def test_the_factor_is_the_dense_one(data, points_near, right):
 
 def test_nested_groups_fill_nothing_in_and_crossed_ones_fill_a_tail(data):
     nested = distreg.Model("y ~ (1 | g/h)", data).posterior.system((0,))
-    assert len(nested.rows) == 10 + 2 * 60
+    assert len(nested.pattern.rows) == 10 + 2 * 60
     crossed = distreg.Model("y ~ (1 | a) + (1 | b)", data).posterior.system((0,))
-    assert (np.diff(crossed.starts)[-64:] == np.arange(64, 0, -1)).all()
+    assert crossed.sparse_size - crossed.pattern.head >= 64
+
+
+@pytest.mark.parametrize("hub", ["", " + (1 | f)"])
+def test_levels_that_meet_only_their_neighbours_fill_little_in(make_rows, hub):
+    rng, pupil = np.random.default_rng(0), np.arange(30_000) // 6
+    teacher = rng.permutation(1010)[pupil // 5 + rng.integers(10, size=30_000)]
+    data = make_rows(30_000).assign(pupil=pupil, teacher=teacher)
+    model = distreg.Model(f"y ~ (1 | pupil) + (1 | teacher){hub}", data)
+    assert len(model.posterior.system((0,)).pattern.rows) < 2.5 * len(data)
 
 
 @pytest.mark.parametrize("right", ["x", "(1 | g)", "(1 | a) + (1 | b)"])
@@ -62,7 +80,7 @@ def test_an_indefinite_matrix_spoils_its_own_chain_only(data, points_near, right
     model = distreg.Model(f"y ~ {right}", data)
     layout, (b, _) = model.posterior.system((0,)), points_near(model, 2)
     matrix = model.posterior.expand(layout, b, average=False).information(1.0)
-    matrix.groups[:, layout.starts[:-1]] += 1
+    matrix.groups[:, layout.pattern.starts[:-1]] += 1
     (matrix.groups if layout.sparse_size else matrix.dense[:, -1])[0, -1] = -1
     with np.errstate(all="ignore"):
         assert np.isnan(factorise(layout, matrix).log_determinant).tolist() == [True, False]

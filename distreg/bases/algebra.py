@@ -1,23 +1,45 @@
 """Centring and diagonalising, with results that do not depend on the linear algebra library.
 
 An inner product of functions is held as a *root*: a matrix whose columns have the same inner
-products as the functions. Unlike a Gram matrix, it keeps the small directions of skewed data.
+products as the functions.
 """
+
+from functools import partial
+from itertools import pairwise
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from distreg.bases.functions import Array, Functions, chunks
+from distreg.bases.functions import Array, Functions, Piecewise
 from distreg.errors import DataError
+from distreg.points import Points, Weighted, chunks, join_roots
 
 
-def data_root(functions: Functions, x: Array, weights: Array) -> Array:
-    """Return the root of the weighted mean, over rows, of products of the functions."""
-    factors = np.sqrt(weights / weights.sum())[:, None]
-    root = np.zeros((functions.size, functions.size))
-    for rows in chunks(len(x), functions.size):
-        root = np.linalg.qr(np.vstack([root, factors[rows] * functions.evaluate(x[rows])]), "r")
-    return root
+def data_root(functions: Functions, points: Points) -> Array:
+    """Return the root of the weighted mean, over the points, of products of the functions."""
+    if not isinstance(functions, Piecewise) or points.count < 50 * len(functions.breaks):
+        return points.root(functions.evaluate, functions.size)
+    root = points.pieces.reduce(partial(_root_by_pieces, functions), join_roots)
+    return root / np.sqrt(points.total)
+
+
+def _root_by_pieces(functions: Piecewise, own: Weighted) -> Array:
+    """Reduce the rows of each polynomial piece to a few, at a cost that the size does not raise."""
+    table = functions.table
+    powers = np.arange(table.shape[1])
+    roots = np.zeros((len(table), len(powers), len(powers)))
+    for rows in chunks(len(own.x), 1):
+        pieces, u = functions.locate(own.x[rows])
+        order = np.argsort(pieces, kind="stable")
+        columns = np.empty((len(powers), len(u)))
+        columns[0], u = np.sqrt(own.weights[rows])[order], u[order]
+        for j in powers[1:]:
+            columns[j] = columns[j - 1] * u
+        ends = np.bincount(pieces).cumsum()
+        for piece, (start, end) in enumerate(pairwise([0, *ends])):
+            if end > start:
+                roots[piece] = join_roots(roots[piece], columns[:, start:end].T)
+    return join_roots(*(roots @ table))
 
 
 def orthogonalise(root: Array, free: int) -> Array:

@@ -4,16 +4,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from math import comb, inf, prod
 from numbers import Real
+from operator import itemgetter
 
 import numpy as np
 
 from distreg.bases import raw
-from distreg.bases.checks import MAX_COLUMNS, weighted_rows, whole_number
+from distreg.bases.checks import MAX_COLUMNS, whole_number
 from distreg.bases.functions import Array, penalty_order
 from distreg.bases.knots import cycle, distinct_points
 from distreg.bases.shapes import SHAPES, shaped
 from distreg.bases.smooth import Smooth, single, tensor
 from distreg.errors import DataError, OptionError, check_choice
+from distreg.points import Points, Tally
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ BASES = {
 
 
 def make_smooth(
-    x: Array,
+    points: Points,
     *,
     kind: str = "s",
     bs: tuple[str, ...] | None = None,
@@ -46,13 +48,12 @@ def make_smooth(
     scale: bool = True,
     shape: str | None = None,
     centre: bool = True,
-    weights: Array | None = None,
 ) -> Smooth:
-    """Build a penalised smooth of the columns of `x`.
+    """Build a penalised smooth of the columns of `points`.
 
     Parameters
     ----------
-    x : ndarray of shape (n, d)
+    points : Points
     kind : {"s", "te", "ti"}
         One isotropic basis, a tensor product, or a tensor product without its main effects.
     bs : tuple of str, optional
@@ -70,20 +71,19 @@ def make_smooth(
         One of `SHAPES`, for "s" of one variable.
     centre : bool
         If False, the constant stays as the first column; "ti" never has one.
-    weights : ndarray of shape (n,), optional
-        Case weights.
 
     Examples
     --------
     >>> x = np.linspace(0, 1, 50)[:, None]
-    >>> smooth = make_smooth(x, k=(5,))
+    >>> smooth = make_smooth(Points.of(x), k=(5,))
     >>> smooth.evaluate(x).shape
     (50, 4)
     >>> smooth.penalties
     array([[0., 1., 1., 1.]])
     """
-    x, weights = weighted_rows(x, weights)
-    d = x.shape[1]
+    if not points.count:
+        raise DataError("there are no rows to build a spline on.")
+    d = points.extent.shape[1]
     check_choice("kind of smooth", kind, ("s", "te", "ti"))
     groups = [list(range(d))] if kind == "s" else [[axis] for axis in range(d)]
     if shape is not None:
@@ -99,36 +99,37 @@ def make_smooth(
     options = _order_option(order, bases)
     periods = _periods(period, bases)
 
-    origin, unit, points, sizes = np.empty(d), np.empty(d), [], []
+    if len(groups) == 1:
+        points = points.tally()  # every sum is then over distinct values
+    origin, unit, distinct, sizes = np.empty(d), np.empty(d), [], []
     wanted = _one_each("k", k or (None,), len(groups))
     for axes, basis, length, asked in zip(groups, bases, periods, wanted, strict=True):
-        origin[axes], unit[axes], found = _standardise(x[:, axes], weights, length, scale)
+        own = points if len(groups) == 1 else points.mapped(itemgetter((slice(None), axes)))
+        origin[axes], unit[axes], found = _standardise(own.tally(), length, scale)
         where = f" of variable {axes[0] + 1}" if len(groups) > 1 else ""
         sizes.append(_choose_k(asked, basis, found, margin=kind != "s", where=where))
-        points.append(found)
+        distinct.append(found)
     if prod(sizes) > MAX_COLUMNS:
         raise OptionError(
             f"k={tuple(sizes)} makes {prod(sizes):,} columns, and a smooth has at most "
             f"{MAX_COLUMNS:,}. Lower k, or use fewer variables."
         )
 
-    standard = (x - origin) / unit
+    standard = points.mapped(lambda x: (x - origin) / unit)
     if shape is not None:
-        functions, penalties = shaped(shape, points[0], sizes[0], standard, weights)
+        functions, penalties = shaped(shape, distinct[0], sizes[0], standard)
     else:
         raws = [
             basis.build(found, size, **(options if basis.takes_order else {}))
-            for basis, found, size in zip(bases, points, sizes, strict=True)
+            for basis, found, size in zip(bases, distinct, sizes, strict=True)
         ]
         if len(raws) == 1:
-            functions, penalties = single(raws[0], standard, weights)
+            functions, penalties = single(raws[0], standard)
         else:
-            functions, penalties = tensor(
-                raws, standard, weights, main_effects=kind == "te", centre=centre
-            )
+            functions, penalties = tensor(raws, standard, main_effects=kind == "te", centre=centre)
     if centre or kind == "ti":
         functions, penalties = functions.combine(np.eye(functions.size)[:, 1:]), penalties[:, 1:]
-    limits = np.column_stack([x.min(axis=0), x.max(axis=0)])
+    limits = points.extent.T.copy()
     limits[[axis for axis, length in enumerate(periods) if length]] = -inf, inf
     return Smooth(functions, origin, unit, penalties, tuple(sizes), limits, shape)
 
@@ -181,20 +182,22 @@ def _periods(
 
 
 def _standardise(
-    x: Array, weights: Array, period: float | None, scale: bool
+    tally: Tally, period: float | None, scale: bool
 ) -> tuple[Array | float, Array | float, Array]:
     """Return an origin and a unit for the variables of one basis, and their distinct points."""
-    lower, extent = x.min(axis=0), np.ptp(x, axis=0)
+    lower, extent, x = tally.extent[0], np.ptp(tally.extent, axis=0), tally.thinned().x
     if not extent.all():
         raise DataError(f"a variable is constant, at {lower[np.argmin(extent)]:g}. Leave it out.")
     if period is not None:
         start, phases = cycle(x[:, 0], period)
         return start, period, phases[:, None]
-    origin, unit = lower, extent
-    if x.shape[1] > 1:
-        origin = lower + np.average(x - lower, axis=0, weights=weights)
-        variances = np.average((x - origin) ** 2, axis=0, weights=weights)
-        unit = np.sqrt(variances if scale else variances.mean())
+    if len(lower) == 1:
+        return lower, extent, distinct_points((x - lower) / extent)
+    origin = lower + tally.average(lambda x: x - lower)
+    variances = tally.average(lambda x: (x - origin) ** 2)
+    unit = np.sqrt(variances if scale else variances.mean())
+    if len(x) < tally.count:
+        x = np.vstack([x, tally.extent])  # the thinned points must still span the data's box
     return origin, unit, distinct_points((x - origin) / unit)
 
 

@@ -1,6 +1,7 @@
 """Sets of functions that can be evaluated and recombined: what a fitted basis stores."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import combinations_with_replacement
 from math import factorial
 
@@ -9,13 +10,9 @@ from numpy.typing import NDArray
 from scipy.interpolate import BSpline, PPoly
 from scipy.spatial.distance import cdist
 
+from distreg.points import chunks
+
 Array = NDArray[np.float64]
-
-
-def chunks(rows: int, width: int) -> list[slice]:
-    """Cut `rows` rows of `width` numbers into pieces that stay in the processor's cache."""
-    step = max(2**16 // width, 2 * width)
-    return [slice(start, start + step) for start in range(0, rows, step)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +54,23 @@ class Piecewise:
         beyond = np.flatnonzero(at != inside)
         values[beyond] += polynomials(inside[beyond], 1) * (at - inside)[beyond, None]
         return values
+
+    @cached_property
+    def table(self) -> Array:
+        """The coefficients of 1, u, u^2 and u^3 on each piece, of shape (pieces, 4, size)."""
+        rising = self.coefficients[::-1].transpose(1, 0, 2)
+        return np.pad(rising, ((0, 0), (0, max(4 - rising.shape[1], 0)), (0, 0)))
+
+    def locate(self, x: Array) -> tuple[NDArray[np.uint16], Array]:
+        """Return the piece of each `x`, of shape (n, 1), and its distance u into that piece.
+
+        Unless the functions are periodic, `x` must lie within their breaks.
+        """
+        at, first = x[:, 0], self.breaks[0]
+        if self.periodic:
+            at = first + (at - first) % (self.breaks[-1] - first)
+        pieces = self.breaks[1:-1].searchsorted(at, side="right")
+        return pieces.astype(np.uint16), at - self.breaks[pieces]
 
     def combine(self, matrix: Array) -> "Piecewise":
         """Return the linear combinations in the columns of `matrix`."""

@@ -45,26 +45,12 @@ def quantiles(values: Array, count: int) -> Array:
     return np.interp(np.linspace(0, len(values) - 1, count), np.arange(len(values)), values)
 
 
-def weighted_quantiles(x: Array, weights: Array, probabilities: Array) -> Array:
-    """Return R's default quantiles of `x` with each value repeated by its weight."""
-    values, codes = np.unique(x, return_inverse=True)
-    mass = np.bincount(codes, weights)
-    one_row = min(1.0, mass.min())
-    ends = np.cumsum(mass)
-    positions = np.column_stack([ends - mass, ends - one_row]).ravel()
-    return np.interp(probabilities * positions[-1], positions, np.repeat(values, 2))
-
-
 def representatives(points: Array, count: int) -> Array:
     """Return at most `count` points that are spread as the sorted, distinct `points` are."""
     if len(points) <= count:
         return points
     if points.shape[1] == 1:
         return quantiles(points[:, 0], count)[:, None]
-    if len(points) > 200 * count:
-        # An irrational stride, because a whole one would fall in step with a grid.
-        stride = np.arange(100 * count) * (np.sqrt(5) - 1) / 2 % 1
-        points = points[(stride * len(points)).astype(int)]
     return np.array(_centroids(points, count))
 
 

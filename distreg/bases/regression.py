@@ -8,10 +8,11 @@ from scipy.interpolate import PPoly
 
 from distreg.bases.algebra import complement, data_root
 from distreg.bases.bsplines import clamped_bsplines
-from distreg.bases.checks import weighted_rows, whole_number
+from distreg.bases.checks import whole_number
 from distreg.bases.functions import Array, Piecewise
-from distreg.bases.knots import distinct, weighted_quantiles
+from distreg.bases.knots import distinct
 from distreg.errors import DataError, OptionError, check_choice
+from distreg.points import Points, Tally, Weighted
 
 MAX_DEGREE = 10
 
@@ -38,55 +39,53 @@ class RegressionSpline:
 
 
 def regression_spline(
-    x: Array,
+    points: Points,
     kind: str,
     *,
     df: int | None = None,
     degree: int = 3,
     knots: Sequence[float] | Array | None = None,
-    weights: Array | None = None,
 ) -> RegressionSpline:
     """Build B-splines or natural cubic splines, without an intercept.
 
     Parameters
     ----------
-    x : ndarray of shape (n,)
+    points : Points
+        Of one variable.
     kind : {"bs", "ns"}
     df : int, optional
-        The number of columns, which puts knots at quantiles of `x`.
+        The number of columns, which puts knots at the points' quantiles.
     degree : int
         The degree of "bs".
     knots : sequence of float, optional
         Interior knots, in place of `df`. With neither there are none.
-    weights : ndarray of shape (n,), optional
-        Case weights.
 
     Examples
     --------
     >>> x = np.arange(20.0)
-    >>> regression_spline(x, "ns", df=4).evaluate(x).shape
+    >>> regression_spline(Points.of(x), "ns", df=4).evaluate(x).shape
     (20, 4)
     """
     check_choice("kind of spline", kind, ("bs", "ns"))
     degree = whole_number("degree", degree, 1, MAX_DEGREE)
     if kind == "ns" and degree != 3:
         raise OptionError("ns() is always cubic. Use bs() for another degree.")
-    x, weights = weighted_rows(x, weights)
-    lower, upper = x.min(), x.max()
+    tally = points.tally()
+    lower, upper = tally.extent[:, 0]
     if lower == upper:
         raise DataError(f"its variable is constant, at {lower:g}. Leave it out.")
-    standard = (x - lower) / (upper - lower)
+    standard = Tally(tally.mapped(lambda x: (x - lower) / (upper - lower)).pieces)
 
     knotless = degree if kind == "bs" else 1
     size = knotless if df is None else whole_number("df", df, knotless)
     if knots is None:
-        inner = _quantile_knots(standard, weights, size - knotless)
+        inner = _quantile_knots(standard, size - knotless)
     else:
         inner = (_typed_knots(knots, lower, upper) - lower) / (upper - lower)
         size = whole_number("the number of columns", knotless + len(inner), 1)
         if df not in (None, size):
             raise OptionError(f"these knots make {size} columns, not df={df}. Give one of the two.")
-    if size >= (count := len(distinct(standard))):
+    if size >= (count := len(distinct(standard.thinned().x[:, 0]))):
         mend = f"Use at most {count - 1}" if count > knotless else "Use a linear term instead"
         raise DataError(f"{size} columns are too many for {count} distinct values. {mend}.")
 
@@ -96,7 +95,7 @@ def regression_spline(
         curvatures = PPoly(splines.coefficients, splines.breaks)([0, 1], 2)
         columns = columns @ complement(curvatures[:, 1:].T)
     with_intercept = splines.combine(np.column_stack([np.ones(splines.size), columns]))
-    root = data_root(with_intercept, standard[:, None], np.ones(len(x)))
+    root = data_root(with_intercept, Points(standard.pieces.map(lambda own: Weighted.of(own.x))))
     if np.linalg.matrix_rank(root, rtol=1e-10) <= size:
         raise DataError(
             "too few distinct values lie between its knots, so its columns are collinear. "
@@ -105,8 +104,8 @@ def regression_spline(
     return RegressionSpline(splines.combine(columns), np.array([[lower, upper]]))
 
 
-def _quantile_knots(x: Array, weights: Array, count: int) -> Array:
-    knots = weighted_quantiles(x, weights, np.linspace(0, 1, count + 2)[1:-1])
+def _quantile_knots(tally: Tally, count: int) -> Array:
+    knots = tally.quantiles(np.linspace(0, 1, count + 2)[1:-1])
     # Ties can put a knot on a boundary. R moves it an eighth of the way to the next knot.
     first, last = knots[knots > 0].min(initial=1), knots[knots < 1].max(initial=0)
     return np.clip(knots, np.where(knots > 0, 0, first / 8), np.where(knots < 1, 1, (7 + last) / 8))

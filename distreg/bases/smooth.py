@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from distreg.bases.algebra import arbitrary, data_root, diagonalise, orthogonalise
-from distreg.bases.functions import Array, Functions, Piecewise, Tensor, chunks
+from distreg.bases.functions import Array, Functions, Piecewise, Tensor
 from distreg.bases.raw import RawBasis
+from distreg.points import Points, chunks
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,29 +46,33 @@ class Smooth:
         """The number of columns."""
         return self.functions.size
 
+    def standardise(self, x: Array) -> Array:
+        """Return the arguments of `functions` at `x`, of shape (n, d)."""
+        return (x - self.origin) / self.unit
+
     def evaluate(self, x: Array) -> Array:
         """Return the columns, of shape (n, size), at `x`, of shape (n, d)."""
         values = np.empty((len(x), self.size))
         for rows in chunks(len(x), self.size):
-            values[rows] = self.functions.evaluate((x[rows] - self.origin) / self.unit)
+            values[rows] = self.functions.evaluate(self.standardise(x[rows]))
         return values
 
 
-def single(raw: RawBasis, x: Array, weights: Array) -> tuple[Functions, Array]:
+def single(raw: RawBasis, points: Points) -> tuple[Functions, Array]:
     """Return functions that are orthogonal on the data, the constant first, and their penalty."""
     size, rank = raw.functions.size, len(raw.penalty)
-    root = data_root(raw.functions, x, weights)
+    root = data_root(raw.functions, points)
     matrix, norms = diagonalise(root, raw.penalty, _probes(raw))
     matrix[:, -rank:] /= np.linalg.norm(norms)
     return raw.functions.combine(matrix), np.repeat([[0.0, 1.0]], [size - rank, rank], axis=1)
 
 
 def tensor(
-    raws: Sequence[RawBasis], x: Array, weights: Array, *, main_effects: bool, centre: bool
+    raws: Sequence[RawBasis], points: Points, *, main_effects: bool, centre: bool
 ) -> tuple[Functions, Array]:
     """Return a tensor product, the constant first, and one penalty per margin."""
     margins, diagonals = zip(
-        *(_margin(raw, x[:, [axis]], weights, main_effects) for axis, raw in enumerate(raws)),
+        *(_margin(raw, points, axis, main_effects) for axis, raw in enumerate(raws)),
         strict=True,
     )
     penalties = np.array([grid.ravel() for grid in np.meshgrid(*diagonals, indexing="ij")])
@@ -78,7 +83,7 @@ def tensor(
     functions = Tensor(margins, np.eye(penalties.shape[1])[:, order])
     penalties = penalties[:, order]
     free = int(np.sum(~penalties.any(axis=0)))
-    root = data_root(functions, x, weights)
+    root = data_root(functions, points)
     # An uncentred interaction has no constant to give its means to.
     first = 0 if main_effects or centre else 1
     matrix = np.eye(functions.size)
@@ -87,11 +92,13 @@ def tensor(
     return functions.combine(matrix), penalties * variances.sum()
 
 
-def _margin(raw: RawBasis, x: Array, weights: Array, constant: bool) -> tuple[Piecewise, Array]:
+def _margin(raw: RawBasis, points: Points, axis: int, constant: bool) -> tuple[Piecewise, Array]:
     """Return functions that are orthonormal at the nodes, and their diagonal penalty."""
     matrix = np.eye(raw.functions.size)
     if not constant:
-        matrix = orthogonalise(data_root(raw.functions, x, weights), 1)[:, 1:]
+        matrix = orthogonalise(data_root(raw.functions, points.mapped(lambda x: x[:, axis])), 1)[
+            :, 1:
+        ]
     root = raw.functions.evaluate(raw.nodes) @ matrix / np.sqrt(len(raw.nodes))
     turn, norms = diagonalise(root, raw.penalty, _probes(raw) @ matrix)
     turn[:, -len(norms) :] /= norms

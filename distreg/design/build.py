@@ -1,10 +1,12 @@
 """From a formula, data and a family to a fitted design and its training rows."""
 
-from typing import Any, cast
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 import pandas as pd
 
-from distreg.design.columns import Mask
 from distreg.design.design import Design, Predictor, Rows
 from distreg.design.frames import (
     UnknownColumnError,
@@ -12,30 +14,29 @@ from distreg.design.frames import (
     check_layout,
     column_names,
     explain_absence,
+    is_partitioned,
 )
-from distreg.design.groups import GroupTerm
+from distreg.design.identification import check_design
 from distreg.design.learner import Learner
-from distreg.design.linear import LinearTerm
-from distreg.design.predictors import Fitted, check_predictor, fit_predictor
+from distreg.design.predictors import Fitted, fit_predictor
 from distreg.design.response import fit_response, read_weights
 from distreg.design.table import Table
-from distreg.design.term import Block
-from distreg.design.variables import Factor
 from distreg.errors import DataError, DataWarning, did_you_mean, warn
 from distreg.families import Family, Hidden
 from distreg.formula import Formula, LinearSpec, Node, PredictorSpec, parse, pointing_into
 from distreg.formula.specs import columns_of
+from distreg.pieces import Pieces
 
 _CONSTANT = PredictorSpec(None, Node("literal", 1), "1", LinearSpec(True, ()))
 
 
-def build_design(formula: str, data: Any, family: Family) -> tuple[Design, Family, Rows]:
+def build_design(formula: str, data: Any, family: Family) -> tuple[Design, Family, Pieces[Rows]]:
     """Fit a formula's terms to the data.
 
     Parameters
     ----------
     formula : str
-    data : DataFrame, dict of columns, or Polars or Arrow table
+    data : DataFrame, dict of columns, Polars or Arrow table, or Dask DataFrame
     family : Family
 
     Returns
@@ -43,67 +44,78 @@ def build_design(formula: str, data: Any, family: Family) -> tuple[Design, Famil
     design : Design
     family : Family
         Bound to the response's categories, if it has any.
-    rows : Rows
+    rows : Pieces of Rows
         The training rows: those with no missing value, and a weight above zero.
     """
-    frame = as_frame(data)
-    spec = parse(formula, column_names(frame))
+    data = data if is_partitioned(data) else as_frame(data)
+    spec = parse(formula, column_names(data))
     with pointing_into(formula):
-        table, keep, dropped = _complete_rows(spec, frame, family)
-        learner = Learner(table)
+        learner, dropped = _complete_rows(spec, data, family)
         weights = learner.number(spec.response.weights) if spec.response.weights else None
         if weights:
-            keep[keep.copy()] = learner.weigh(read_weights(weights, table))
-            if not keep.any():
+            learner.weigh(weights, read_weights)
+            if not learner.n:
                 raise DataError(f"weights({weights.label}) is zero in every row.")
         response = fit_response(spec.response, weights, family, learner)
         if response.levels is not None:
             family = family.bind(response.levels)
         predictors = _fit_predictors(spec, family, learner)
-    columns = {name: learner.describe(name) for name in table.series}
+    columns = {name: learner.describe(name) for name in learner.example.series}
     design = Design(formula, response, predictors, columns)
-    rows = design.rows(learner.table, keep, predictors, response="steps", groups=True)
-    assert rows.response is not None
-    family.validate(rows.response, response.name)
-    _check_replication(design, family, rows)
-    for name, predictor in predictors.items():
-        blocks = cast(tuple[Block, ...], rows.blocks[name])
-        check_predictor(predictor, blocks, name, implied_intercept=name in family.intercept_in)
+    rows = learner.tables.map(partial(_training_rows, design, family)).kept()
+    rows.gather(lambda own: own.n)  # a fault of the response comes before those of the terms
+    check_design(design, family, rows, learner.n)
     if dropped:
         warn(dropped, DataWarning)
     return design, family, rows
 
 
-def _complete_rows(spec: Formula, frame: pd.DataFrame, family: Family) -> tuple[Table, Mask, str]:
-    """Return the rows that have every column used, their mask, and a report of the others."""
-    present = set(column_names(frame))
+def _training_rows(design: Design, family: Family, table: Table) -> Rows:
+    rows = design.rows(table, design.predictors, response="steps", groups=True)
+    assert rows.response is not None
+    family.validate(rows.response, design.response.name)
+    return rows
+
+
+def _tables(spec: Formula, data: Any, used: Sequence[str]) -> Pieces[Table]:
+    """Return the columns that are used, of a DataFrame or of each partition of a Dask one."""
+    remote, names = is_partitioned(data), column_names(data)
+    present = set(names)
     for name, span in spec.mentions.items():
         if name not in present:
-            raise UnknownColumnError(explain_absence(frame, name), span=span)
+            head = data.partitions[0].compute() if remote else data
+            raise UnknownColumnError(explain_absence(head, name), span=span)
+    check_layout(data._meta if remote else data, [x for x in used if x not in spec.mentions])
+    if remote:
+        data = data[[label for label, x in zip(data.columns, names, strict=True) if x in used]]
+    frames = Pieces[pd.DataFrame](data.to_delayed() if remote else [data], remote)
+    return frames.map(lambda frame: Table.of(frame, used)).kept()
+
+
+def _complete_rows(spec: Formula, data: Any, family: Family) -> tuple[Learner, str]:
+    """Return the rows that have every column used, and a report of the others."""
+    if family.coupled and is_partitioned(data):
+        raise DataError("A Markov chain cannot cross partitions: pass data.compute().")
     series = [*filter(None, [family.sequence, family.time])] if isinstance(family, Hidden) else []
-    used = (*columns_of([spec.response, *spec.parts]), *series)
-    check_layout(frame, [name for name in used if name not in spec.mentions])
-    if not len(frame):
+    tables = _tables(spec, data, (*columns_of([spec.response, *spec.parts]), *series))
+    if not (total := tables.reduce(lambda table: table.n)):
         raise DataError("The data has no rows.")
-    table = Table.of(frame, used)
     # Only the rows that are intervals need an upper end.
     optional = ("upper", "y", "censoring") if family.coupled else ("upper",)
     others = [node for field, node in vars(spec.response).items() if field not in optional]
-    keep, missing = table.complete(dict.fromkeys([*columns_of([*others, *spec.parts]), *series]))
-    if (
-        family.coupled
-        and keep.any()
-        and not table.take(keep).complete(spec.response.y.columns)[0].any()
-    ):
+    needed = dict.fromkeys([*columns_of([*others, *spec.parts]), *series])
+    learner = Learner(tables.map(lambda table: table.take(table.complete(needed)[0])))
+    if learner.n and not learner.example.complete(spec.response.y.columns)[0].any():
         raise DataError(f"The response {spec.response.y.text!r} is missing in every row.")
-    worst = sorted(missing, key=missing.__getitem__, reverse=True)
-    counts = ", ".join(f"{missing[name]:,} in {name!r}" for name in worst[:8])
-    counts += ", ..." * (len(worst) > 8)
-    if not keep.any():
-        raise DataError(f"Every one of the {table.n:,} rows has a missing value ({counts}).")
-    report = f"Dropped {table.n - keep.sum():,} of {table.n:,} rows for missing values ({counts})."
-    report += " The steps around each now count as consecutive." * family.coupled
-    return table.take(keep), keep, report if missing else ""
+    if learner.n == total:
+        return learner, ""
+    missing = tables.reduce(lambda table: Counter(table.complete(needed)[1]))
+    counts = ", ".join(f"{count:,} in {name!r}" for name, count in missing.most_common(8))
+    counts += ", ..." * (len(missing) > 8)
+    if not learner.n:
+        raise DataError(f"Every one of the {total:,} rows has a missing value ({counts}).")
+    report = f"Dropped {total - learner.n:,} of {total:,} rows for missing values ({counts})."
+    return learner, report + " The steps around each now count as consecutive." * family.coupled
 
 
 def _assign(spec: Formula, family: Family) -> dict[str, PredictorSpec]:
@@ -154,28 +166,3 @@ def _fit_predictors(spec: Formula, family: Family, learner: Learner) -> dict[str
             )
         predictors[name] = fitted[id(part), implied]
     return predictors
-
-
-def _check_replication(design: Design, family: Family, rows: Rows) -> None:
-    """Catch a level for each row in the location, where it takes the place of the residuals."""
-    assert rows.response is not None
-    first = family.aliases.get(family.first, (family.first,))
-    others = [p for name, p in design.predictors.items() if name not in first]
-    repeated = rows.response.weights is not None and rows.response.weights.max() > 1
-    if family.discrete or repeated or not any(t.labels for p in others for t in p.terms):
-        return
-    for term in dict.fromkeys(term for name in first for term in design.predictors[name].terms):
-        if isinstance(term, GroupTerm) and len(term.levels) == rows.n:
-            warn(
-                f"{term.name}: each of the {rows.n:,} groups has one row, so the data cannot tell "
-                "the groups' variation from the residual variation. Remove the term, or group by "
-                "a column whose values repeat.",
-                DataWarning,
-            )
-        for variable in term.variables if isinstance(term, LinearTerm) else ():
-            if isinstance(variable, Factor) and len(variable.levels) == rows.n:
-                raise DataError(
-                    f"{variable.label!r} has a level for each of the {rows.n:,} rows, such as "
-                    f"{variable.levels[0]!r}, so it fits every row exactly. If it is an "
-                    "identifier, remove it from the formula."
-                )

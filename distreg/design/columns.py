@@ -86,7 +86,7 @@ def to_numbers(series: pd.Series, kind: str, origin: str | None) -> Array:
             return np.full(len(series), np.nan)
         if found == "text":
             labels = read_labels(series.dropna())
-            text.check_disguise(series, labels.labels, labels.codes)
+            text.check_disguise(series, labels.labels, np.bincount(labels.codes))
         raise DataError(
             f"Column {series.name!r} must hold {kind}s, as it did in the fit, but has "
             f"{_NOUNS.get(found, f'{found}s')} such as {label_of(series.dropna().iloc[0])!r}."
@@ -155,14 +155,6 @@ def level_codes(name: str, found: Labels, levels: tuple[str, ...]) -> Codes:
             f"{did_you_mean(unseen[0], levels)} Its levels are {text.listing(levels, 12)}."
         )
     return places[found.codes]
-
-
-def median(values: Array, weights: Array | None) -> float:
-    """Return the lower median, which is one of the values."""
-    if weights is not None:
-        return float(np.quantile(values, 0.5, weights=weights, method="inverted_cdf"))
-    middle = (len(values) - 1) // 2
-    return float(np.partition(values, middle)[middle])
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,8 @@ from distreg.design.variables import Expression, checked
 from distreg.families import Response
 from distreg.formula.specs import columns_of
 from distreg.kernels.threads import one_thread
+from distreg.pieces import Pieces
+from distreg.points import Points, Weighted
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +73,21 @@ class Rows:
     response: Response | None
     blocks: dict[str, tuple[Block | None, ...]]
     offsets: dict[str, Array | None]
+
+    def block(self, parameter: str, place: int) -> Block:
+        """Return the block of a parameter's term, which must not have been left out."""
+        block = self.blocks[parameter][place]
+        assert block is not None
+        return block
+
+    def weighted(self, values: Array) -> Weighted:
+        """Return values of these rows with their case weights."""
+        return Weighted.of(values, None if self.response is None else self.response.weights)
+
+
+def block_points(rows: Pieces[Rows], parameter: str, place: int) -> Points:
+    """Return the columns of a parameter's term, given by its place, as weighted rows."""
+    return Points(rows.map(lambda own: own.weighted(own.block(parameter, place).values)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,9 +155,8 @@ class Design:
             needed += columns_of([self.response.series])
             optional = {*self.response.columns} & {*column_names(frame)}
         table = Table.of(frame, [*needed, *optional])
-        keep, _ = table.complete(dict.fromkeys(needed))
-        table = table.take(keep)
-        rows = self.rows(table, keep, names, response=response, groups=groups)
+        table = table.take(table.complete(dict.fromkeys(needed))[0])
+        rows = self.rows(table, names, response=response, groups=groups)
         if warn and table.beyond:
             notes = list(dict.fromkeys(table.beyond))
             errors.warn(
@@ -150,9 +166,7 @@ class Design:
             )
         return rows
 
-    def rows(
-        self, table: Table, keep: Mask, parameters: Iterable[str], *, response: str, groups: bool
-    ) -> Rows:
+    def rows(self, table: Table, parameters: Iterable[str], *, response: str, groups: bool) -> Rows:
         """Return the arrays for a table of complete rows: the one path for fits and predictions."""
         made: dict[Term, Block | None] = {}
         blocks, offsets = {}, {}
@@ -170,4 +184,4 @@ class Design:
             read = self.response.read_steps(table)
         elif response != "none":
             read = self.response.read(table, observed=response != "aux")
-        return Rows(keep, table.n, read, blocks, offsets)
+        return Rows(table.keep, table.n, read, blocks, offsets)

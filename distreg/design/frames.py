@@ -44,6 +44,13 @@ def as_frame(data: Any) -> pd.DataFrame:
     )
 
 
+def stack(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """Join rows from a Dask DataFrame's partitions as computing it would, categories included."""
+    from dask.dataframe.dispatch import concat
+
+    return concat(list(frames), ignore_index=True)
+
+
 def sort_dictionary(series: pd.Series) -> pd.Series:
     """Sort the levels that came from an Arrow dictionary, whose order is that of the rows."""
     if isinstance(series.dtype, pd.CategoricalDtype) and not series.dtype.ordered:

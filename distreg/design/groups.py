@@ -1,18 +1,16 @@
 """Effects that vary by group, stored as one code a row."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from distreg.design.columns import Labels
 from distreg.design.learner import Learner, naming
 from distreg.design.linear import LinearTerm, fit_linear
 from distreg.design.table import Table
 from distreg.design.term import Block, Term
 from distreg.design.text import fold, is_plain_number
-from distreg.design.variables import Expression, labels_of
+from distreg.design.variables import Expression, cross
 from distreg.errors import DataError
 from distreg.formula import GroupSpec, limits
 from distreg.formula.functions import MATRICES
@@ -54,7 +52,7 @@ class GroupTerm(Term):
 
     def block(self, table: Table) -> Block:
         """Return its effects' columns and each row's group."""
-        found = _cross(self.sources, table)
+        found = cross(self.sources, table)
         places = found.match(self._places)
         # Sorted, so that a new group's code does not depend on the order of the rows.
         new = sorted(np.flatnonzero(places < 0).tolist(), key=found.labels.__getitem__)
@@ -85,17 +83,6 @@ def _spelling(label: str) -> str:
     return ":".join(w.removesuffix(".0").lstrip("0") if is_plain_number(w) else w for w in words)
 
 
-def _cross(sources: Sequence[str | Expression], table: Table) -> Labels:
-    """Return the combinations that occur, without ever listing all that could."""
-    codes, labels = labels_of(sources[0], table)
-    for source in sources[1:]:
-        inner = labels_of(source, table)
-        pairs, codes = np.unique(codes * len(inner.labels) + inner.codes, return_inverse=True)
-        places = (divmod(pair, len(inner.labels)) for pair in pairs.tolist())
-        labels = tuple(f"{labels[i]}:{inner.labels[j]}" for i, j in places)
-    return Labels(codes, labels)
-
-
 def fit_group(spec: GroupSpec, learner: Learner) -> GroupTerm:
     """Fit a group term."""
     nodes = []
@@ -111,7 +98,7 @@ def fit_group(spec: GroupSpec, learner: Learner) -> GroupTerm:
     name = f"({left} {'|' if spec.correlated else '||'} {group})"
 
     sources = tuple(learner.factor(node).source for node in nodes)
-    levels = _cross(sources, learner.table).labels
+    levels = learner.labels(*sources)
     if len(levels) < 2:
         raise DataError(
             f"{name}: {group!r} has only one group, {levels[0]!r}, in the rows used, so there is "

@@ -1,17 +1,18 @@
 """Freeze what a formula's variables learn from the training rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
 
 from distreg.bases import regression_spline
 from distreg.design import columns, text
-from distreg.design.columns import Array, ColumnInfo, Mask, label_of
+from distreg.design.columns import Array, ColumnInfo, label_of
 from distreg.design.table import Table
+from distreg.design.training import Training
 from distreg.design.variables import (
     Column,
     Constant,
@@ -21,12 +22,13 @@ from distreg.design.variables import (
     Polynomial,
     Spline,
     Variable,
-    checked,
-    labels_of,
+    orthonormal,
 )
 from distreg.errors import DataError, OptionError, did_you_mean
 from distreg.formula import Node, limits
 from distreg.formula.functions import MATRICES, STATISTICS
+from distreg.pieces import Pieces
+from distreg.points import Points
 
 BOOLS = ("False", "True")
 
@@ -42,35 +44,33 @@ def naming(node: Node, name: str) -> Iterator[None]:
         raise node.error(f"{name}: {error}") from None
 
 
-class Learner:
-    """The training rows and their weights, and what has been asked of them so far."""
+class Learner(Training):
+    """The training rows, and what has been asked of them so far."""
 
-    def __init__(self, table: Table) -> None:
-        self.table = table
-        self.weights: Array | None = None
+    def __init__(self, tables: Pieces[Table]) -> None:
+        super().__init__(tables)
         self._as_numbers: dict[str, Column] = {}
         self._variables: dict[tuple[Node, str], Variable] = {}
         self._cells = 0
 
-    def weigh(self, weights: Array) -> Mask:
-        """Set the case weights, forget the rows of weight zero, and mark those that stay."""
-        used = weights > 0
-        self.table, self.weights = self.table.take(used), weights[used]
-        return used
+    def having(self, names: Sequence[str]) -> "Learner":
+        """Return the rows that have these columns. Only a series keeps any that do not."""
+        present, _ = self.example.complete(names)
+        return self if present.all() else Learner(Pieces([self.example.take(present)]))
 
     def reserve(self, name: str, width: int) -> None:
         """Count a term's columns, before any memory is asked for."""
-        self._cells += self.table.n * width
+        self._cells += self.most_rows * width
         if self._cells > limits.CELLS:
             raise DataError(
-                f"{name} has {width:,} columns, which on {self.table.n:,} rows takes the design "
+                f"{name} has {width:,} columns, which on {self.most_rows:,} rows takes the design "
                 f"past the limit of {limits.CELLS:,} cells. Use fewer columns or rows; a factor "
                 "with many levels is far smaller as a group, (1 | g)."
             )
 
     def kind(self, node: Node) -> str | None:
         """Return the kind of a bare column, and None for anything else."""
-        return columns.kind_of(self.table.series[node.value]) if node.kind == "column" else None
+        return columns.kind_of(self.example.series[node.value]) if node.kind == "column" else None
 
     def variable(self, node: Node) -> Variable:
         """Fit a variable as whatever it is: numbers, a factor or several columns."""
@@ -82,8 +82,9 @@ class Learner:
     def single(self, node: Node) -> Expression:
         """Fit a variable that is numbers or a factor."""
         if self.kind(node) == "text":
-            found = self.table.labels(node.value)
-            text.check_disguise(self.table.whole[node.value], found.labels, found.codes)
+            found = Factor(node.text, node.value, self.labels(node.value))
+            cells = self.witnesses(node.value).whole[node.value]
+            text.check_disguise(cells, found.levels, self.counts(found)[0])
         if self._has_labels(node) or self.kind(node) == "bool":
             return self.factor(node)
         fitted = self.number(node)
@@ -94,7 +95,7 @@ class Learner:
         if node.kind == "call" and node.value == "C":
             return self._relevelled(node)
         source = node.value if node.kind == "column" else self.number(node)
-        levels = labels_of(source, self.table).labels
+        levels = self.labels(source)
         if self.kind(node) == "text":
             text.check_spelling(node.value, levels)
         return Factor(node.text, source, levels)
@@ -125,23 +126,20 @@ class Learner:
 
     def describe(self, name: str) -> ColumnInfo:
         """Return what plots and summaries need to know about a column."""
-        present, _ = self.table.complete([name])
-        if name not in self._as_numbers and not present.all():  # the response of a series
-            seen, node = Learner(self.table.take(present)), Node("column", name, text=name)
-            if seen.kind(node) == "number":
+        if column := self._as_numbers.get(name):
+            # Only bounds can be infinite, and only the end of an interval missing.
+            tally = self.points(column.read, lambda table: np.isfinite(column.read(table))).tally()
+            if not tally.count:
+                return ColumnInfo(name, column.kind, None, (0.0, 0.0), 0.0, column.origin)
+            low, high = tally.extent[:, 0].tolist()
+            typical = float(tally.medians()[0])
+            return ColumnInfo(name, column.kind, None, (low, high), typical, column.origin)
+        if (seen := self.having([name])) is not self:
+            if seen.kind(node := Node("column", name, text=name)) == "number":
                 seen.number(node)
             return seen.describe(name)
-        if column := self._as_numbers.get(name):
-            values = column.read(self.table)
-            finite = np.isfinite(values)  # only bounds can fail this
-            if not finite.any():
-                return ColumnInfo(name, column.kind, None, (0.0, 0.0), 0.0, column.origin)
-            values, weights = values[finite], None if self.weights is None else self.weights[finite]
-            ends = float(values.min()), float(values.max())
-            typical = columns.median(values, weights)
-            return ColumnInfo(name, column.kind, None, ends, typical, column.origin)
-        codes, levels = self.table.labels(name)
-        commonest = levels[np.bincount(codes, self.weights).argmax()]
+        levels = self.labels(name)
+        commonest = levels[self.counts(Factor(name, name, levels))[1].argmax()]
         return ColumnInfo(name, "factor", levels, (0.0, len(levels) - 1.0), commonest)
 
     def _has_labels(self, node: Node) -> bool:
@@ -153,10 +151,12 @@ class Learner:
     @cached_property
     def _origins(self) -> dict[str, str]:
         """Give every date column the same origin, so that their differences are right."""
+        names = [name for name, x in self.example.series.items() if columns.kind_of(x) == "date"]
+        found = self.tables.gather(
+            lambda table: [columns.to_dates(table.series[name]).min() for name in names]
+        )
         firsts = {
-            name: columns.to_dates(series).min()
-            for name, series in self.table.series.items()
-            if columns.kind_of(series) == "date"
+            name: pd.DatetimeIndex(own).min() for name, *own in zip(names, *found, strict=True)
         }
         midnights = [first.normalize().asm8 for first in firsts.values() if pd.notna(first)]
         start = pd.Timestamp(min(midnights, default=0), tz="UTC")
@@ -208,58 +208,61 @@ class Learner:
         return replace(factor, label=node.text, levels=levels)
 
     def _statistic(self, name: str, x: Expression) -> float:
-        values = checked(x, self.table)
+        points = self.values(x)
         if name == "median":
-            # The mean of the lower and the upper median.
-            return (
-                columns.median(values, self.weights) - columns.median(-values, self.weights)
-            ) / 2
+            return float(points.tally().medians().mean())
         if name in ("min", "max"):
-            return float(values.min() if name == "min" else values.max())
-        mean = float(np.average(values, weights=self.weights))
-        return mean if name == "mean" else self._spread(values - mean)
-
-    def _spread(self, deviations: Array) -> float:
-        total = self.table.n if self.weights is None else self.weights.sum()
-        # R divides by n - 1, which weights that sum to one would make zero.
-        correction = total / max(total - 1, total / 2)
-        return float(np.sqrt(np.average(deviations**2, weights=self.weights) * correction))
+            return float(points.extent[int(name == "max"), 0])
+        mean = float(points.average()[0])
+        return mean if name == "mean" else _spread(points, mean)
 
     def _scaled(self, node: Node) -> Operation:
         x, options = self.number(node.args[0]), dict(node.options)
         centre = self._statistic("mean", x) if options.get("center", True) else 0.0
         spread = 1.0
         if options.get("scale", node.value == "scale"):
-            values = checked(x, self.table)
-            if values.min() == values.max():
-                raise DataError(f"{node.text}: {x.label} is constant, at {values[0]:g}.")
-            spread = self._spread(values - centre)
+            points = self.values(x)
+            if (low := points.extent[0, 0]) == points.extent[1, 0]:
+                raise DataError(f"{node.text}: {x.label} is constant, at {low:g}.")
+            spread = _spread(points, centre)
         return Operation(node.text, ("-", "/"), (x, Constant("", centre), Constant("", spread)))
 
     def _matrix(self, node: Node) -> Polynomial | Spline:
         x, options = self.number(node.args[0]), dict(node.options)
-        values = checked(x, self.table)
+        tally = self.values(x).tally()
         if node.value != "poly":
             with naming(node, node.text):
-                basis = regression_spline(values, node.value, weights=self.weights, **options)
-            return Spline(node.text, x, basis.evaluate(values[:1]).shape[1], basis)
-        degree, distinct = options["degree"], len(pd.unique(values))
+                basis = regression_spline(tally, node.value, **options)
+            return Spline(node.text, x, basis.functions.size, basis)
+        degree, distinct = options["degree"], tally.count
         if degree >= distinct:
             raise DataError(
                 f"{node.text}: the degree must be below the number of distinct values of "
                 f"{x.label}, which is {distinct}."
             )
-        recurrence = None if options.get("raw") else self._recurrence(values, degree)
+        recurrence = None if options.get("raw") else _recurrence(tally, degree)
         return Polynomial(node.text, x, degree, recurrence)
 
-    def _recurrence(self, x: Array, degree: int) -> Array:
-        """Run Stieltjes's procedure, which gives the columns of R's poly()."""
-        weights = np.ones_like(x) if self.weights is None else self.weights
-        centres, norms = np.zeros(degree + 1), np.full(degree + 1, np.sqrt(weights.sum()))
-        before, last, mean = np.zeros_like(x), np.full_like(x, 1 / norms[0]), x.mean()
-        for j in range(degree):
-            centres[j] = mean + weights @ ((x - mean) * last**2)
-            following = (x - centres[j]) * last - norms[j] * before
-            norms[j + 1] = np.sqrt(weights @ following**2)
-            before, last = last, following / norms[j + 1]
-        return np.array([centres, norms])
+
+def _spread(points: Points, centre: float) -> float:
+    # R divides by n - 1, which weights that sum to one would make zero.
+    correction = points.total / max(points.total - 1, points.total / 2)
+    return float(np.sqrt(points.average(lambda x: (x - centre) ** 2)[0] * correction))
+
+
+def _recurrence(points: Points, degree: int) -> Array:
+    """Run Stieltjes's procedure, which gives the columns of R's poly()."""
+    mean, total = points.average()[0], points.total
+    recurrence = np.ones((2, degree + 1))
+    recurrence[:, 0] = mean, np.sqrt(total)
+    for j in range(degree + 1):
+        # The norm of degree j is still 1, unless it is the constant.
+        square, moment = total * points.average(
+            partial(_moments, recurrence[:, : j + 1].copy(), mean)
+        )
+        recurrence[:, j] = mean + moment / square, recurrence[1, j] * np.sqrt(square)
+    return recurrence
+
+
+def _moments(recurrence: Array, mean: float, x: Array) -> Array:
+    return orthonormal(x[:, 0], recurrence)[-1][:, None] ** 2 * (x - mean) ** [0, 1]

@@ -1,17 +1,16 @@
-"""Fit the right of one part of a formula, and check it on the training rows."""
+"""Fit the right of one part of a formula."""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from distreg.design import rank
 from distreg.design.design import Predictor
 from distreg.design.groups import GroupTerm, fit_group
 from distreg.design.learner import Learner
-from distreg.design.linear import LinearTerm, fit_linear, too_wide
-from distreg.design.shrinkage import ShrinkageTerm, check_varying, fit_shrinkage
-from distreg.design.smooths import SmoothTerm, check_overlap, fit_smooths, short_name
-from distreg.design.term import Block, Term
+from distreg.design.linear import fit_linear, too_wide
+from distreg.design.shrinkage import fit_shrinkage
+from distreg.design.smooths import SmoothTerm, fit_smooths, short_name
+from distreg.design.term import Term
 from distreg.design.variables import Factor
 from distreg.errors import DataError
 from distreg.formula import (
@@ -35,9 +34,9 @@ def fit_predictor(
     linear = fit_linear(
         linear_spec, learner, most=limits.COLUMNS, implied_intercept=implied_intercept
     )
-    if linear.pieces and linear.size + implied_intercept > learner.table.n:
+    if linear.pieces and linear.size + implied_intercept > learner.n:
         widest = max(linear.pieces, key=linear.width)
-        raise DataError(too_wide(linear, widest, f"there are only {learner.table.n:,} rows"))
+        raise DataError(too_wide(linear, widest, f"there are only {learner.n:,} rows"))
     terms: list[Term] = [linear]
     width = linear.size
     for term, name in zip(spec.terms, _names(spec), strict=True):
@@ -108,26 +107,3 @@ def _check_labels(terms: Sequence[Term], source: Node) -> None:
             raise source.error(
                 f"Two terms have the effect {label!r}. Keep it in one of them, or rename a column."
             )
-
-
-def check_predictor(
-    predictor: Predictor, blocks: Sequence[Block], parameter: str, *, implied_intercept: bool
-) -> None:
-    """Refuse effects that the training rows cannot tell apart."""
-    linear, where = predictor.terms[0], f"the formula of {parameter}"
-    assert isinstance(linear, LinearTerm)
-    if linear.pieces:
-        rank.check_columns(
-            blocks[0].values, linear.labels, add_constant=implied_intercept, where=where
-        )
-    smooths: dict[int, list[tuple[SmoothTerm, Block]]] = {}
-    for term, block in zip(predictor.terms, blocks, strict=True):
-        if isinstance(term, SmoothTerm):
-            # The levels of one smooth share their arguments.
-            smooths.setdefault(id(term.arguments), []).append((term, block))
-        elif isinstance(term, GroupTerm) and term.effects.pieces:
-            rank.check_columns(block.values, term.labels, add_constant=False, where=term.name)
-        elif isinstance(term, ShrinkageTerm):
-            check_varying(term, block)
-    for levels in smooths.values():
-        check_overlap(levels, linear, blocks[0].values, add_constant=implied_intercept, where=where)

@@ -210,9 +210,8 @@ def fit_response(
             "...'. For one trial a row, use family='bernoulli'."
         )
     # In a series, steps without a response are among the rows.
-    present, cens = learner.table.complete(spec.y.columns)[0], spec.censoring
-    seen = learner if present.all() else Learner(learner.table.take(present))
-    y, levels = _fit_y(spec.y, family, seen)
+    y, levels = _fit_y(spec.y, family, learner.having(spec.y.columns))
+    cens = spec.censoring
     return ResponseTerm(
         y,
         levels,
@@ -234,10 +233,10 @@ def _fit_y(node: Node, family: Family, learner: Learner) -> tuple[Expression, tu
     if not isinstance(y, Factor) and kind == "number":
         return y, None
     if not isinstance(y, Factor) and kind == "binary":
-        _check_two_codes(y, learner.table)
+        _check_two_codes(y, learner)
         return y, (0, 1)
     y = learner.factor(node)
-    dtype = learner.table.series[node.value].dtype if learner.kind(node) == "category" else None
+    dtype = learner.example.series[node.value].dtype if learner.kind(node) == "category" else None
     if kind == "binary" and dtype is not None and len(dtype.categories) == 2:
         y = Factor(y.label, y.source, tuple(map(label_of, dtype.categories)))
     count, shown = len(y.levels), listing(y.levels)
@@ -270,14 +269,14 @@ def _fit_y(node: Node, family: Family, learner: Learner) -> tuple[Expression, tu
     return y, tuple(map(_value, y.levels)) if numeric or logical else y.levels
 
 
-def _check_two_codes(y: Expression, table: Table) -> None:
+def _check_two_codes(y: Expression, learner: Learner) -> None:
     """Refuse codes such as 1 and 2: either may be the success."""
-    values = checked(y, table)
-    low, high, others = values.min(), values.max(), ~np.isin(values, (0, 1))
-    if low < high and others.any() and np.isin(values, (low, high)).all():
+    tally = learner.values(y).tally()
+    low, high = tally.extent[:, 0]
+    if tally.count == 2 and (low, high) != (0, 1):
         raise DataError(
-            f"The response {y.label!r} is coded {low:g} and {high:g}, and is not 0 or 1 "
-            f"{table.where(others)}. Say which is the success: I({y.label} == {high:g}) ~ ..."
+            f"The response {y.label!r} is coded {low:g} and {high:g}, not 0 and 1. Say which is "
+            f"the success: I({y.label} == {high:g}) ~ ..."
         )
 
 

@@ -5,10 +5,8 @@ from typing import Any
 
 from distreg.design.learner import Learner, naming
 from distreg.design.linear import LinearTerm, fit_linear
-from distreg.design.rank import join_names
 from distreg.design.table import Table
 from distreg.design.term import Block, Term
-from distreg.errors import DataError
 from distreg.formula import Product, ShrinkageSpec, limits
 
 
@@ -61,13 +59,3 @@ def fit_shrinkage(
         )
     options = {key: list(x) if isinstance(x, tuple) else x for key, x in spec.options}
     return ShrinkageTerm(name, spec.kind, options, linear)
-
-
-def check_varying(term: ShrinkageTerm, block: Block) -> None:
-    """Refuse constant columns, which cannot be standardised."""
-    same = block.values.min(axis=0) == block.values.max(axis=0)
-    if constant := [label for label, flat in zip(term.labels, same, strict=True) if flat]:
-        raise DataError(
-            f"{term.kind}() has columns that are constant in the rows used: "
-            f"{join_names(constant)}. Remove them, as in {term.kind}(. - {constant[0]})."
-        )

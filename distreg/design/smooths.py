@@ -3,17 +3,16 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from distreg.bases import Smooth, make_smooth
-from distreg.design import rank
 from distreg.design.columns import Array
 from distreg.design.frames import as_frame
 from distreg.design.learner import Learner, naming
-from distreg.design.linear import LinearTerm
 from distreg.design.table import Table
 from distreg.design.term import Block, Term
 from distreg.design.variables import Expression, Factor, checked, note_range
@@ -21,8 +20,51 @@ from distreg.errors import DataError
 from distreg.formula import SmoothSpec, limits
 from distreg.formula.specs import columns_of
 
+BANDED_ROWS, BANDED_CELLS = 50_000, 8_000_000
+_FEW_CELLS = 2**19  # so few are evaluated once, and kept
 _FEWEST_ROWS = 5  # of a level that gets its own smooth
-_BASIS_NOISE = 1e-8  # the error of a column that came out of a decomposition
+
+
+def is_banded(variables: int, size: int, rows: int, cells: int) -> bool:
+    """Say whether a smooth is best held by its cubic pieces, not as columns.
+
+    It is on `rows` rows in one place, and all smooths would have `cells` numbers as columns.
+    """
+    # It has up to twice as many pieces as columns, and two smooths need a table of their pairs.
+    return variables == 1 and rows >= max(BANDED_ROWS, (2 * size) ** 2) and cells >= BANDED_CELLS
+
+
+class SmoothBlock(Block):
+    """The columns of a smooth, held as its arguments until some rows of them are wanted.
+
+    Attributes
+    ----------
+    smooth : Smooth
+    x : ndarray of shape (n, d)
+    by : ndarray of shape (n,) or None
+        What multiplies each row: numbers, or the mark of a level's rows.
+    """
+
+    def __init__(self, smooth: Smooth, x: Array, by: Any) -> None:
+        self.smooth, self.x, self.by = smooth, x, by
+
+    @cached_property
+    def values(self) -> Array:  # type: ignore[override]
+        """The columns."""
+        if self.by is None:
+            return self.smooth.evaluate(self.x)
+        values, rows = np.zeros((len(self.x), self.smooth.size)), np.flatnonzero(self.by)
+        values[rows] = self.smooth.evaluate(self.x[rows]) * self.by[rows, None]
+        return values
+
+    def take(self, rows: Any) -> Block:  # noqa: D102
+        return (
+            super().take(rows) if len(self.x) * self.smooth.size < _FEW_CELLS else self.part(rows)
+        )
+
+    def part(self, rows: Any) -> "SmoothBlock":
+        """Return some rows, still unevaluated."""
+        return SmoothBlock(self.smooth, self.x[rows], None if self.by is None else self.by[rows])
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,25 +112,23 @@ class SmoothTerm(Term):
 
     def block(self, table: Table) -> Block:
         """Return its columns for the rows of a table."""
-        x = _covariates(self.arguments, table)
+        x, by, used = _covariates(self.arguments, table), None, slice(None)
         if isinstance(self.multiplier, Factor):
-            rows = self.multiplier.evaluate(table) == self.multiplier.levels.index(self.level)
-            values = np.zeros((table.n, self.smooth.size))
-            values[rows] = self._evaluate(x[rows], table)
-            return Block(values)
-        values = self._evaluate(x, table)
-        if self.multiplier is not None:
-            values = values * checked(self.multiplier, table)[:, None]
-        return Block(values)
-
-    def _evaluate(self, x: Array, table: Table) -> Array:
+            by = used = _has_level(self.multiplier, self.level, table)
+        elif self.multiplier is not None:
+            by = checked(self.multiplier, table)
         for argument, values, ends in zip(self.arguments, x.T, self.smooth.limits, strict=True):
-            note_range(table, self.name, argument, values, ends)
-        return self.smooth.evaluate(x)
+            note_range(table, self.name, argument, values[used], ends)
+        return SmoothBlock(self.smooth, x, by)
 
 
 def _covariates(arguments: Sequence[Expression], table: Table) -> Array:
-    return np.column_stack([checked(argument, table) for argument in arguments])
+    values = [checked(argument, table) for argument in arguments]
+    return values[0][:, None] if len(values) == 1 else np.column_stack(values)
+
+
+def _has_level(by: Factor, level: str | None, table: Table) -> Any:
+    return by.evaluate(table) == by.levels.index(level)
 
 
 def short_name(spec: SmoothSpec) -> str:
@@ -107,12 +147,11 @@ def fit_smooths(spec: SmoothSpec, name: str, learner: Learner) -> list[SmoothTer
                 f"(1 | {argument.label}), or as s(x, by={argument.label})."
             )
     by = None if spec.by is None else learner.single(spec.by)
-    x, weights, options = _covariates(arguments, learner.table), learner.weights, dict(spec.options)
-    subsets: list[tuple[str, str | None, slice | np.ndarray]]
+    options = dict(spec.options)
+    subsets: dict[str, str | None] = {name if by is None else f"{name}:{by.label}": None}
     if isinstance(by, Factor):
-        subsets = _levels(name, by, learner)
-    else:
-        subsets = [(name if by is None else f"{name}:{by.label}", None, slice(None))]
+        _check_levels(name, by, learner)
+        subsets = {f"{name}:{by.label}[{level}]": level for level in by.levels}
 
     def reserve(size: int) -> None:
         if size * len(subsets) > limits.COLUMNS:
@@ -121,72 +160,30 @@ def fit_smooths(spec: SmoothSpec, name: str, learner: Learner) -> list[SmoothTer
                 f"{len(subsets):,} levels; the limit is {limits.COLUMNS:,}. Lower k, or merge "
                 "levels."
             )
-        learner.reserve(spec.source.text, size * len(subsets))
+        # A banded smooth keeps two numbers a row, and a level's mark takes an eighth of one.
+        banded = is_banded(len(arguments), size, learner.most_rows, learner.n * size * len(subsets))
+        learner.reserve(spec.source.text, 2 + len(subsets) // 8 if banded else size * len(subsets))
 
     if "k" in options:
         reserve(math.prod(options["k"]))
     terms: list[SmoothTerm] = []
-    for label, level, rows in subsets:
+    for label, level in subsets.items():
+        rows = partial(_has_level, by, level) if isinstance(by, Factor) else None
+        points = learner.points(partial(_covariates, arguments), rows)
         with naming(spec.source, label):
-            smooth = make_smooth(
-                x[rows],
-                kind=spec.kind,
-                centre=by is None or level is not None,
-                weights=None if weights is None else weights[rows],
-                **options,
-            )
+            centre = by is None or level is not None
+            smooth = make_smooth(points, kind=spec.kind, centre=centre, **options)
         if not terms and "k" not in options:
             reserve(smooth.size)
         terms.append(SmoothTerm(label, smooth, arguments, by, level))
     return terms
 
 
-def _levels(name: str, by: Factor, learner: Learner) -> list:
-    """Return the name, the level and the rows of each level's smooth."""
-    codes = by.evaluate(learner.table)
-    counts = np.bincount(codes)
-    sizes = np.maximum(counts, np.bincount(codes, learner.weights))
+def _check_levels(name: str, by: Factor, learner: Learner) -> None:
+    sizes = learner.counts(by).max(axis=0)
     if sizes.min() < _FEWEST_ROWS:
         raise DataError(
             f"{name}:{by.label}[{by.levels[sizes.argmin()]}]: too few rows have this level "
             f"({sizes.min():g}); a smooth of its own needs {_FEWEST_ROWS}. Merge it with another "
             f"level, leave its rows out, or share one curve: {name} + (1 | {by.label})."
         )
-    rows = np.split(np.argsort(codes, kind="stable"), counts.cumsum()[:-1])
-    return [(f"{name}:{by.label}[{x}]", x, r) for x, r in zip(by.levels, rows, strict=True)]
-
-
-def check_overlap(
-    smooths: Sequence[tuple[SmoothTerm, Block]],
-    linear: LinearTerm,
-    values: Array,
-    *,
-    add_constant: bool,
-    where: str,
-) -> None:
-    """Refuse a smooth whose unpenalised columns repeat linear ones. Its levels come together."""
-    blocks = [np.ones((len(values), int(add_constant))), values]
-    names = [*["Intercept"] * add_constant, *linear.labels]
-    known = len(names)
-    for term, block in smooths:
-        free = int((~term.smooth.penalties.any(axis=0)).sum())
-        blocks.append(block.values[:, :free])
-        names += [term.name] * free
-    noise = np.where(np.arange(len(names)) < known, rank.ROUNDING, _BASIS_NOISE)
-    if len(names) == known or (found := rank.find_collinear(blocks, noise)) is None:
-        return
-    term, others = smooths[0][0], {place - add_constant for place in found[1]}
-    name, parts = term.name, [part for part, at in linear.parts.items() if others.intersection(at)]
-    if term.level is not None:
-        # The main effect of the factor only makes up for the centring of each level.
-        name = names[found[0]]
-        parts = [part for part in parts if part != term.by] or parts
-    if not parts:
-        raise DataError(
-            f"In {where}, the unpenalised part of {name} is collinear with the Intercept or with "
-            "itself. Its variables, and its by variable, must vary independently."
-        )
-    raise DataError(
-        f"In {where}, {name} is collinear with {rank.join_names(parts)}: the smooth already "
-        f"contains that linear effect. Remove {rank.join_names(parts)} from the formula."
-    )

@@ -1,7 +1,7 @@
 """The rows in use, with each column read once."""
 
 from collections.abc import Iterable
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -12,11 +12,21 @@ from distreg.design.frames import select, sort_dictionary
 
 
 class Table:
-    """Some columns of a frame. `beyond` collects a note for each term that had to extrapolate."""
+    """Some rows and columns of a frame.
+
+    Attributes
+    ----------
+    keep : ndarray of bool
+        Marks its rows in the frame.
+    whole : dict of Series
+        The columns before any row was left out.
+    beyond : list of str
+        Collects a note for each term that had to extrapolate.
+    """
 
     def __init__(self, series: dict[str, pd.Series], index: pd.Index) -> None:
         self.series, self.index, self.n = series, index, len(index)
-        self.whole = series  # the columns before any row was left out
+        self.whole, self.keep = series, np.ones(self.n, bool)
         self.beyond: list[str] = []
         self._numbers: dict[str, Array] = {}
         self._labels: dict[str, Labels] = {}
@@ -31,8 +41,13 @@ class Table:
         if rows.all():
             return self
         table = Table({name: x[rows] for name, x in self.series.items()}, self.index[rows])
-        table.whole = self.whole
+        table.whole, table.keep = self.whole, self.keep.copy()
+        table.keep[self.keep] = rows
         return table
+
+    def frame(self, rows: Any) -> pd.DataFrame:
+        """Return a copy of the rows at some positions, with no trace of the others."""
+        return pd.DataFrame({name: x.array.take(rows) for name, x in self.series.items()})
 
     def complete(self, names: Iterable[str]) -> tuple[Mask, dict[str, int]]:
         """Mark the rows that have all these columns, and count each column's missing values."""

@@ -1,7 +1,7 @@
 """What every fitted term has in common."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
@@ -10,7 +10,6 @@ from distreg.design.frames import as_frame
 from distreg.design.table import Table
 
 
-@dataclass(frozen=True, eq=False)
 class Block:
     """One term's columns for some rows.
 
@@ -23,9 +22,19 @@ class Block:
         The labels of new groups. Their codes follow those of the term's levels.
     """
 
-    values: Array
     codes: Codes | None = None
     unseen: tuple[str, ...] = ()
+
+    def __init__(
+        self, values: Array, codes: Codes | None = None, unseen: tuple[str, ...] = ()
+    ) -> None:
+        self.values, self.codes, self.unseen = values, codes, unseen
+
+    def take(self, rows: Any) -> "Block":
+        """Return the rows of a slice, or at some positions."""
+        return Block(
+            self.values[rows], None if self.codes is None else self.codes[rows], self.unseen
+        )
 
 
 class Term(ABC):

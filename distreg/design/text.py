@@ -44,6 +44,12 @@ def listing(items: Iterable[object], most: int = 6) -> str:
     return ", ".join(first[:most] + ["..."] * (len(first) > most))
 
 
+def join_names(names: Sequence[str]) -> str:
+    """Return "a, b and c", shortened if there are many."""
+    shown = [*names[:10], f"{len(names) - 10} more"] if len(names) > 11 else list(names)
+    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
+
+
 def is_plain_number(text: str) -> bool:
     """Say whether text is a number as Python writes them."""
     return _PLAIN.fullmatch(text) is not None
@@ -67,13 +73,13 @@ def check_spelling(name: str, labels: Sequence[str]) -> None:
             )
 
 
-def check_disguise(column: pd.Series, labels: Sequence[str], codes: NDArray[np.intp]) -> None:
+def check_disguise(column: pd.Series, labels: Sequence[str], counts: NDArray[np.intp]) -> None:
     """Refuse text that is mostly dates or numbers, by its rows or by its distinct values.
 
-    `labels` and `codes` are the rows in use. The cause may lie in a row of `column` that is not.
+    `labels` and their `counts` are of the rows in use; the cause may be elsewhere in `column`.
     """
     name, step = str(column.name), len(labels) // _SAMPLE + 1
-    counts = np.bincount(codes, minlength=len(labels))[::step]
+    counts = counts[::step]
     folded = [fold(label)[:60] for label in labels[::step]]
 
     def mostly(pattern: re.Pattern[str], *, start: bool = False) -> bool:

@@ -1,5 +1,6 @@
 """Fitted expressions: what turns a table's rows into the values of one variable."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -133,11 +134,16 @@ class Polynomial:
         with np.errstate(all="ignore"):
             if self.recurrence is None:
                 return x[:, None] ** np.arange(1, self.size + 1)
-            centres, norms = self.recurrence
-            rows = [np.zeros_like(x), np.full_like(x, 1 / norms[0])]
-            for j in range(self.size):
-                rows.append(((x - centres[j]) * rows[-1] - norms[j] * rows[-2]) / norms[j + 1])
-        return np.column_stack(rows[2:])
+            return np.column_stack(orthonormal(x, self.recurrence)[1:])
+
+
+def orthonormal(x: Array, recurrence: Array) -> list[Array]:
+    """Return the polynomials of a recurrence at `x`, from degree 0."""
+    centres, norms = recurrence
+    rows = [np.zeros_like(x), np.full_like(x, 1 / norms[0])]
+    for j in range(len(norms) - 1):
+        rows.append(((x - centres[j]) * rows[-1] - norms[j] * rows[-2]) / norms[j + 1])
+    return rows[1:]
 
 
 @dataclass(frozen=True, eq=False)
@@ -190,6 +196,17 @@ def labels_of(source: str | Expression, table: Table) -> Labels:
     values = checked(source, table)
     logical = isinstance(source, Operation) and source.is_logical
     return read_labels(pd.Series(values.astype(bool) if logical else values))
+
+
+def cross(sources: Sequence[str | Expression], table: Table) -> Labels:
+    """Return the combinations that occur, without ever listing all that could."""
+    codes, labels = labels_of(sources[0], table)
+    for source in sources[1:]:
+        inner = labels_of(source, table)
+        pairs, codes = np.unique(codes * len(inner.labels) + inner.codes, return_inverse=True)
+        places = (divmod(pair, len(inner.labels)) for pair in pairs.tolist())
+        labels = tuple(f"{labels[i]}:{inner.labels[j]}" for i, j in places)
+    return Labels(codes, labels)
 
 
 def note_range(table: Table, term: str, x: Expression, values: Array, limits: Array) -> None:

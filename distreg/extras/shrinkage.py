@@ -8,7 +8,7 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 
-from distreg.design.rank import join_names
+from distreg.design.text import join_names
 from distreg.errors import DataError, OptionError
 from distreg.extras.arguments import Dims, dimension, matrix, positive, response
 from distreg.extras.ridge import evidence

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from distreg.model.draws import Array
+from distreg.model.sparse import eliminate, solve_lower, solve_upper
 from distreg.model.system import Symmetric, System
 
 
@@ -41,8 +42,6 @@ class Factor(NamedTuple):
         """Apply the inverse of L, which takes a gradient to whitened coordinates."""
         pattern, split, x = self.system.pattern, self.system.sparse_size, x.copy()
         if split:
-            from distreg.model.sparse import solve_lower
-
             x[:, :split] = x[:, pattern.order]
             solve_lower(*pattern.of_head, self.groups, x.reshape(len(x), -1, 1))
             x[:, split:] -= np.vecmat(x[:, : pattern.head], self.cross)
@@ -68,8 +67,6 @@ class Factor(NamedTuple):
         return z
 
     def _colour_head(self, z: Array) -> None:
-        from distreg.model.sparse import solve_upper
-
         pattern, split = self.system.pattern, self.system.sparse_size
         z[:, : pattern.head] -= self.cross @ z[:, split:]
         solve_upper(*pattern.of_head, self.groups, z)
@@ -95,8 +92,6 @@ def factorise(system: System, matrix: Symmetric) -> Factor:
 
 def _eliminate_head(system: System, matrix: Symmetric) -> tuple[Array, Array, Array]:
     """Return the head's columns of the factor, and the square that is left to be factored."""
-    from distreg.model.sparse import eliminate, solve_lower
-
     (groups, cross, dense), (starts, rows, order, _, head) = matrix, system.pattern
     cross, tail = np.ascontiguousarray(cross[:, order]), system.sparse_size - head
     size = tail + dense.shape[1]

@@ -10,6 +10,7 @@ random order, which makes the path reversible, and one acceptance step makes it 
 from typing import Any
 
 import numpy as np
+from numba.extending import register_jitable
 
 from distreg.inference.chains import Chains
 from distreg.inference.proposal import Walk, metropolis
@@ -23,7 +24,7 @@ from distreg.priors.shrinkage import ShrinkagePrior
 _CANDIDATES = 8
 
 
-@compiled
+@register_jitable
 def _weigh(d: float, r: float, options: Any, running: Any) -> float:
     """Fill `running` with the candidates' cumulated weights, and return the log of their sum."""
     best = -np.inf

@@ -2,17 +2,18 @@
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from distreg.design import Block, Rows
+from distreg.design import Block, Rows, SmoothBlock
 from distreg.families import Family
+from distreg.model.bands import Band
 from distreg.model.draws import Array
 from distreg.model.parts import Part
-from distreg.model.predictions import Positions, take
+from distreg.model.predictions import Positions
 from distreg.model.predictor import linear_predictor
 from distreg.priors.linear import LinearPrior
 
@@ -28,62 +29,96 @@ def incidence(block: Block, levels: int) -> sparse.csr_array:
     return sparse.csr_array(entries, shape=(n, levels * q))
 
 
+class Dense(Block):
+    """Columns side by side; one row only if they are constant."""
+
+    def __init__(self, values: Sequence[Array]) -> None:
+        joined = np.hstack(values)
+        super().__init__(
+            joined[:1].copy() if (joined == joined[0]).all() else np.asfortranarray(joined)
+        )
+
+    @functools.cached_property
+    def gram(self) -> Array:
+        """Their inner products, which serve wherever all rows weigh the same."""
+        return self.values.T @ self.values
+
+    def pull(self, scores: Array) -> Array:
+        """Return each row of `scores` times the columns."""
+        return (
+            scores.sum(axis=1, keepdims=True) if len(self.values) == 1 else scores
+        ) @ self.values
+
+
 class Columns:
     """The internal columns of one parameter on one chunk of rows.
 
+    The smooths that are `banded` are held as a `Band`.
+
     Attributes
     ----------
-    dense : array
-        All dense columns side by side; one row only for a constant parameter.
-    place : slice
-        Where their coefficients are.
+    runs : list of (Dense or Band, slice)
+        The columns of the terms that have no groups, and where their coefficients are.
     groups : list of (Block, slice)
-        Each group term, and where its coefficients are.
+        Likewise for each group term.
     touched, transposed
         The group coefficients that these rows involve, and the sparse transpose of their columns.
     """
 
-    def __init__(self, parameter: str, parts: Sequence[Part], data: Rows, rows: Any) -> None:
+    def __init__(
+        self,
+        parameter: str,
+        parts: Sequence[Part],
+        data: Rows,
+        rows: Any,
+        banded: Collection[Part] = (),
+    ) -> None:
         parts = [part for part in parts if part.parameter == parameter]
-        blocks: Sequence[Any] = data.blocks[parameter]
         linear = parts[0].prior
         assert isinstance(linear, LinearPrior)
-        fixed, offset = linear.offset(blocks[0].values[rows]), data.offsets[parameter]
+        fixed, offset = (
+            linear.offset(data.block(parameter, 0).values[rows]),
+            data.offsets[parameter],
+        )
         self.offset = fixed if offset is None else fixed + offset[rows]
-        dense, self.groups, matrices, touched = [], [], [], []
-        for part, whole in zip(parts, blocks, strict=True):
-            block = take(whole, rows)
-            block = Block(part.prior.columns(block.values), block.codes)
-            if part.levels:
-                self.groups.append((block, part.coefficients))
-                matrix = incidence(block, part.levels)
-                used, local = np.unique(matrix.indices, return_inverse=True)
-                matrices.append(sparse.csr_array((matrix.data, local, matrix.indptr)))
-                touched.append(part.coefficients.start + used)
+        self.groups: list[tuple[Block, slice]] = []
+        others: list[tuple[Any, slice]] = []
+        for place, part in enumerate(parts):
+            whole = data.block(parameter, place)
+            if isinstance(whole, SmoothBlock) and part in banded:
+                others.append((Band(whole.part(rows)), part.coefficients))
+            elif part.levels:
+                block = whole.take(rows)
+                self.groups.append(
+                    (Block(part.prior.columns(block.values), block.codes), part.coefficients)
+                )
             else:
-                dense.append(block.values)
-        self.dense = np.asfortranarray(np.hstack(dense))
-        start = parts[0].coefficients.start
-        self.place = slice(start, start + self.dense.shape[1])
+                others.append((part.prior.columns(whole.take(rows).values), part.coefficients))
+        self.runs: list[tuple[Any, slice]] = []
+        for bands, run in itertools.groupby(others, lambda each: isinstance(each[0], Band)):
+            values, places = zip(*run, strict=True)
+            joined = slice(places[0].start, places[-1].stop)
+            self.runs += zip(values, places, strict=True) if bands else [(Dense(values), joined)]
         if self.groups:
-            self.transposed = sparse.hstack(matrices).T.tocsr()
-            self.touched = np.concatenate(touched)
-        elif np.isscalar(self.offset) and (self.dense == self.dense[0]).all():
-            self.dense = self.dense[:1]
-        self._blocks = [Block(self.dense), *(block for block, _ in self.groups)]
+            self._transpose([part.levels for part in parts if part.levels])
 
-    @functools.cached_property
-    def gram(self) -> Array:
-        """The dense columns' inner products, which serve wherever all rows weigh the same."""
-        return self.dense.T @ self.dense
+    def _transpose(self, levels: Sequence[int]) -> None:
+        matrices, touched = [], []
+        for (block, place), count in zip(self.groups, levels, strict=True):
+            matrix = incidence(block, count)
+            used, local = np.unique(matrix.indices, return_inverse=True)
+            matrices.append(sparse.csr_array((matrix.data, local, matrix.indptr)))
+            touched.append(place.start + used)
+        self.transposed, self.touched = sparse.hstack(matrices).T.tocsr(), np.concatenate(touched)
 
     def predictor(self, c: Any) -> Any:
         """Return the linear predictor at coefficients `c` (array or variable)."""
-        coefficients = [c[..., self.place]]
+        coefficients = [c[..., place] for _, place in self.runs]
         for block, place in self.groups:
             shape = *c.shape[:-1], -1, block.values.shape[1]
             coefficients.append(c[..., place].reshape(shape))
-        return linear_predictor(self._blocks, coefficients, self.offset)
+        blocks = [block for block, _ in self.runs + self.groups]
+        return linear_predictor(blocks, coefficients, self.offset)
 
     def effects(self) -> list[tuple[Array, Any]]:
         """List each column of each group term: its values, and each row's coefficient."""
@@ -95,9 +130,8 @@ class Columns:
 
     def add_gradient(self, score: Array, gradient: Array) -> None:
         """Add to `gradient` what a derivative in the linear predictor implies."""
-        if len(self.dense) == 1:
-            score = score.sum(axis=1, keepdims=True)
-        gradient[:, self.place] += score @ self.dense
+        for run, place in self.runs:
+            gradient[:, place] += run.pull(score)
         if self.groups:
             gradient[:, self.touched] += (self.transposed @ score.T).T
 
@@ -105,12 +139,19 @@ class Columns:
 class Chunk:
     """Some rows: their response, its kernel, and the columns of each parameter."""
 
-    def __init__(self, family: Family, parts: Sequence[Part], rows: Rows, some: Positions) -> None:
+    def __init__(
+        self,
+        family: Family,
+        parts: Sequence[Part],
+        rows: Rows,
+        some: Positions,
+        banded: Collection[Part],
+    ) -> None:
         assert rows.response is not None
         self.response = rows.response.take(some)
         self.size = len(self.response.y)
         self._kernel = family.kernel(self.response)
-        self.columns = [Columns(name, parts, rows, some) for name in family.parameters]
+        self.columns = [Columns(name, parts, rows, some, banded) for name in family.parameters]
 
     def batches(self, count: int) -> Iterator[slice]:
         """Split `count` sets of coefficients into batches of a good size."""

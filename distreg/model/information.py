@@ -1,17 +1,22 @@
 """Assemble the information matrix from the curvature of each row."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from itertools import combinations_with_replacement, product, repeat
 
 import numpy as np
 
-from distreg.model.chunks import Chunk, Columns
+from distreg.model.bands import Band
+from distreg.model.chunks import Chunk, Dense
 from distreg.model.draws import Array
 from distreg.model.system import Symmetric, System
+
+type Pair = tuple[int, int]
 
 
 def blend(curvature: Array, share: float, diagonal: bool = True) -> Array:
     """Move a curvature some way to its size or, off the diagonal, to zero."""
-    return (1 - share) * curvature + share * diagonal * np.abs(curvature)
+    return (1 - share) * curvature + share * diagonal * np.abs(curvature) if share else curvature
 
 
 class Assembly:
@@ -19,58 +24,87 @@ class Assembly:
 
     def __init__(self, system: System, chunks: Sequence[Chunk]) -> None:
         self._system, self._chunks, parameters = system, chunks, system.parameters
-        self._dense = {k: system.dense_place(chunks[0].columns[k].place) for k in parameters}
+        # For each parameter and run of columns: its place, and its columns in each chunk.
+        self._runs = {
+            k: [
+                (system.dense_place(place), [chunk.columns[k].runs[i][0] for chunk in chunks])
+                for i, (_, place) in enumerate(chunks[0].columns[k].runs)
+            ]
+            for k in parameters
+        }
         self._touched = [
             {k: system.local(c.touched) for k in parameters if (c := chunk.columns[k]).groups}
             for chunk in chunks
         ]
         self._products = [
             [
-                (pair, product, system.position(system.local(at), system.local(to)))
-                for pair, product, at, to in chunk.group_products(parameters)
+                (pair, values, system.position(system.local(at), system.local(to)))
+                for pair, values, at, to in chunk.group_products(parameters)
             ]
             for chunk in chunks
         ]
 
-    def __call__(
-        self, curvatures: Iterable[Mapping[tuple[int, int], Array]], count: int
-    ) -> Symmetric:
-        """Form X'WX from each chunk's row curvatures W; a missing pair of parameters is zero."""
-        system = self._system
+    def __call__(self, curvatures: Sequence[Mapping[Pair, Array]], share: float) -> Symmetric:
+        """Form X'WX from each chunk's row curvatures W, blended by a share.
+
+        A missing pair of parameters is zero.
+        """
+        system, count = self._system, len(next(iter(curvatures[0].values())))
         dense_size = system.size - system.sparse_size
         matrix = Symmetric(
             np.zeros((count, len(system.pattern.rows))),
             np.zeros((count, system.sparse_size, dense_size)),
             np.zeros((count, dense_size, dense_size)),
         )
-        pieces = zip(self._chunks, curvatures, self._products, self._touched, strict=True)
-        for chunk, curvature, products, touched in pieces:
-            for (j, k), weights in curvature.items():
-                block = _weighted_product(chunk.columns[j], weights, chunk.columns[k])
-                matrix.dense[:, self._dense[j], self._dense[k]] += block
-                if j != k:
-                    matrix.dense[:, self._dense[k], self._dense[j]] += block.mT
-                for a, b in {(j, k), (k, j)}:
-                    for c in range(count if a in touched else 0):
-                        weighted = weights[c, :, None] * chunk.columns[b].dense
-                        cross = chunk.columns[a].transposed @ weighted
-                        matrix.cross[c, touched[a], self._dense[b]] += cross
-            for pair, product, positions in products:
-                for c in range(count if pair in curvature else 0):
-                    np.add.at(matrix.groups[c], positions, curvature[pair][c] * product)
+        for j, k in curvatures[0]:
+            if j == k or share < 1:
+                weights = [blend(own[j, k], share, j == k) for own in curvatures]
+                self._add_dense(matrix.dense, (j, k), weights)
+                if system.sparse_size:
+                    self._add_groups(matrix, (j, k), weights)
         return matrix
 
+    def _add_dense(self, dense: Array, pair: Pair, weights: Sequence[Array]) -> None:
+        first, second = (self._runs[k] for k in pair)
+        pairs = (
+            combinations_with_replacement(first, 2) if first is second else product(first, second)
+        )
+        # Beside group effects, even rounding must be the same in every block of the matrix.
+        exact = pair[0] in self._touched[0]
+        for (rows, lefts), (columns, rights) in pairs:
+            if isinstance(lefts[0], Band) and isinstance(rights[0], Band):
+                by_chain = zip(*weights, strict=True)
+                block = np.array([Band.product(lefts, own, rights) for own in by_chain])
+            else:
+                block = reduce(np.add, map(_product, lefts, weights, rights, repeat(exact)))
+            dense[:, rows, columns] += block
+            if lefts is not rights:
+                dense[:, columns, rows] += block.mT
 
-def _weighted_product(left: Columns, weights: Array, right: Columns) -> Array:
-    if len(left.dense) == 1 == len(right.dense):
-        return weights.sum(axis=1)[:, None, None] * left.dense.T * right.dense
-    # Beside group effects, even rounding must be the same in every block of the matrix.
-    if (
-        left is right
-        and not left.groups
-        and (np.ptp(weights, axis=1) <= 1e-7 * weights[:, 0]).all()
-    ):
+    def _add_groups(self, matrix: Symmetric, pair: Pair, weights: Sequence[Array]) -> None:
+        chunks = zip(self._chunks, weights, self._touched, self._products, strict=True)
+        for i, (chunk, own, touched, products) in enumerate(chunks):
+            for a, b in {pair, pair[::-1]}:
+                for place, runs in self._runs[b] if a in touched else ():
+                    values = runs[i].values
+                    for cross, w in zip(matrix.cross, own, strict=True):
+                        cross[touched[a], place] += chunk.columns[a].transposed @ (
+                            w[:, None] * values
+                        )
+            for parameters, values, positions in products:
+                for groups, w in zip(matrix.groups, own, strict=True) if parameters == pair else ():
+                    np.add.at(groups, positions, w * values)
+
+
+def _product(left: Dense | Band, weights: Array, right: Dense | Band, exact: bool) -> Array:
+    """Return X'WZ on one chunk, for each row of weights."""
+    if len(left.values if isinstance(left, Dense) else ()) == 1:
+        return left.values.T * right.pull(weights)[:, None]
+    if isinstance(left, Band) or len(right.values if isinstance(right, Dense) else ()) == 1:
+        return _product(right, weights, left, exact).mT
+    if left is right and not exact and (np.ptp(weights, axis=1) <= 1e-7 * weights[:, 0]).all():
         return weights[:, :1, None] * left.gram
-    if len(right.dense) == 1:
-        return (weights @ left.dense)[:, :, None] * right.dense
-    return (left.dense.T * weights[:, None]) @ right.dense
+    weighted = left.values.T * weights[:, None]
+    if isinstance(right, Band) and left.values.shape[1] < right.shape[1]:
+        return np.array([right.pull(own) for own in weighted])
+    return weighted @ right.values

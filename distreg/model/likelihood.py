@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from distreg.design import Rows
+from distreg.design import Rows, SmoothTerm
+from distreg.design.smooths import is_banded
 from distreg.families import Family, Latent
 from distreg.model.chunks import Chunk
 from distreg.model.draws import Array
-from distreg.model.information import Assembly, blend
+from distreg.model.information import Assembly
 from distreg.model.parts import Part
 from distreg.model.pattern import Indices
 from distreg.model.system import Symmetric, System
@@ -21,22 +22,26 @@ CHUNK_ROWS = 8192
 class Likelihood:
     """The log likelihood as a function of the coefficients of the internal columns.
 
+    `rows` may be one partition of the model's `nobs`.
+
     Attributes
     ----------
-    order : array of int
-        The rows, as the chunks hold them.
+    response : Response
+    order : array of int, or None
+        The rows, as the chunks hold them, if that is not as they came.
     passes : int
         How often it has been evaluated: a measure of work that does not depend on the clock.
     """
 
     def __init__(
-        self, family: Family, parts: Sequence[Part], rows: Rows, units: Sequence[float]
+        self, family: Family, parts: Sequence[Part], units: Sequence[float], nobs: int, rows: Rows
     ) -> None:
-        self.nobs, self.passes = rows.n, 0
+        assert rows.response is not None
+        self.response, self._nobs, self.passes = rows.response, nobs, 0
         self._family, self._units = family, units
         self._assemblies: dict[tuple[int, ...], Assembly] = {}
         count = 1 if family.coupled else -(-rows.n // CHUNK_ROWS)
-        self.order = np.arange(rows.n)
+        self.order: Indices | None = None
         pieces: list[Any] = [
             slice(*at) for at in itertools.pairwise(np.linspace(0, rows.n, count + 1, dtype=int))
         ]
@@ -44,10 +49,17 @@ class Likelihood:
         if count > 1 and widest.levels:
             # Rows of one group together touch few coefficients, and in order.
             own = [part for part in parts if part.parameter == widest.parameter]
-            block: Any = rows.blocks[widest.parameter][own.index(widest)]
-            self.order = np.argsort(block.codes, kind="stable")
+            codes: Any = rows.block(widest.parameter, own.index(widest)).codes
+            self.order = np.argsort(codes, kind="stable")
             pieces = [self.order[piece] for piece in pieces]
-        self.chunks = [Chunk(family, parts, rows, piece) for piece in pieces]
+        smooths = {part: part.term for part in parts if isinstance(part.term, SmoothTerm)}
+        cells = nobs * sum(term.smooth.size for term in smooths.values())
+        banded = {
+            part
+            for part, term in smooths.items()
+            if is_banded(len(term.arguments), term.smooth.size, rows.n, cells)
+        }
+        self.chunks = [Chunk(family, parts, rows, piece, banded) for piece in pieces]
 
     def evaluate(self, c: Array, wrt: tuple[int, ...]) -> tuple[Array, Array]:
         """Return the log likelihood of each row of `c`, and its gradient for parameters `wrt`."""
@@ -90,15 +102,7 @@ class Likelihood:
             self._assemblies[wrt] = Assembly(system, self.chunks)
 
         def information(share: float) -> Symmetric:
-            blended = (
-                {
-                    (j, k): blend(w, share, j == k)
-                    for (j, k), w in own.items()
-                    if j == k or share < 1
-                }
-                for own in rows
-            )
-            matrix = self._assemblies[wrt](blended if share else rows, 1 if average else len(c))
+            matrix = self._assemblies[wrt](rows, share)
             slopes = system.size > len(wrt) and not system.sparse_size
             if self._family.coupled and slopes and average and not share:
                 steps = 0.1 / np.sqrt(np.abs(np.diag(matrix.dense[0])) + min(self._units) ** -2)
@@ -150,5 +154,5 @@ class Likelihood:
         """
         weights = chunk.response.weights
         unweighted = score if weights is None else score / np.sqrt(np.where(weights, weights, 1))
-        information = np.vecdot(unweighted, unweighted)[:, None] * (self.nobs / chunk.size)
+        information = np.vecdot(unweighted, unweighted)[:, None] * (self._nobs / chunk.size)
         return np.clip(information**-0.5, 1e-9 * self._units[k], 0.05 * self._units[k])

@@ -1,13 +1,13 @@
 """Give each term of a design its prior, and its place among the model's unknowns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from distreg.design import (
-    Block,
     Design,
     GroupTerm,
     LinearTerm,
@@ -15,10 +15,13 @@ from distreg.design import (
     ShrinkageTerm,
     SmoothTerm,
     Term,
+    block_points,
 )
-from distreg.families import Default, Family
+from distreg.families import Default, Family, Response
 from distreg.model.draws import Array, scales_of
 from distreg.model.noise import Noise, pseudo_sd, scale_parameter
+from distreg.pieces import Pieces
+from distreg.points import Points, chunks
 from distreg.priors.groups import GroupPrior
 from distreg.priors.linear import LinearPrior
 from distreg.priors.shrinkage import SHRINKAGE, ShrinkagePrior
@@ -54,6 +57,15 @@ class Part:
         return len(self.term.levels) if isinstance(self.term, GroupTerm) else 0
 
 
+def _offsets(parameter: str, rows: Rows) -> Any:
+    return rows.offsets[parameter]
+
+
+def _first_squared(parameter: str, place: int, rows: Rows) -> Array:
+    block = rows.block(parameter, place)
+    return np.concatenate([block.take(some).values[:, 0] ** 2 for some in chunks(rows.n, 8)])
+
+
 class _Maker:
     """Makes the prior of each term, from the rows and the user's choices."""
 
@@ -61,18 +73,20 @@ class _Maker:
         self,
         design: Design,
         family: Family,
-        rows: Rows,
+        rows: Pieces[Rows],
+        response: Response,
         defaults: Mapping[str, Default],
         choices: Mapping[str, Mapping[str, Any]],
     ) -> None:
-        assert rows.response is not None
-        self.design, self.family, self.response = design, family, rows.response
+        self.design, self.family, self.rows, self.response = design, family, rows, response
         self.defaults, self.choices = defaults, choices
-        weights = np.ones(rows.n) if rows.response.weights is None else rows.response.weights
-        self.total, self.share = weights.sum(), weights / weights.sum()
         self.offsets = {
-            k: 0.0 if x is None else float(self.share @ x) for k, x in rows.offsets.items()
+            name: self.mean(partial(_offsets, name)) if predictor.offsets else 0.0
+            for name, predictor in design.predictors.items()
         }
+
+    def mean(self, values: Callable[[Rows], Array]) -> float:
+        return float(Points(self.rows.map(lambda own: own.weighted(values(own)))).average()[0])
 
     def level(self, parameter: str) -> str:
         """Say where a parameter's intercept is, in the terms of `LinearPrior`."""
@@ -84,11 +98,7 @@ class _Maker:
             else "none"
         )
 
-    def moments(self, block: Block) -> tuple[Array, Array]:
-        mean = self.share @ block.values
-        return mean, np.sqrt(self.share @ (block.values - mean) ** 2)
-
-    def prior(self, parameter: str, term: Term, block: Block) -> TermPrior:
+    def prior(self, parameter: str, place: int, term: Term) -> TermPrior:
         chosen, default, level = (
             self.choices[parameter],
             self.defaults[parameter],
@@ -98,16 +108,19 @@ class _Maker:
             by_column = {j: chosen[label] for j, label in enumerate(term.labels) if label in chosen}
             net = replace(default, centre=default.centre - self.offsets[parameter])
             link = self.family.link(parameter)
-            return LinearPrior(term.labels, block.values, self.share, net, link, by_column, level)
+            points = block_points(self.rows, parameter, place)
+            return LinearPrior(term.labels, points, net, link, by_column, level)
         if isinstance(term, SmoothTerm):
             unit = default.unit
             if term.by is not None and term.level is None:
                 # The smooth is a slope, so its size depends on the units of what it multiplies.
-                unit /= float(self.share @ block.values[:, 0] ** 2) ** 0.5
+                unit /= self.mean(partial(_first_squared, parameter, place)) ** 0.5
             if term.smooth.shape:
                 return ShapePrior(term.name, term.smooth.penalties, unit, chosen)
             return SmoothPrior(term.name, scales_of(term), term.smooth.penalties, unit, chosen)
-        mean, sd = self.moments(block)
+        points = block_points(self.rows, parameter, place)
+        mean = points.average()
+        sd = np.sqrt(points.average(lambda values: (values - mean) ** 2))
         if isinstance(term, GroupTerm):
             shape = term.group, term.labels, len(term.levels), term.correlated
             return GroupPrior(*shape, (mean, sd), default.unit, chosen)
@@ -115,7 +128,7 @@ class _Maker:
         # Centring shifts the intercept, which must not happen behind the back of the user's prior.
         centred = level == "elsewhere" or (level == "own" and "Intercept" not in chosen)
         sigma = pseudo_sd(self.family, self.response, self.defaults, parameter)
-        common = term.name, (mean * centred, sd), default.unit, sigma, self.total
+        common = term.name, (mean * centred, sd), default.unit, sigma, points.total
         return SHRINKAGE[term.kind](*common, **term.options)
 
     def noise(self, part: Part, parts: Sequence[Part]) -> Noise:
@@ -133,17 +146,17 @@ class _Maker:
 def make_parts(
     design: Design,
     family: Family,
-    rows: Rows,
+    rows: Pieces[Rows],
+    response: Response,
     defaults: Mapping[str, Default],
     choices: Mapping[str, Mapping[str, Any]],
 ) -> list[Part]:
-    """Return a part for every term, in the design's order."""
-    maker = _Maker(design, family, rows, defaults, choices)
+    """Return a part for every term, in the design's order. `response` may be condensed."""
+    maker = _Maker(design, family, rows, response, defaults, choices)
     parts = [
-        Part(parameter, term, maker.prior(parameter, term, block))
+        Part(parameter, term, maker.prior(parameter, place, term))
         for parameter, predictor in design.predictors.items()
-        for term, block in zip(predictor.terms, rows.blocks[parameter], strict=True)
-        if block is not None
+        for place, term in enumerate(predictor.terms)
     ]
     # Eliminating the factor with the most levels first keeps the Cholesky factor sparse.
     size = count = 0

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
+from distreg.model.sparse import visit_fill
+
 type Indices = NDArray[np.int64]
 
 # Below this size, LAPACK's speed does not repay the copying.
@@ -52,8 +54,6 @@ def _orders(graph: sparse.csr_array, leading: int) -> Iterator[Indices]:
 
 
 def _fill(graph: sparse.csr_array, cursor: Indices, rows: Indices, limit: int) -> int:
-    from distreg.model.sparse import visit_fill
-
     lower = sparse.tril(graph, format="csr")
     lower.sort_indices()
     given = lower.indptr.astype(np.int64), lower.indices.astype(np.int64)

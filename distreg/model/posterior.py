@@ -6,19 +6,21 @@ has a leading axis, so that all chains are evaluated at once.
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from distreg.design import Design, Rows
 from distreg.families import Family, Latent
-from distreg.model.chunks import Columns
 from distreg.model.draws import Array, coefficients_of, summaries_of, variable_name
 from distreg.model.information import blend
 from distreg.model.likelihood import Likelihood
-from distreg.model.partitions import Partitioned, Partitions
+from distreg.model.partitions import Partitioned
 from distreg.model.parts import Part, make_parts
+from distreg.model.samples import TellingRows, condensed_response
 from distreg.model.system import Symmetric, System
+from distreg.pieces import Pieces
 from distreg.priors.hyper import Hypers
 from distreg.priors.linear import LinearPrior
 from distreg.priors.shrinkage import ShrinkagePrior
@@ -62,22 +64,15 @@ class Expansion(NamedTuple):
     information: Callable[[float], Symmetric]
 
 
-def _telling_rows(rows: Rows, count: int = 200) -> Any:
-    """Pick rows spread through the data, and those at the ends of each term's first columns."""
-    picked = [np.linspace(0, rows.n - 1, count).astype(int)]
-    for block in (block for blocks in rows.blocks.values() for block in blocks if block):
-        columns = block.values.T[: 8 if rows.n < 100_000 else 2]
-        picked += [np.array([column.argmin(), column.argmax()]) for column in columns]
-    return np.unique(np.concatenate(picked))
-
-
 class Posterior:
     """The likelihood and the prior of a model.
 
-    With `partitions` the likelihood is theirs, and `rows` is the sample that scales the priors.
-
     Attributes
     ----------
+    response : Response
+        Condensed, if there are many rows.
+    units : list of float
+        The size of a substantial effect on each parameter.
     parts : list of Part
     size : int
         The number of coefficients.
@@ -102,23 +97,20 @@ class Posterior:
         self,
         design: Design,
         family: Family,
-        rows: Rows,
+        rows: Pieces[Rows],
         chosen: Mapping[str, Mapping[str, Any]],
-        partitions: Partitions | None = None,
     ) -> None:
-        assert rows.response is not None
-        self.family, self.response, self.response_name = family, rows.response, design.response.name
-        defaults = family.defaults(rows.response)
-        self._units = {name: default.unit for name, default in defaults.items()}
-        self.units = list(self._units.values())
-        self.parts = make_parts(design, family, rows, defaults, chosen)
-        self.likelihood: Likelihood | Partitioned = (
-            Likelihood(family, self.parts, rows, self.units)
-            if partitions is None
-            else Partitioned(partitions, design, family, self.parts, self.units)
-        )
+        sizes = rows.gather(lambda own: own.n)
+        self.family, self.nobs, self.response_name = family, sum(sizes), design.response.name
+        self.response = condensed_response(design, family, rows, self.nobs)
+        defaults = family.defaults(self.response)
+        self.units = [default.unit for default in defaults.values()]
+        self.parts = make_parts(design, family, rows, self.response, defaults, chosen)
+        pieces = rows.map(partial(Likelihood, family, self.parts, self.units, self.nobs))
+        self.distributed = rows.remote
+        self.likelihood = Partitioned(pieces) if rows.remote else pieces.only
+        self._telling = TellingRows(family, self.parts, rows, sizes)
         self.size = sum(part.prior.size for part in self.parts)
-        self.nobs = self.likelihood.nobs
         ordered = sorted(self.parts, key=lambda part: part.hypers.start)
         self.hypers = Hypers([hyper for part in ordered for hyper in part.prior.hypers])
         free = {part.parameter for part in self.parts if part.prior.size}
@@ -142,10 +134,7 @@ class Posterior:
         ]
         local = [at for part, _ in self.shrunk for at in self.coordinates(part)]
         self.scales = np.setdiff1d(np.arange(len(self.hypers.free)), local)
-        some = _telling_rows(rows)
-        self._watched = {name: Columns(name, self.parts, rows, some) for name in family.parameters}
         self.walls = np.zeros((0, self.size))
-        self.distributed = partitions is not None
         self.latent = isinstance(family, Latent)
         self._systems: dict[tuple[int, ...], System] = {}
         self._steady: Sequence[Any] = list(np.zeros((2, 1, self.size)))
@@ -269,7 +258,8 @@ class Posterior:
                     matrix.dense[:, place] = jacobian.mT @ matrix.dense[:, place]
             for part, kernel, weights, constant in self._explicit:
                 if part in system.parts:
-                    size = self._units[part.parameter] * np.linalg.norm(weights)
+                    unit = self.units[self.family.parameters.index(part.parameter)]
+                    size = unit * np.linalg.norm(weights)
                     x = b[:, part.coefficients] @ weights + constant
                     step = 0.1 * size / np.sqrt(self.nobs)
                     curvature = pooled(
@@ -308,7 +298,7 @@ class Posterior:
 
     def telling_predictors(self, b: Array) -> list[Array]:
         """Return each parameter's linear predictor at a spread of the rows."""
-        return [columns.predictor(self.expanded(b)) for columns in self._watched.values()]
+        return self._telling.predictors(self.expanded(b))
 
     def watched(self, b: Array, t: Array) -> dict[str, Array]:
         """Return a cross-section of what users see, by which to compare two sets of draws."""

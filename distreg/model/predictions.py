@@ -2,7 +2,6 @@
 
 import zlib
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,12 +14,6 @@ from distreg.priors.groups import cor_labels, sd_labels
 type Positions = slice | NDArray[np.intp]
 
 CHUNK_ELEMENTS = 2**19
-
-
-def take(block: Block, rows: Positions) -> Block:
-    """Return some rows of a block."""
-    codes = None if block.codes is None else block.codes[rows]
-    return replace(block, values=block.values[rows], codes=codes)
 
 
 class Predictions:
@@ -58,7 +51,7 @@ class Predictions:
         if predictor.constant and offset is None and predictor.terms[0].labels:
             return self._values[coefficients_of(parameter, predictor.terms[0]).name]
         pieces = [
-            self._term(parameter, term, take(block, rows))
+            self._term(parameter, term, block.take(rows))
             for term, block in zip(predictor.terms, self._rows.blocks[parameter], strict=True)
             if block is not None and term.labels
         ]
@@ -77,7 +70,7 @@ class Predictions:
         if not seen.all():
             labels = [block.unseen[code - len(term.levels)] for code in present[~seen]]
             effects[:, ~seen] = self._new_effects(parameter, term, labels)
-        return replace(block, codes=codes), effects
+        return Block(block.values, codes), effects
 
     def _new_effects(self, parameter: str, term: GroupTerm, labels: list[str]) -> Array:
         """Draw unseen groups from the population, once for each posterior draw."""

@@ -53,10 +53,11 @@ def write(posterior: Posterior, variables: Sequence[Variable], hint: Hint) -> Wr
 def _observe(posterior: Posterior, c: Any, model: Any) -> None:
     import pymc as pm
 
-    family, response, likelihood = posterior.family, posterior.response, posterior.likelihood
+    family, likelihood = posterior.family, posterior.likelihood
     if not isinstance(likelihood, Likelihood):
         raise InferenceError("A PyMC model needs its rows in one process: pass data.compute().")
-    chunks = likelihood.chunks
+    chunks, response = likelihood.chunks, likelihood.response
+    places = slice(None) if likelihood.order is None else np.argsort(likelihood.order)
     predictors = []
     for k in range(len(family.parameters)):
         pieces = [chunk.columns[k].predictor(c) for chunk in chunks]
@@ -64,7 +65,7 @@ def _observe(posterior: Posterior, c: Any, model: Any) -> None:
             pieces = [
                 pt.broadcast_to(p, (chunk.size,)) for p, chunk in zip(pieces, chunks, strict=True)
             ]
-            pieces = [pt.concatenate(pieces)[np.argsort(likelihood.order)]]
+            pieces = [pt.concatenate(pieces)[places]]
         predictors += pieces
 
     def log_density(y: Any, *eta: Any) -> Any:

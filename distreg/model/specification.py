@@ -18,8 +18,8 @@ from distreg.kernels.threads import one_thread
 from distreg.model.choices import resolve_priors
 from distreg.model.chunks import incidence
 from distreg.model.draws import Variable, variables_of
-from distreg.model.partitions import Partitions
 from distreg.model.posterior import Posterior
+from distreg.pieces import Pieces
 
 
 class Specification(abc.ABC):
@@ -45,16 +45,13 @@ class Specification(abc.ABC):
         *,
         priors: Mapping[str, Any] | None = None,
     ) -> None:
-        family, partitions = as_family(family), None
         self.user_priors = {} if priors is None else copy.deepcopy(priors)
+        data = data if is_partitioned(data) else as_frame(data)
+        self.structure, self.family, rows = build_design(formula, data, as_family(family))
         self._data: pd.DataFrame | None = None
-        if is_partitioned(data):
-            partitions = Partitions(formula, data, family)
-            self.structure, self.family, rows = build_design(formula, partitions.sample, family)
-        else:
-            self.structure, self.family, rows = build_design(formula, data, family)
-            self._data = pd.DataFrame(select(as_frame(data), self.structure.columns))[rows.keep]
-        self.posterior = self._posterior(rows, partitions)
+        if not rows.remote:
+            self._data = pd.DataFrame(select(data, self.structure.columns))[rows.only.keep]
+        self.posterior = self._posterior(rows)
         self.nobs = self.posterior.nobs
 
     @classmethod
@@ -77,14 +74,15 @@ class Specification(abc.ABC):
         state = self.structure, self.family, self.user_priors, self.priors, self.nobs, self._data
         return type(self).restore, state
 
-    def _posterior(self, rows: Rows, partitions: Partitions | None = None) -> Posterior:
+    def _posterior(self, rows: Pieces[Rows]) -> Posterior:
         chosen = resolve_priors(self.user_priors, self.structure, self.family)
-        return Posterior(self.structure, self.family, rows, chosen, partitions)
+        return Posterior(self.structure, self.family, rows, chosen)
 
     @cached_property
     def posterior(self) -> Posterior:
         """The log posterior, in the form that the engines use."""
-        return self._posterior(self.structure.transform(self.data, response="steps", warn=False))
+        rows = self.structure.transform(self.data, response="steps", warn=False)
+        return self._posterior(Pieces([rows]))
 
     @property
     def formula(self) -> str:

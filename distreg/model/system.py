@@ -9,6 +9,7 @@ from distreg.errors import InferenceError
 from distreg.model.draws import Array
 from distreg.model.parts import Part
 from distreg.model.pattern import Indices, Pattern, lay_out
+from distreg.model.sparse import add_product
 
 MAX_FACTOR_ENTRIES = 20_000_000
 
@@ -102,8 +103,6 @@ class System:
         split = self.sparse_size
         if not split:
             return np.matvec(matrix.dense, x)
-        from distreg.model.sparse import add_product
-
         starts, rows, order, rank, _ = self.pattern
         among = np.zeros((len(x), split))
         add_product(starts, rows, matrix.groups, np.ascontiguousarray(x[:, order]), among)

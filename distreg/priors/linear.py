@@ -11,11 +11,10 @@ from scipy.linalg import solve_triangular
 
 from distreg.families import Default, Link
 from distreg.kernels import Kernel
+from distreg.points import Points
 from distreg.priors.hyper import Array
 from distreg.priors.prior import Bounds, Prior, log_density
 from distreg.priors.term import SLOPE_SCALE, Choice, Description, Hint, TermPrior, standard_normal
-
-_BLOCK_ROWS = 8192
 
 
 @dataclass(frozen=True)
@@ -68,33 +67,25 @@ def _kernel(name: str, keys: tuple[str, ...], link: Link | None) -> Kernel:
     return Kernel(list(parameters.values()), [x], [density, slope])
 
 
-def _root_of_moments(values: Array, columns: list[int], mean: Array, share: Array) -> Array:
-    """Return R with R'R the weighted second moments about `mean`, without squaring the data."""
-    root = np.zeros((0, len(columns)))
-    for start in range(0, len(values), _BLOCK_ROWS):
-        rows = slice(start, start + _BLOCK_ROWS)
-        block = (values[rows, columns] - mean[columns]) * np.sqrt(share[rows, None])
-        root = np.linalg.qr(np.vstack([root, block]), mode="r")
-    return root * np.sign(np.diag(root))[:, None]
-
-
-def _whitening(values: Array, columns: list[int], origin: Array, share: Array) -> Array:
+def _whitening(points: Points, columns: list[int], origin: Array) -> Array:
     """Return the matrix that makes some columns orthonormal, with far rows counting for more.
 
     Otherwise a level with one row in a thousand would get a prior thirty times too wide.
     """
-    identity, usual = np.eye(len(columns)), 4 * len(columns) + 12
-    inverse = solve_triangular(_root_of_moments(values, columns, origin, share), identity)
-    distances = [
-        np.square((values[start : start + _BLOCK_ROWS, columns] - origin[columns]) @ inverse).sum(
-            axis=1
-        )
-        for start in range(0, len(values), _BLOCK_ROWS)
-    ]
-    boost = np.maximum(np.concatenate(distances) / usual, 1)
-    if boost.max() == 1:
-        return inverse
-    return solve_triangular(_root_of_moments(values, columns, origin, share * boost), identity)
+    count, usual = len(columns), 4 * len(columns) + 12
+
+    def centred(values: Array) -> Array:
+        return values[:, columns] - origin[columns]
+
+    def inverse_root(rows: Points) -> Array:
+        root = rows.root(centred, count) * np.sqrt(rows.total / points.total)
+        return solve_triangular(root * np.sign(np.diag(root))[:, None], np.eye(count))
+
+    inverse = inverse_root(points)
+    boosted = points.reweighted(
+        lambda values: np.maximum(np.square(centred(values) @ inverse).sum(axis=1) / usual, 1)
+    )
+    return inverse if boosted.total == points.total else inverse_root(boosted)
 
 
 class LinearPrior(TermPrior):
@@ -106,8 +97,8 @@ class LinearPrior(TermPrior):
 
     Parameters
     ----------
-    labels, values, share
-        The columns' names, the columns, and each row's share of the total weight.
+    labels, points
+        The columns' names, and their rows.
     default : Default
         Its centre is net of any offset.
     link : Link
@@ -129,8 +120,7 @@ class LinearPrior(TermPrior):
     def __init__(
         self,
         labels: Sequence[str],
-        values: Array,
-        share: Array,
+        points: Points,
         default: Default,
         link: Link,
         chosen: Mapping[int, Choice | Explicit],
@@ -147,11 +137,11 @@ class LinearPrior(TermPrior):
         plain = [j for j in slopes if j not in chosen]
         self.size = len(free)
 
-        mean = share @ values
+        mean = points.average()
         origin = mean * (level != "none")
         self._basis = np.eye(count)[:, free]
         for columns in filter(None, [plain, *([j] for j in slopes if j in chosen)]):
-            inverse = _whitening(values, columns, origin, share)
+            inverse = _whitening(points, columns, origin)
             self._basis[np.ix_(columns, np.searchsorted(free, columns))] = inverse
         self._centre = np.zeros(count)
         if self.free_intercept or level == "elsewhere":
@@ -168,10 +158,11 @@ class LinearPrior(TermPrior):
         elif level == "none":
             # The columns have to supply the level themselves, as far as they span a constant.
             own = np.isin(free, plain)
-            whitened = values @ self._basis[:, own]
-            fitted = np.linalg.solve(whitened.T * share @ whitened, share @ whitened)
-            self._mean[own] = wanted * fitted
-            missing = wanted**2 * max(1 - share @ whitened @ fitted, 0.0)
+            basis = self._basis[:, own]
+            root = points.root(lambda values: values @ basis, basis.shape[1])
+            fitted = np.linalg.solve(root.T @ root, mean @ basis)
+            self._mean[own] = np.where(np.abs(fitted) > 1e-12, wanted * fitted, 0.0)
+            missing = wanted**2 * max(1 - mean @ basis @ fitted, 0.0)
             self._slope_sd = SLOPE_SCALE * np.sqrt(default.unit**2 + missing)
         self._sd = np.full(self.size, self._slope_sd)
         self._sd[: self.free_intercept] = default.spread

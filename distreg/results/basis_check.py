@@ -19,6 +19,7 @@ from distreg.design.table import Table
 from distreg.design.variables import Factor, checked
 from distreg.errors import DistregError
 from distreg.model.draws import Array
+from distreg.points import Points
 from distreg.results.base import Fitted
 from distreg.results.conditional import Conditional
 from distreg.results.summaries import ordered_index
@@ -118,7 +119,7 @@ def _larger_smooth(smooth: Smooth, x: Array) -> Smooth:
         for column, period, cycle in zip(x.T, smooth.unit, cyclic, strict=True)
     ]
     return make_smooth(
-        x,
+        Points.of(x),
         kind="te" if len(cyclic) > 1 else "s",
         bs=tuple("cc" if cycle else "cr" for cycle in cyclic),
         k=tuple(int(k) for k in np.minimum(wanted, distinct)),

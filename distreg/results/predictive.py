@@ -9,10 +9,10 @@ import numpy as np
 from scipy.special import ndtr, ndtri, ndtri_exp
 
 from distreg.model.draws import Array
+from distreg.points import GOLDEN
 from distreg.results.conditional import Conditional
 
 SECANT_STEPS = 8
-GOLDEN = (5**0.5 - 1) / 2
 
 
 @np.errstate(all="ignore")

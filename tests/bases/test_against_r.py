@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from distreg.bases import make_smooth, regression_spline
+from distreg.points import Points
 
 R = json.loads(Path(__file__).with_name("r_bases.json").read_text())
 
@@ -46,7 +47,7 @@ def rows(names, count=None):
 def test_span_and_penalties_are_mgcvs(case):
     names, options = SMOOTHS[case]
     theirs = np.array(R["smooths"][case]["columns"])
-    smooth = make_smooth(rows(names), **options)
+    smooth = make_smooth(Points.of(rows(names)), **options)
     assert smooth.size == theirs.shape[1]
 
     # mgcv does not centre the product of ti's centred margins, hence the constant.
@@ -63,5 +64,5 @@ def test_span_and_penalties_are_mgcvs(case):
 def test_regression_splines_have_rs_columns(case):
     name, options = REGRESSION[case]
     theirs = R["regression"][case]
-    spline = regression_spline(rows(name)[:, 0], case[:2], **options)
+    spline = regression_spline(Points.of(rows(name)[:, 0]), case[:2], **options)
     assert_allclose(spline.evaluate(rows(name, len(theirs))[:, 0]), theirs, atol=1e-8)

@@ -5,6 +5,7 @@ from scipy.interpolate import BSpline
 
 from distreg.bases import difference_matrix, even_bsplines, regression_spline
 from distreg.errors import DataError, OptionError
+from distreg.points import Points
 
 X = np.random.default_rng(1).gamma(3, size=60)
 both_kinds = pytest.mark.parametrize("kind", ["bs", "ns"])
@@ -13,23 +14,31 @@ both_kinds = pytest.mark.parametrize("kind", ["bs", "ns"])
 @both_kinds
 def test_weights_equal_repeated_rows_in_any_order(kind):
     rng = np.random.default_rng(2)
-    counts = rng.integers(0, 4, len(X))
-    repeated = regression_spline(rng.permutation(np.repeat(X, counts)), kind, df=7)
-    weighted = regression_spline(X, kind, df=7, weights=counts)
+    counts = rng.integers(1, 4, len(X))
+    repeated = regression_spline(Points.of(rng.permutation(np.repeat(X, counts))), kind, df=7)
+    weighted = regression_spline(
+        Points.of(X, counts),
+        kind,
+        df=7,
+    )
     assert_allclose(weighted.evaluate(X), repeated.evaluate(X), atol=1e-12)
 
 
 @both_kinds
 @pytest.mark.parametrize(("shift", "factor", "weight"), [(1e9, 1e3, 1), (0, 1e-12, 1 / 60)])
 def test_units_do_not_matter(kind, shift, factor, weight):
-    moved = regression_spline(X * factor + shift, kind, df=6, weights=np.full(60, weight))
-    plain = regression_spline(X, kind, df=6)
+    moved = regression_spline(
+        Points.of(X * factor + shift, np.full(60, weight)),
+        kind,
+        df=6,
+    )
+    plain = regression_spline(Points.of(X), kind, df=6)
     assert_allclose(moved.evaluate(X * factor + shift), plain.evaluate(X), atol=1e-8)
 
 
 @both_kinds
 def test_linear_beyond_the_data(kind):
-    spline = regression_spline(X, kind, df=6)
+    spline = regression_spline(Points.of(X), kind, df=6)
     assert_allclose(spline.limits, [[X.min(), X.max()]])
     for beyond in (X.min() - np.arange(4), X.max() + np.arange(4)):
         assert_allclose(np.diff(spline.evaluate(beyond), 2, axis=0), 0, atol=1e-10)
@@ -54,7 +63,7 @@ def test_linear_beyond_the_data(kind):
 )
 def test_errors(x, kind, options, error, message):
     with pytest.raises(error, match=message):
-        regression_spline(x, kind, **options)
+        regression_spline(Points.of(x), kind, **options)
 
 
 @pytest.mark.parametrize("degree", [0, 1, 2, 3])

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from distreg import errors
 from distreg.bases import BASES, SHAPES, make_smooth
+from distreg.points import Points
 
 PENALISED = {
     name: (1, {"bs": (name,), "period": (0.7 if basis.periodic else None,)})
@@ -45,7 +46,7 @@ def assert_same(first, second, x, second_x=None, tolerance=1e-6):
 def test_columns_are_centred_and_scaled(d, options):
     x = scattered(d)
     weights = np.random.default_rng(2).gamma(2, size=len(x))
-    smooth = make_smooth(x, weights=weights, **options)
+    smooth = make_smooth(Points.of(x, weights), **options)
     columns, shares = smooth.evaluate(x), weights / weights.sum()
     gram, precision = columns.T * shares @ columns, smooth.penalties.sum(axis=0)
     free = np.count_nonzero(precision == 0)
@@ -61,22 +62,24 @@ def test_columns_are_centred_and_scaled(d, options):
 def test_units_do_not_matter(d, options, make, shift, factor):
     x = make(d)
     period = tuple(length and length * factor for length in options.get("period", [None]))
-    moved = make_smooth(x * factor + shift, **options | {"period": period})
-    assert_same(make_smooth(x, **options), moved, x, x * factor + shift, tolerance=1e-5)
+    moved = make_smooth(Points.of(x * factor + shift), **options | {"period": period})
+    assert_same(make_smooth(Points.of(x), **options), moved, x, x * factor + shift, tolerance=1e-5)
 
 
 @every_case
 @pytest.mark.parametrize("make", [scattered, grid])
 def test_weights_equal_repeated_rows_in_any_order(d, options, make):
     x, rng = make(d), np.random.default_rng(3)
-    counts = rng.integers(0, 4, len(x))
+    counts = rng.integers(1, 4, len(x))
     repeated = rng.permutation(np.repeat(x, counts, axis=0))
-    assert_same(make_smooth(x, weights=counts, **options), make_smooth(repeated, **options), x)
+    assert_same(
+        make_smooth(Points.of(x, counts), **options), make_smooth(Points.of(repeated), **options), x
+    )
 
 
 @every_case
 def test_a_row_does_not_depend_on_the_others(d, options):
-    smooth = pickle.loads(pickle.dumps(make_smooth(scattered(d), **options)))
+    smooth = pickle.loads(pickle.dumps(make_smooth(Points.of(scattered(d)), **options)))
     new = 2 * scattered(d, 8000) - 0.3
     assert_allclose(smooth.evaluate(new[-1:]), smooth.evaluate(new)[-1:], atol=1e-8)
     assert smooth.evaluate(new[:0]).shape == (0, smooth.size)
@@ -85,7 +88,7 @@ def test_a_row_does_not_depend_on_the_others(d, options):
 @every_case
 @pytest.mark.parametrize("side", [0, 1])
 def test_the_tangent_continues_beyond_the_data(d, options, side):
-    smooth = make_smooth(scattered(d), **options)
+    smooth = make_smooth(Points.of(scattered(d)), **options)
     if np.isinf(smooth.limits[0, side]):
         new = np.linspace(-3, 3, 50)[:, None]
         assert_allclose(smooth.evaluate(new + 0.7 * (side - 2)), smooth.evaluate(new), atol=1e-10)
@@ -100,7 +103,10 @@ def test_the_tangent_continues_beyond_the_data(d, options, side):
 @every_case
 def test_uncentred_smooths_keep_their_constant(d, options):
     x = scattered(d)
-    centred, whole = make_smooth(x, **options), make_smooth(x, centre=False, **options)
+    centred, whole = (
+        make_smooth(Points.of(x), **options),
+        make_smooth(Points.of(x), centre=False, **options),
+    )
     if options.get("kind") == "ti":
         assert whole.size == centred.size
     else:
@@ -117,7 +123,7 @@ def test_awkward_values_keep_the_scaling(d, options, kind):
         "outlier": np.vstack([rng.random((99, d)), np.eye(d) * -1e4]),
         "rounding": rng.integers(0, 5, (300, d)) * 0.1 + rng.integers(0, 5, (300, d)) * 0.1,
     }[kind]
-    smooth = make_smooth(x, **options)
+    smooth = make_smooth(Points.of(x), **options)
     columns, precision = smooth.evaluate(x), smooth.penalties.sum(axis=0)
     variances = np.mean(columns**2, axis=0)[precision > 0] / precision[precision > 0]
     # In three variables the kernel is distance cubed, so the outliers cost twelve digits.
@@ -129,7 +135,7 @@ def test_awkward_values_keep_the_scaling(d, options, kind):
 @pytest.mark.parametrize("k", [3, 4, 10])
 def test_shapes_hold_for_each_column_and_so_for_any_positive_sum(shape, k):
     x = scattered(1) ** 3
-    smooth = make_smooth(x, shape=shape, k=(k,))
+    smooth = make_smooth(Points.of(x), shape=shape, k=(k,))
     order, sign = SHAPES[shape]
     assert_array_equal(smooth.penalties, [[0] * (order - 1) + [1] * (k - order)])
     wide = smooth.evaluate(np.linspace(-2, 3, 2000)[:, None])
@@ -144,8 +150,11 @@ def test_shapes_hold_for_each_column_and_so_for_any_positive_sum(shape, k):
 
 def test_isotropic_smooths_standardise_unless_told_not_to():
     x, stretch = scattered(2), np.array([1, 50])
-    assert_same(make_smooth(x), make_smooth(x * stretch), x, x * stretch)
-    plain, stretched = make_smooth(x, scale=False), make_smooth(x * stretch, scale=False)
+    assert_same(make_smooth(Points.of(x)), make_smooth(Points.of(x * stretch)), x, x * stretch)
+    plain, stretched = (
+        make_smooth(Points.of(x), scale=False),
+        make_smooth(Points.of(x * stretch), scale=False),
+    )
     assert np.abs(plain.evaluate(x) - stretched.evaluate(x * stretch)).max() > 0.1
 
 
@@ -153,19 +162,19 @@ def test_whole_periods_added_to_some_rows_change_nothing():
     x = scattered(1)
     later = x + np.random.default_rng(5).integers(-3, 3, x.shape)
     options = {"bs": ("cc",), "period": (1,)}
-    assert_same(make_smooth(x, **options), make_smooth(later, **options), x)
+    assert_same(make_smooth(Points.of(x), **options), make_smooth(Points.of(later), **options), x)
 
 
 @pytest.mark.parametrize(("d", "n"), [(1, 5000), (2, 5000), (2, 45_000)])
 def test_a_few_knots_fit_as_well_as_a_knot_at_every_row(d, n, monkeypatch):
     x = np.random.default_rng(6).random((n, d))
     some, truth = x[:500], np.sin(4 * x[:500]).prod(axis=1)
-    bounded = make_smooth(x, centre=False)
+    bounded = make_smooth(Points.of(x), centre=False)
     assert len(pickle.dumps(bounded)) < 80_000
     monkeypatch.setattr("distreg.bases.raw.THIN_PLATE_KNOTS", len(some))
     squares = [
         np.linalg.lstsq(smooth.evaluate(some), truth)[1].item()
-        for smooth in (bounded, make_smooth(some, centre=False))
+        for smooth in (bounded, make_smooth(Points.of(some), centre=False))
     ]
     assert np.sqrt(squares[0]) < np.sqrt(squares[1]) + 0.01 * np.linalg.norm(truth)
 
@@ -175,14 +184,14 @@ def test_a_few_knots_fit_as_well_as_a_knot_at_every_row(d, n, monkeypatch):
     [(1, {}, (10,)), (2, {}, (30,)), (3, {}, (110,)), (2, {"kind": "te"}, (5, 5))],
 )
 def test_default_k_is_mgcvs(d, options, k):
-    assert make_smooth(scattered(d), **options).k == k
+    assert make_smooth(Points.of(scattered(d)), **options).k == k
 
 
 @pytest.mark.parametrize("name", [name for name, (d, _) in CASES.items() if d == 1])
 @pytest.mark.parametrize("count", [3, 4])
 def test_few_values_lower_the_default_k(name, count):
     x = np.tile([0, 0.1, 0.2, 0.5][:count], 5)[:, None]
-    smooth = make_smooth(x, **CASES[name][1])
+    smooth = make_smooth(Points.of(x), **CASES[name][1])
     assert smooth.size <= count
     assert np.linalg.matrix_rank(smooth.evaluate(x), tol=1e-8) == count - 1
 
@@ -215,7 +224,7 @@ def test_few_values_lower_the_default_k(name, count):
 )
 def test_bad_options(d, options, message):
     with pytest.raises(errors.OptionError, match=message):
-        make_smooth(scattered(d), **options)
+        make_smooth(Points.of(scattered(d)), **options)
 
 
 @pytest.mark.parametrize(
@@ -224,8 +233,7 @@ def test_bad_options(d, options, message):
         ([[0], [1], [1]], {}, "only 2 distinct values.*linear term"),
         ([[0.3], [0.1 + 0.2], [1]], {}, "only 2 distinct values"),
         ([[2], [2]], {}, "constant, at 2"),
-        ([[0], [1], [np.inf]], {}, "finite"),
-        ([[0], [1], [2]], {"weights": np.zeros(3)}, "no rows"),
+        (np.zeros((0, 1)), {}, "no rows"),
         ([[0], [1], [2], [3]], {"k": (10,)}, "Use k=4 or less"),
         ([[0], [1], [2], [3]], {"bs": ("cc",), "period": (1,)}, "within a period"),
         ([[0, 0], [1, 1], [2, 0]], {"kind": "te"}, "of variable 2"),
@@ -235,4 +243,4 @@ def test_bad_options(d, options, message):
 )
 def test_bad_data(x, options, message):
     with pytest.raises(errors.DataError, match=message):
-        make_smooth(np.array(x, dtype=float), **options)
+        make_smooth(Points.of(np.array(x, dtype=float)), **options)

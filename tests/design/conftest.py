@@ -38,7 +38,7 @@ def build(data):
 
     def build(formula, frame=data, family="gaussian"):
         design, _, rows = build_design(formula, frame, as_family(family))
-        return design, rows
+        return design, rows.only
 
     return build
 

@@ -94,7 +94,7 @@ def test_the_family_checks_the_support(build):
 def test_a_binary_response(y, levels):
     design, bound, rows = build_design("y ~ 1", {"y": y}, family("bernoulli"))
     assert design.response.levels == bound.levels == levels
-    assert_array_equal(rows.response.y, [1, 0, 1])
+    assert_array_equal(rows.only.response.y, [1, 0, 1])
     assert design.transform({"y": levels[1]}, response="all").response.y == 1
 
 

@@ -1,4 +1,6 @@
+import dataclasses
 import os
+import pickle
 import signal
 import warnings
 
@@ -9,6 +11,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import distreg
+from distreg import pieces, points
 from distreg.model import partitions
 
 FORMULA = "y ~ s(x, k=6) + kind + (1 | site), sigma ~ scale(x)"
@@ -81,15 +84,104 @@ def test_a_cluster_gives_the_pandas_fit_though_a_worker_dies(client, parquet, wh
     )
 
 
-def test_a_small_sample_still_has_every_level_and_the_range(parquet, whole, monkeypatch):
-    monkeypatch.setattr(partitions, "SAMPLE_ROWS", 600)
-    assert len(partitions.Partitions(FORMULA, parquet, distreg.family("gaussian")).sample) < 900
-    fit = distreg.fit(FORMULA, parquet, **OPTIONS)
-    for name, column in whole.model.structure.columns.items():
-        found = fit.model.structure.columns[name]
-        assert (found.levels, found.limits) == (column.levels, column.limits)
-    ours, theirs = (each.predict(whole.model.data[::50]) for each in (fit, whole))
-    assert (abs(ours["estimate"] - theirs["estimate"]) < 0.3 * theirs["sd"]).all()
+def assert_equal_records(ours, theirs, path="structure"):
+    """Compare all that two designs have learnt."""
+    if dataclasses.is_dataclass(ours):
+        for field in dataclasses.fields(ours):
+            own, other = getattr(ours, field.name), getattr(theirs, field.name)
+            assert_equal_records(own, other, f"{path}.{field.name}")
+    elif isinstance(ours, dict):
+        assert_equal_records(tuple(ours.items()), tuple(theirs.items()), path)
+    elif isinstance(ours, tuple | list):
+        for i, pair in enumerate(zip(ours, theirs, strict=True)):
+            assert_equal_records(*pair, f"{path}[{i}]")
+    elif isinstance(ours, np.ndarray | float):
+        size = np.max(np.abs(theirs), where=np.isfinite(theirs), initial=1e-6)
+        np.testing.assert_allclose(ours, theirs, atol=1e-7 * size, err_msg=path)
+    else:
+        assert ours == theirs, path
+
+
+@pytest.fixture(scope="module")
+def wide(make_rows):
+    rng, rows = np.random.default_rng(2), make_rows(3000)
+    return rows.assign(
+        skewed=np.exp(2 * rng.normal(size=3000)).round(2),
+        day=pd.Timestamp("2021-05-01") + pd.to_timedelta((400 * rows.x).round(), "D"),
+        grade=pd.cut(rows.y, [-9, -0.5, 0.5, 9], labels=["low", "mid", "high"]),
+        n=rng.integers(5, 9, 3000),
+        hits=rng.binomial(5, 0.3, 3000),
+        cut=2 * (rows.x > 0.9),
+        end=(rows.y + 1).where(rows.x > 0.9),
+        w=rng.choice([0, 0.5, 1, 3], 3000),
+    ).sort_values("x")
+
+
+@pytest.mark.parametrize(
+    ("formula", "family"),
+    [
+        (
+            "y ~ s(x) + s(skewed, bs='cr') + s(month, bs='cc', period=12), sigma ~ s(day)",
+            "gaussian",
+        ),
+        ("y | weights(w) ~ s(x, z) + ti(x, v) + s(v, by=f) + s(month, by=skewed)", "student"),
+        ("y | weights(w) ~ poly(x, 3) + ns(skewed, 4) + scale(z) + I(v > median(v))", "gaussian"),
+        ("y ~ 0 + f + C(count) + (1 + x | g) + (1 | g:h) + offset(log(e))", "gaussian"),
+        ("grade ~ s(x, shape='increasing') + I(day > '2021-06-01')", "cumulative"),
+        ("hits | trials(n) ~ bs(x, 5)", "beta_binomial"),
+        ("y | cens(cut, end) + trunc(lb=-9) ~ x", "gaussian"),
+    ],
+)
+def test_everything_is_learnt_from_all_partitions(wide, formula, family, monkeypatch, points_near):
+    # Scaled down, so that there are too many rows to bring together, and several buckets.
+    monkeypatch.setattr(points, "MOST_POINTS", 400)
+    monkeypatch.setattr(points, "_BUCKET_ROWS", 1000)
+    split = dd.from_pandas(wide, 4, sort=False)
+    ours, theirs = (distreg.Model(formula, each, family) for each in (split, wide))
+    assert_equal_records(ours.structure, theirs.structure)
+    pd.testing.assert_frame_equal(ours.priors, theirs.priors)
+    b, _ = points_near(theirs)
+    both = ours.posterior, theirs.posterior
+    assert_equal_records(*(each.log_likelihood(b, each.parameters) for each in both))
+
+
+def test_the_rows_never_come_to_one_process(monkeypatch):
+    sizes, results = [], pieces.Pieces._results
+
+    def measured(self):
+        sizes.append(len(pickle.dumps(found := results(self))))
+        return found
+
+    rng, n = np.random.default_rng(0), 300_000
+    data = pd.DataFrame({"x": np.sort(rng.random(n)), "f": rng.choice(["a", "b"], n)})
+    data["y"] = rng.normal(np.sin(9 * data.x), 0.1 + data.x)
+    formula = "y ~ s(x) + f, sigma ~ scale(x)"
+    whole = distreg.fit(formula, data, **OPTIONS)
+    monkeypatch.setattr(pieces.Pieces, "_results", measured)
+    fit = distreg.fit(formula, dd.from_pandas(data, 5), **OPTIONS)
+    assert 0 < max(sizes) < data.x.nbytes / 5
+    assert_equal_records(fit.model.structure, whole.model.structure)
+    ours, theirs = fit.summary(), whole.summary()
+    assert (abs(ours["mean"] - theirs["mean"]) < 0.001 * theirs["sd"]).all()
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        ("y ~ x + I(2 * x)", "collinear with x"),
+        ("y ~ x + s(x)", "already contains"),
+        ("y ~ label", "differ only in case"),
+        ("y ~ text", "decimal comma"),
+        ("y ~ log(x - 0.5)", "(?s)is nan.*one partition"),
+    ],
+)
+def test_faults_are_found_across_partitions(data, formula, message):
+    frame = data.assign(
+        label=np.where(data.x < 0.5, "a", "A"),
+        text=data.x.map("{:.2f}".format).str.replace(".", ","),
+    )
+    with pytest.raises(distreg.DataError, match=message):
+        distreg.Model(formula, dd.from_pandas(frame, 4))
 
 
 def test_missing_values_weights_and_bad_rows(data):

@@ -1,0 +1,94 @@
+"""A few rows that stand for all: for default priors, and for comparing two sets of draws."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from distreg import points
+from distreg.design import Design, Rows, SmoothBlock
+from distreg.families import Family, Response
+from distreg.model.chunks import Columns
+from distreg.model.draws import Array
+from distreg.model.parts import Part
+from distreg.pieces import Pieces
+from distreg.points import Points, Weighted
+
+_SPREAD_ROWS = 200
+_MANY_ROWS = 100_000
+
+
+def condensed_response(design: Design, family: Family, rows: Pieces[Rows], n: int) -> Response:
+    """Return the response or, of many rows, a weighted one that is distributed like it."""
+    few = n <= points.MOST_POINTS
+    if not rows.remote and (few or family.coupled):
+        assert rows.only.response is not None
+        return rows.only.response
+    optional = "trials", "censoring", "upper", "lower_bound", "upper_bound"
+    fields = ["y", *(name for name in optional if getattr(design.response, name))]
+    every = Points(rows.map(partial(_as_numbers, fields)))
+    found = every.gathered() if few else every.tally().thinned()
+    if not few:
+        # A common value is listed often, so that the entries can be split into even bands.
+        shares = found.weights / every.total
+        copies = np.maximum(np.round(shares * points.MOST_POINTS), 1).astype(int)
+        found = Weighted(found.x.repeat(copies, axis=0), (found.weights / copies).repeat(copies))
+    return Response(weights=found.weights, **dict(zip(fields, found.x.T, strict=True)))
+
+
+def _as_numbers(fields: Sequence[str], rows: Rows) -> Weighted:
+    # Rows with no interval among them have no upper ends.
+    known = {name: x for name, x in vars(rows.response).items() if x is not None}
+    return rows.weighted(np.column_stack([known.get(name, known["y"]) for name in fields]))
+
+
+def _extremes(large: bool, rows: Rows) -> tuple[Array, Array]:
+    """Return the least value of each term's first columns and of their negatives, and its row."""
+    found = [(0.0, 0)]
+    for block in (block for blocks in rows.blocks.values() for block in blocks if block):
+        if large and isinstance(block, SmoothBlock):
+            columns = block.x if block.by is None else np.where(block.by[:, None], block.x, np.nan)
+        else:
+            columns = block.values[:, : 2 if large else 8]
+        for column in columns.T:
+            low, high = (
+                np.fmin.reduce(column, initial=np.inf),
+                np.fmax.reduce(column, initial=-np.inf),
+            )
+            found += [(low, (column == low).argmax()), (-high, (column == high).argmax())]
+    return tuple(np.transpose(found))
+
+
+class TellingRows:
+    """Rows spread through the data, and those at the ends of each term."""
+
+    def __init__(
+        self, family: Family, parts: Sequence[Part], rows: Pieces[Rows], sizes: Sequence[int]
+    ) -> None:
+        n, starts = sum(sizes), np.cumsum(sizes) - sizes
+        values, places = np.transpose(rows.gather(partial(_extremes, n >= _MANY_ROWS)), (1, 0, 2))
+        ends = np.take_along_axis(places + starts[:, None], values.argmin(axis=0)[None], axis=0)
+        picked = np.union1d(np.linspace(0, n - 1, _SPREAD_ROWS).astype(int), ends.astype(int))
+        shares = [
+            some - at
+            for some, at in zip(
+                np.split(picked, picked.searchsorted(starts[1:])), starts, strict=True
+            )
+        ]
+        self._sizes = [len(some) for some in shares if len(some)]
+        self._columns = rows.where(list(map(len, shares))).gather(
+            lambda own, some: [Columns(name, parts, own, some) for name in family.parameters],
+            [some for some in shares if len(some)],
+        )
+
+    def predictors(self, c: Array) -> list[Array]:
+        """Return each parameter's linear predictor at these rows."""
+        found = [[own.predictor(c) for own in columns] for columns in self._columns]
+        if len(found) == 1:
+            return found[0]
+        return [
+            np.hstack(
+                [np.broadcast_to(x, (len(c), n)) for x, n in zip(own, self._sizes, strict=True)]
+            )
+            for own in zip(*found, strict=True)
+        ]

@@ -18,7 +18,7 @@ KEPT = 99
 """The number of draws that a truth is ranked among."""
 # In posterior sd: an error above SERIOUS must warn, and one below NEGLIGIBLE should not.
 NEGLIGIBLE, SERIOUS = 0.2, 0.5
-_BATCHES, _MARGIN = 20, 2.0
+_BATCHES, _MARGIN, _MOST_ROWS = 20, 2.0, 3000
 
 
 def quiet_fit(model: distreg.Model, method: str, seed: Any, **size: int) -> distreg.Fit:
@@ -35,11 +35,11 @@ def draws_of(fit: distreg.Fit) -> Values:
 
 @functools.lru_cache(maxsize=8)
 def _design(model: distreg.Model, parameter: str) -> Array:
-    return model.design(parameter).to_numpy(float)
+    return model.design(parameter)[:: -(-model.nobs // _MOST_ROWS)].to_numpy(float)
 
 
 def predictors(model: distreg.Model, values: Values) -> Values:
-    """Return each parameter's linear predictor, offsets aside, as (draws, rows)."""
+    """Return each parameter's linear predictor, offsets aside, at up to 3,000 evenly spread rows."""
     eta = {}
     for parameter, predictor in model.structure.predictors.items():
         own = [values[coefficients_of(parameter, t).name] for t in predictor.terms if t.labels]

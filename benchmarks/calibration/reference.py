@@ -18,7 +18,7 @@ import pandas as pd
 import distreg
 
 from .measures import Error, moments, quiet_fit
-from .report import publish, verdict
+from .report import error_row, publish
 from .store import HERE, remembered
 
 
@@ -56,17 +56,7 @@ def main() -> int:
     for name in args.cases or paths:
         case = json.loads(paths[name].read_text(encoding="utf-8"))
         errors, doubtful = run(case, pd.read_csv(args.folder / "data" / case["data"]), args.seeds)
-        worst = max(errors, key=lambda error: error.size)
-        rows.append(
-            {
-                "Case": name + " (mcmc warned)" * doubtful,
-                "Error, by seed": ", ".join(f"{error.size:.2f}" for error in errors),
-                "±": f"{worst.high - worst.size:.2f}",
-                "Largest in": f"`{worst.where}`",
-                "Warned": ", ".join("**yes**" if e.problems else "no" for e in errors),
-                "Verdict": ", ".join(sorted({*map(verdict, errors)} - {"ok"})) or "ok",
-            }
-        )
+        rows.append(error_row(name, errors, doubtful))
         every += errors
         print(*rows[-1].values(), sep="  ", file=sys.stderr)
     publish("reference", rows, args.docs)

@@ -43,6 +43,19 @@ def verdict(error: Error) -> str:
     return "ok"
 
 
+def error_row(name: str, errors: Sequence[Error], doubtful: bool) -> dict[str, str]:
+    """Summarise Laplace's fits of one case; it is `doubtful` if mcmc warned."""
+    worst = max(errors, key=lambda error: error.size)
+    return {
+        "Case": name + " (mcmc warned)" * doubtful,
+        "Error, by seed": ", ".join(f"{error.size:.2f}" for error in errors),
+        "±": f"{worst.high - worst.size:.2f}",
+        "Largest in": f"`{worst.where}`",
+        "Warned": ", ".join("**yes**" if error.problems else "no" for error in errors),
+        "Verdict": ", ".join(sorted({*map(verdict, errors)} - {"ok"})) or "ok",
+    }
+
+
 def ranks_of(replicates: Sequence[Replicate], method: str) -> pd.DataFrame:
     """Return a method's ranks, with a row for each replicate and a column for each quantity."""
     return pd.DataFrame([replicate.ranks[method] for replicate in replicates])

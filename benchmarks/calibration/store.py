@@ -11,7 +11,7 @@ import distreg
 
 HERE = Path(__file__).parent
 # What decides a result, beside distreg. Tables and plots can change without a new run.
-_SOURCES = ("measures.py", "scenarios.py", "study.py")
+_SOURCES = ("large.py", "measures.py", "scenarios.py", "study.py")
 
 
 def remembered(function: Callable[..., Any], folder: Path) -> Callable[..., Any]:

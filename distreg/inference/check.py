@@ -106,7 +106,10 @@ def _check_by_chains(approximation: Approximation, large: bool, rng: np.random.G
         sampler.sweep(rate)
         sampler.choose_blocks()
     # A long, thin tail shows only after a while.
-    patient = posterior.nobs < 50_000 and sampler.explore()
+    # With very many coefficients, short steps are no sign of one.
+    patient = (
+        not large or (posterior.nobs < 50_000 and posterior.size < 500)
+    ) and sampler.explore()
     for sweeps in (sum(_ROUNDS[:4]), *_ROUNDS[4:]) if patient else _ROUNDS:
         for _ in range(sweeps):
             sampler.sweep()

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.interpolate import PchipInterpolator
+from scipy.optimize import brentq
 from scipy.special import ndtri
 
 from distreg.errors import DataError
@@ -66,6 +67,13 @@ class Approximation(NamedTuple):
         return b
 
 
+def _even_sizes(count: int) -> Array:
+    """Return evenly spread sizes of a standard normal, with its second and fourth moments."""
+    sizes = ndtri((1 + (np.arange(count) + 0.5) / count) / 2)
+    power = brentq(lambda p: np.mean(sizes ** (4 * p)) - 3 * np.mean(sizes ** (2 * p)) ** 2, 1, 2)
+    return sizes**power / np.sqrt(np.mean(sizes ** (2 * power)))
+
+
 def _cubature(posterior: Posterior, rng: np.random.Generator) -> Array:
     """Return opposite pairs of points that stand for a standard normal.
 
@@ -73,8 +81,10 @@ def _cubature(posterior: Posterior, rng: np.random.Generator) -> Array:
     """
     size = posterior.size
     pairs = int(np.clip(25_000 // posterior.nobs, 8, 96))
-    if size > 1000:
-        points = rng.standard_normal((pairs, size))
+    if size > 10 * pairs:
+        # Group effects are nearly independent, so it is each one's own moments that matter.
+        sizes = _even_sizes(pairs)[:, None] * np.ones(size)
+        points = rng.permuted(sizes, axis=0) * rng.choice([-1.0, 1.0], (pairs, size))
     else:
         frames = rng.standard_normal((max(8 // size, 1), size, min(pairs, size)))
         points = np.sqrt(size) * np.linalg.qr(frames).Q.mT.reshape(-1, size)

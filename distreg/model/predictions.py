@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from distreg.design import Block, Design, GroupTerm, Rows, Term
+from distreg.design import Block, Design, GroupTerm, Rows
 from distreg.model.draws import Array, coefficients_of, variable_name
 from distreg.model.predictor import linear_predictor
 from distreg.priors.groups import cor_labels, sd_labels
@@ -34,35 +34,59 @@ class Predictions:
     def __init__(self, design: Design, values: Mapping[str, Array], rows: Rows, seed: int) -> None:
         self._design, self._values, self._rows, self._seed = design, values, rows, seed
         self.draws = len(next(iter(values.values())))
+        # The terms without groups are taken side by side, for one matrix product in place of many.
+        self._dense: dict[str, tuple[list[Block], Array]] = {}
+        self._groups: dict[str, list[tuple[GroupTerm, Block]]] = {}
+        for parameter, blocks in rows.blocks.items():
+            terms = zip(design.predictors[parameter].terms, blocks, strict=True)
+            used = [(term, block) for term, block in terms if block is not None and term.labels]
+            self._groups[parameter] = [(t, b) for t, b in used if isinstance(t, GroupTerm)]
+            if dense := [(t, b) for t, b in used if not isinstance(t, GroupTerm)]:
+                coefficients = [values[coefficients_of(parameter, t).name] for t, _ in dense]
+                self._dense[parameter] = [b for _, b in dense], np.hstack(coefficients)
 
     def chunks(self, elements: int = CHUNK_ELEMENTS) -> Iterator[tuple[slice, dict[str, Array]]]:
         """Yield slices of the rows, each with `at` of it, of about `elements` numbers."""
-        step = max(elements // self.draws, 1)
-        for start in range(0, self._rows.n, step):
-            rows = slice(start, min(start + step, self._rows.n))
-            yield rows, self.at(rows)
+        widest = max((c.shape[1] for _, c in self._dense.values()), default=1)
+        step, n = max(elements // max(self.draws, widest), 1), self._rows.n
+        # With many draws a chunk has too few rows to repay the calls that evaluate a smooth.
+        span = step * max(elements // (widest * step), 1)
+        for first in range(0, n, span):
+            columns = self._columns(slice(first, first + span))
+            for start in range(first, min(first + span, n), step):
+                rows, own = (
+                    slice(start, min(start + step, n)),
+                    slice(start - first, start - first + step),
+                )
+                yield rows, self._at(rows, {name: x[own] for name, x in columns.items()})
 
     def at(self, rows: Positions) -> dict[str, Array]:
         """Return each parameter on the link scale: (draws, rows), or (draws, 1) if constant."""
-        return {parameter: self._predictor(parameter, rows) for parameter in self._rows.blocks}
+        return self._at(rows, self._columns(rows))
 
-    def _predictor(self, parameter: str, rows: Positions) -> Array:
-        predictor, offset = self._design.predictors[parameter], self._rows.offsets[parameter]
-        if predictor.constant and offset is None and predictor.terms[0].labels:
-            return self._values[coefficients_of(parameter, predictor.terms[0]).name]
-        pieces = [
-            self._term(parameter, term, block.take(rows))
-            for term, block in zip(predictor.terms, self._rows.blocks[parameter], strict=True)
-            if block is not None and term.labels
-        ]
+    def _columns(self, rows: Positions) -> dict[str, Array]:
+        return {
+            parameter: np.hstack([block.take(rows).values for block in blocks])
+            for parameter, (blocks, _) in self._dense.items()
+        }
+
+    def _at(self, rows: Positions, columns: Mapping[str, Array]) -> dict[str, Array]:
+        return {name: self._predictor(name, rows, columns) for name in self._rows.blocks}
+
+    def _predictor(self, parameter: str, rows: Positions, columns: Mapping[str, Array]) -> Array:
+        offset = self._rows.offsets[parameter]
+        if self._design.predictors[parameter].constant and offset is None:
+            return self._dense[parameter][1]
+        pieces = [self._effects(parameter, t, b.take(rows)) for t, b in self._groups[parameter]]
+        if parameter in columns:
+            pieces.insert(0, (Block(columns[parameter]), self._dense[parameter][1]))
         start = (np.broadcast_to(0.0, self._rows.n) if offset is None else offset)[rows]
         total = linear_predictor([block for block, _ in pieces], [c for _, c in pieces], start)
         return np.broadcast_to(total, (self.draws, len(start)))
 
-    def _term(self, parameter: str, term: Term, block: Block) -> tuple[Block, Array]:
+    def _effects(self, parameter: str, term: GroupTerm, block: Block) -> tuple[Block, Array]:
+        """Return a group term's block, coded by the levels that it has, and their effects."""
         coefficients = self._values[coefficients_of(parameter, term).name]
-        if not isinstance(term, GroupTerm):
-            return block, coefficients
         present, codes = np.unique(np.asarray(block.codes), return_inverse=True)
         seen = present < len(term.levels)
         effects = np.empty((self.draws, len(present), len(term.labels)))

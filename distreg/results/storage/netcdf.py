@@ -59,8 +59,12 @@ def _add_draws(
                 dtype = np.int64 if dim in _SAMPLE else h5py.string_dtype()
                 group.create_variable(dims[-1], dims[-1:], dtype)[:] = ticks
         flags, name = array.dtype == bool, _add_name(taken, name)
-        data = array.astype(np.int8) if flags else array
-        variable = group.create_variable(name, dims, data=data, fletcher32=True)
+        variable = group.create_variable(
+            name, dims, np.int8 if flags else array.dtype, fletcher32=True
+        )
+        # By chain, since HDF5 first copies what is not contiguous, as many groups' effects are not.
+        for chain, draws in enumerate(array):
+            variable[chain] = draws
         if flags:
             variable.attrs["dtype"] = "bool"  # xarray's convention
         places[id(array)] = f"{group.name}/{name}"

@@ -42,10 +42,12 @@ def _series() -> pd.DataFrame:
     return pd.DataFrame({"y": rng.normal(2.5 * states, 1 + states / 2)})
 
 
-def simulate(kind: str, rows: int) -> pd.DataFrame:
-    """Make one of the large data sets."""
-    rng = np.random.default_rng(0)
-    a, b, c = rng.random((3, rows))
+def simulate(
+    kind: str, rows: int, seed: int = 0, span: tuple[float, float] = (0, 1)
+) -> pd.DataFrame:
+    """Make one of the large data sets, with `a` within a span."""
+    rng = np.random.default_rng(seed)
+    a, b, c = rng.uniform(*span, rows), *rng.random((2, rows))
     if kind == "poisson":
         y = rng.poisson(np.exp(np.sin(6 * a) + b**2 + 0.3 * c))
         return pd.DataFrame({"a": a, "b": b, "c": c, "y": y})

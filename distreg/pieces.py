@@ -3,12 +3,30 @@
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from itertools import compress
+from pickle import PickleBuffer
 from typing import Any
 
 
-def _call(function: Callable[..., Any], *args: Any) -> Any:
+class _Result:
+    """A task's result that knows its size.
+
+    Dask takes any object of ours for a few bytes, and would move it to its function.
+    """
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __sizeof__(self) -> int:
+        import cloudpickle
+
+        arrays: list[PickleBuffer] = []
+        rest = cloudpickle.dumps(self.value, protocol=5, buffer_callback=arrays.append)
+        return len(rest) + sum(memoryview(array).nbytes for array in arrays)
+
+
+def _call(function: Callable[..., Any], *args: Any) -> _Result:
     try:
-        return function(*args)
+        return _Result(function(*(x.value if isinstance(x, _Result) else x for x in args)))
     except ValueError as error:
         error.add_note("This was found in one partition, and counts the rows of that one only.")
         raise
@@ -53,7 +71,7 @@ class Pieces[T]:
             return list(self._items)
         import dask
 
-        return list(dask.compute(*self._items))
+        return [result.value for result in dask.compute(*self._items)]
 
     def map[U](self, function: Callable[..., U], *others: Iterable[Any]) -> "Pieces[U]":
         """Apply a function to each piece. On a cluster that is done anew at each use."""

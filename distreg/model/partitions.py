@@ -17,9 +17,13 @@ from distreg.pieces import Pieces
 def _call(method: str, args: tuple[Any, ...], own: Likelihood) -> list[Array]:
     """Call a method, and return its result as arrays that can be added up."""
     result = getattr(own, method)(*args)
-    if method == "expand":
-        return [result[0], *result[1](0.0), *result[1](1.0)]
     return list(result) if isinstance(result, tuple) else [result]
+
+
+@np.errstate(all="ignore")
+def _expand(args: tuple[Any, ...], share: float, own: Likelihood) -> list[Array]:
+    gradient, information = own.expand(*args)
+    return [gradient, *information(share)]
 
 
 def _add(first: list[Array], second: list[Array]) -> list[Array]:
@@ -55,6 +59,13 @@ class Partitioned:
         self, system: System, c: Array, average: bool, rough: bool
     ) -> tuple[Array, Callable[[float], Symmetric]]:
         """As for `Likelihood`."""
-        gradient, *blocks = self._total("expand", system, c, average, rough)
-        ends = list(zip(blocks[:3], blocks[3:], strict=True))
-        return gradient, lambda share: Symmetric(*((1 - share) * x + share * y for x, y in ends))
+        args, usual = (system, c, average, rough), float(rough)
+
+        def total(share: float) -> list[Array]:
+            return self._pieces.reduce(partial(_expand, args, share), _add)
+
+        # The share that is nearly always wanted comes with the gradient. Callers change the matrix.
+        gradient, *blocks = total(usual)
+        return gradient, lambda share: Symmetric(
+            *(map(np.copy, blocks) if share == usual else total(share)[1:])
+        )

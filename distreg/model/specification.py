@@ -70,6 +70,11 @@ class Specification(abc.ABC):
         model.priors, model.nobs, model._data = priors, nobs, data
         return model
 
+    def without_data(self) -> Self:
+        """Return the model without its training rows."""
+        state = self.structure, self.family, self.user_priors, self.priors, self.nobs
+        return self.restore(*state, None)
+
     def __reduce__(self) -> tuple[Any, ...]:
         state = self.structure, self.family, self.user_priors, self.priors, self.nobs, self._data
         return type(self).restore, state

@@ -27,7 +27,7 @@ def by_partition[F: Callable[..., Any]](method: F) -> F:
             # A new group must have the same effects in every partition.
             options["seed"] = int(seed.integers(2**63))  # type: ignore[union-attr]
         meta = method(fit, new._meta, *args, **options)
-        shared = dask.delayed(fit, traverse=False)
+        shared = dask.delayed(type(fit)(fit.model.without_data(), fit.draws), traverse=False)
         return new.map_partitions(_apply, shared, method.__name__, args, options, meta=meta)
 
     return cast(F, mapped)

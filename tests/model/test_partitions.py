@@ -84,6 +84,20 @@ def test_a_cluster_gives_the_pandas_fit_though_a_worker_dies(client, parquet, wh
     )
 
 
+def test_partitions_stay_on_their_workers(client, parquet):
+    def logs():
+        return client.run(lambda dask_worker: list(dask_worker.transfer_outgoing_log))
+
+    with client.as_current():
+        model = distreg.Model(FORMULA, parquet)
+        before = sum(x["total"] for log in logs().values() for x in log)
+        held = sum(client.nbytes(summary=False).values())
+        for _ in range(5):
+            model.posterior.log_likelihood(np.zeros((1, model.posterior.size)), (0, 1))
+    assert held > 8 * 12_000 * 8
+    assert sum(x["total"] for log in logs().values() for x in log) - before < held / 10
+
+
 def assert_equal_records(ours, theirs, path="structure"):
     """Compare all that two designs have learnt."""
     if dataclasses.is_dataclass(ours):

@@ -39,7 +39,7 @@ def _design(model: distreg.Model, parameter: str) -> Array:
 
 
 def predictors(model: distreg.Model, values: Values) -> Values:
-    """Return each parameter's linear predictor, offsets aside, at up to 3,000 evenly spread rows."""
+    """Return each parameter's linear predictor, offsets aside, at up to 3,000 of the rows."""
     eta = {}
     for parameter, predictor in model.structure.predictors.items():
         own = [values[coefficients_of(parameter, t).name] for t in predictor.terms if t.labels]

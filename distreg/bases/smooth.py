@@ -96,9 +96,8 @@ def _margin(raw: RawBasis, points: Points, axis: int, constant: bool) -> tuple[P
     """Return functions that are orthonormal at the nodes, and their diagonal penalty."""
     matrix = np.eye(raw.functions.size)
     if not constant:
-        matrix = orthogonalise(data_root(raw.functions, points.mapped(lambda x: x[:, axis])), 1)[
-            :, 1:
-        ]
+        own = points.mapped(lambda x: x[:, axis])
+        matrix = orthogonalise(data_root(raw.functions, own), 1)[:, 1:]
     root = raw.functions.evaluate(raw.nodes) @ matrix / np.sqrt(len(raw.nodes))
     turn, norms = diagonalise(root, raw.penalty, _probes(raw) @ matrix)
     turn[:, -len(norms) :] /= norms

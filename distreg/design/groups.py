@@ -97,7 +97,7 @@ def fit_group(spec: GroupSpec, learner: Learner) -> GroupTerm:
     left = " + ".join([str(int(spec.effects.intercept)), *parts])
     name = f"({left} {'|' if spec.correlated else '||'} {group})"
 
-    sources = tuple(learner.factor(node).source for node in nodes)
+    sources = tuple(learner.factor(node, grouping=True).source for node in nodes)
     levels = learner.labels(*sources)
     if len(levels) < 2:
         raise DataError(

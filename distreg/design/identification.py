@@ -93,10 +93,8 @@ def _check_overlap(
     """Refuse a smooth whose unpenalised columns repeat linear ones. Its levels come together."""
     linear, smooths = cast(LinearTerm, terms[0]), [cast(SmoothTerm, terms[at]) for at in places]
     free = [int((~term.smooth.penalties.any(axis=0)).sum()) for term in smooths]
-    widths, where = (
-        {0: linear.size} | dict(zip(places, free, strict=True)),
-        f"the formula of {parameter}",
-    )
+    widths = dict(zip([0, *places], [linear.size, *free], strict=True))
+    where = f"the formula of {parameter}"
     names = [*["Intercept"] * add_constant, *linear.labels]
     known = len(names)
     names += [term.name for term, count in zip(smooths, free, strict=True) for _ in range(count)]

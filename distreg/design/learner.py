@@ -22,6 +22,7 @@ from distreg.design.variables import (
     Polynomial,
     Spline,
     Variable,
+    labels_of,
     orthonormal,
 )
 from distreg.errors import DataError, OptionError, did_you_mean
@@ -82,6 +83,7 @@ class Learner(Training):
     def single(self, node: Node) -> Expression:
         """Fit a variable that is numbers or a factor."""
         if self.kind(node) == "text":
+            self._limit_levels(node.text, node.value)
             found = Factor(node.text, node.value, self.labels(node.value))
             cells = self.witnesses(node.value).whole[node.value]
             text.check_disguise(cells, found.levels, self.counts(found)[0])
@@ -90,15 +92,22 @@ class Learner(Training):
         fitted = self.number(node)
         return self.factor(node) if isinstance(fitted, Operation) and fitted.is_logical else fitted
 
-    def factor(self, node: Node) -> Factor:
-        """Fit a variable as a factor, whatever its values."""
+    def factor(self, node: Node, *, grouping: bool = False) -> Factor:
+        """Fit a variable as a factor, whatever its values. A grouping may have any number."""
         if node.kind == "call" and node.value == "C":
             return self._relevelled(node)
         source = node.value if node.kind == "column" else self.number(node)
+        if not grouping:
+            self._limit_levels(node.text, source)
         levels = self.labels(source)
         if self.kind(node) == "text":
             text.check_spelling(node.value, levels)
         return Factor(node.text, source, levels)
+
+    def _limit_levels(self, label: str, source: str | Expression) -> None:
+        """Refuse what no term could take, before a row of each level leaves its partition."""
+        if self.tables.remote:
+            self.tables.gather(partial(_check_levels, label, source))
 
     def number(self, node: Node) -> Expression:
         """Fit a variable that must be numbers; True and False count as 1 and 0."""
@@ -244,6 +253,17 @@ class Learner(Training):
         return Polynomial(node.text, x, degree, recurrence)
 
 
+def _check_levels(label: str, source: str | Expression, table: Table) -> None:
+    codes, levels = labels_of(source, table)
+    if len(levels) > limits.SHRINKAGE_COLUMNS:
+        if isinstance(source, str) and columns.kind_of(table.series[source]) == "text":
+            text.check_disguise(table.whole[source], levels, np.bincount(codes))
+        raise DataError(
+            f"{label!r} has {len(levels):,} levels, and the limit is {limits.SHRINKAGE_COLUMNS:,}. "
+            "A factor with many levels belongs in a group term, (1 | g)."
+        )
+
+
 def _spread(points: Points, centre: float) -> float:
     # R divides by n - 1, which weights that sum to one would make zero.
     correction = points.total / max(points.total - 1, points.total / 2)
@@ -257,9 +277,8 @@ def _recurrence(points: Points, degree: int) -> Array:
     recurrence[:, 0] = mean, np.sqrt(total)
     for j in range(degree + 1):
         # The norm of degree j is still 1, unless it is the constant.
-        square, moment = total * points.average(
-            partial(_moments, recurrence[:, : j + 1].copy(), mean)
-        )
+        known = recurrence[:, : j + 1].copy()
+        square, moment = total * points.average(partial(_moments, known, mean))
         recurrence[:, j] = mean + moment / square, recurrence[1, j] * np.sqrt(square)
     return recurrence
 

@@ -58,9 +58,8 @@ class SmoothBlock(Block):
         return values
 
     def take(self, rows: Any) -> Block:  # noqa: D102
-        return (
-            super().take(rows) if len(self.x) * self.smooth.size < _FEW_CELLS else self.part(rows)
-        )
+        few = len(self.x) * self.smooth.size < _FEW_CELLS
+        return super().take(rows) if few else self.part(rows)
 
     def part(self, rows: Any) -> "SmoothBlock":
         """Return some rows, still unevaluated."""

@@ -32,9 +32,8 @@ class Block:
 
     def take(self, rows: Any) -> "Block":
         """Return the rows of a slice, or at some positions."""
-        return Block(
-            self.values[rows], None if self.codes is None else self.codes[rows], self.unseen
-        )
+        codes = None if self.codes is None else self.codes[rows]
+        return Block(self.values[rows], codes, self.unseen)
 
 
 class Term(ABC):

@@ -30,13 +30,12 @@ def incidence(block: Block, levels: int) -> sparse.csr_array:
 
 
 class Dense(Block):
-    """Columns side by side; one row only if they are constant."""
+    """Columns side by side; one row only if they are `constant`."""
 
     def __init__(self, values: Sequence[Array]) -> None:
         joined = np.hstack(values)
-        super().__init__(
-            joined[:1].copy() if (joined == joined[0]).all() else np.asfortranarray(joined)
-        )
+        self.constant = bool((joined == joined[0]).all())
+        super().__init__(joined[:1].copy() if self.constant else np.asfortranarray(joined))
 
     @functools.cached_property
     def gram(self) -> Array:
@@ -45,9 +44,7 @@ class Dense(Block):
 
     def pull(self, scores: Array) -> Array:
         """Return each row of `scores` times the columns."""
-        return (
-            scores.sum(axis=1, keepdims=True) if len(self.values) == 1 else scores
-        ) @ self.values
+        return (scores.sum(axis=1, keepdims=True) if self.constant else scores) @ self.values
 
 
 class Columns:
@@ -76,10 +73,8 @@ class Columns:
         parts = [part for part in parts if part.parameter == parameter]
         linear = parts[0].prior
         assert isinstance(linear, LinearPrior)
-        fixed, offset = (
-            linear.offset(data.block(parameter, 0).values[rows]),
-            data.offsets[parameter],
-        )
+        fixed = linear.offset(data.block(parameter, 0).values[rows])
+        offset = data.offsets[parameter]
         self.offset = fixed if offset is None else fixed + offset[rows]
         self.groups: list[tuple[Block, slice]] = []
         others: list[tuple[Any, slice]] = []
@@ -87,18 +82,18 @@ class Columns:
             whole = data.block(parameter, place)
             if isinstance(whole, SmoothBlock) and part in banded:
                 others.append((Band(whole.part(rows)), part.coefficients))
-            elif part.levels:
-                block = whole.take(rows)
-                self.groups.append(
-                    (Block(part.prior.columns(block.values), block.codes), part.coefficients)
-                )
+                continue
+            block = whole.take(rows)
+            values = part.prior.columns(block.values)
+            if part.levels:
+                self.groups.append((Block(values, block.codes), part.coefficients))
             else:
-                others.append((part.prior.columns(whole.take(rows).values), part.coefficients))
+                others.append((values, part.coefficients))
         self.runs: list[tuple[Any, slice]] = []
-        for bands, run in itertools.groupby(others, lambda each: isinstance(each[0], Band)):
-            values, places = zip(*run, strict=True)
+        for bands, run in itertools.groupby(others, lambda other: isinstance(other[0], Band)):
+            each, places = zip(*run, strict=True)
             joined = slice(places[0].start, places[-1].stop)
-            self.runs += zip(values, places, strict=True) if bands else [(Dense(values), joined)]
+            self.runs += zip(each, places, strict=True) if bands else [(Dense(each), joined)]
         if self.groups:
             self._transpose([part.levels for part in parts if part.levels])
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import reduce
-from itertools import combinations_with_replacement, product, repeat
+from itertools import product, repeat
 
 import numpy as np
 
@@ -66,12 +66,11 @@ class Assembly:
 
     def _add_dense(self, dense: Array, pair: Pair, weights: Sequence[Array]) -> None:
         first, second = (self._runs[k] for k in pair)
-        pairs = (
-            combinations_with_replacement(first, 2) if first is second else product(first, second)
-        )
         # Beside group effects, even rounding must be the same in every block of the matrix.
         exact = pair[0] in self._touched[0]
-        for (rows, lefts), (columns, rights) in pairs:
+        for (rows, lefts), (columns, rights) in product(first, second):
+            if first is second and rows.start > columns.start:
+                continue
             if isinstance(lefts[0], Band) and isinstance(rights[0], Band):
                 by_chain = zip(*weights, strict=True)
                 block = np.array([Band.product(lefts, own, rights) for own in by_chain])
@@ -86,11 +85,9 @@ class Assembly:
         for i, (chunk, own, touched, products) in enumerate(chunks):
             for a, b in {pair, pair[::-1]}:
                 for place, runs in self._runs[b] if a in touched else ():
-                    values = runs[i].values
+                    values, transposed = runs[i].values, chunk.columns[a].transposed
                     for cross, w in zip(matrix.cross, own, strict=True):
-                        cross[touched[a], place] += chunk.columns[a].transposed @ (
-                            w[:, None] * values
-                        )
+                        cross[touched[a], place] += transposed @ (w[:, None] * values)
             for parameters, values, positions in products:
                 for groups, w in zip(matrix.groups, own, strict=True) if parameters == pair else ():
                     np.add.at(groups, positions, w * values)
@@ -98,9 +95,9 @@ class Assembly:
 
 def _product(left: Dense | Band, weights: Array, right: Dense | Band, exact: bool) -> Array:
     """Return X'WZ on one chunk, for each row of weights."""
-    if len(left.values if isinstance(left, Dense) else ()) == 1:
+    if isinstance(left, Dense) and left.constant:
         return left.values.T * right.pull(weights)[:, None]
-    if isinstance(left, Band) or len(right.values if isinstance(right, Dense) else ()) == 1:
+    if isinstance(left, Band) or (isinstance(right, Dense) and right.constant):
         return _product(right, weights, left, exact).mT
     if left is right and not exact and (np.ptp(weights, axis=1) <= 1e-7 * weights[:, 0]).all():
         return weights[:, :1, None] * left.gram

@@ -51,10 +51,8 @@ def _extremes(large: bool, rows: Rows) -> tuple[Array, Array]:
         else:
             columns = block.values[:, : 2 if large else 8]
         for column in columns.T:
-            low, high = (
-                np.fmin.reduce(column, initial=np.inf),
-                np.fmax.reduce(column, initial=-np.inf),
-            )
+            low = np.fmin.reduce(column, initial=np.inf)
+            high = np.fmax.reduce(column, initial=-np.inf)
             found += [(low, (column == low).argmax()), (-high, (column == high).argmax())]
     return tuple(np.transpose(found))
 
@@ -69,16 +67,12 @@ class TellingRows:
         values, places = np.transpose(rows.gather(partial(_extremes, n >= _MANY_ROWS)), (1, 0, 2))
         ends = np.take_along_axis(places + starts[:, None], values.argmin(axis=0)[None], axis=0)
         picked = np.union1d(np.linspace(0, n - 1, _SPREAD_ROWS).astype(int), ends.astype(int))
-        shares = [
-            some - at
-            for some, at in zip(
-                np.split(picked, picked.searchsorted(starts[1:])), starts, strict=True
-            )
-        ]
-        self._sizes = [len(some) for some in shares if len(some)]
-        self._columns = rows.where(list(map(len, shares))).gather(
+        owners = starts.searchsorted(picked, side="right") - 1
+        counts = np.bincount(owners, minlength=len(sizes))
+        self._sizes = counts[counts > 0]
+        self._columns = rows.where(counts.tolist()).gather(
             lambda own, some: [Columns(name, parts, own, some) for name in family.parameters],
-            [some for some in shares if len(some)],
+            np.split(picked - starts[owners], self._sizes.cumsum()[:-1]),
         )
 
     def predictors(self, c: Array) -> list[Array]:
@@ -86,9 +80,5 @@ class TellingRows:
         found = [[own.predictor(c) for own in columns] for columns in self._columns]
         if len(found) == 1:
             return found[0]
-        return [
-            np.hstack(
-                [np.broadcast_to(x, (len(c), n)) for x, n in zip(own, self._sizes, strict=True)]
-            )
-            for own in zip(*found, strict=True)
-        ]
+        shapes = [(len(c), size) for size in self._sizes]
+        return [np.hstack([*map(np.broadcast_to, own, shapes)]) for own in zip(*found, strict=True)]

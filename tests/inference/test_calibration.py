@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks.calibration import report, uniformity
+from benchmarks.calibration import large, report, uniformity
 from benchmarks.calibration.closed_form import exact_ranks
 from benchmarks.calibration.measures import KEPT, Error, predictors
 from benchmarks.calibration.scenarios import SCENARIOS
@@ -47,6 +47,13 @@ def test_every_model_is_calibrated(name):
     replicates = [replicate(name, index, SEED) for index in range(200)]
     assert smallest_p(replicates, "mcmc") > report.LEVEL
     assert "missed" not in [report.verdict(r.error) for r in replicates if r.error]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", large.CASES)
+def test_the_check_is_right_on_large_data(name):
+    (error,), _ = large.compare(name, 1)
+    assert report.verdict(error) == "ok"
 
 
 @pytest.mark.parametrize("name", SCENARIOS)

@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 import distreg
-from distreg.inference import choose
+from distreg.inference import check, choose, nested
+from distreg.inference.blocked import Sampler
 
 
 def error(approximate, exact):
@@ -60,6 +61,47 @@ def test_it_warns_when_half_an_sd_off_and_not_when_close(rough, groups, size, sd
         error(approximate, exact), abs(scales[0].mean() - scales[1].mean()) / scales[1].std()
     )
     assert worst > 0.2 if approximate.draws.problems else worst < 0.5
+
+
+@pytest.fixture(scope="module")
+def crossed():
+    rng, n = np.random.default_rng(0), 24_000
+    g, h = rng.integers(1200, size=n), rng.integers(150, size=n)
+    y = rng.normal(0, 0.4, 1200)[g] + rng.normal(size=150)[h] + rng.normal(size=n)
+    return distreg.Model("y ~ (1 | g) + (1 | h)", pd.DataFrame({"g": g, "h": h, "y": y}))
+
+
+def test_narrow_scales_move_the_coefficients_as_new_factorisations_would(crossed):
+    found = nested.approximate(crossed.posterior, np.random.default_rng(0))
+    assert found.narrow
+    assert len(np.unique(found.coordinates[:, 0])) == 4000
+    t = found.mode + 2 * found.coordinates.std(axis=0) * [1, -1]
+    moved, still = (
+        found._replace(coordinates=at).draw(1, np.random.default_rng(1))[0]
+        for at in (t, found.mode)
+    )
+    there, here = (
+        found.surrogate.conditional(crossed.posterior.prior(at)).centre for at in (t, found.mode)
+    )
+    assert np.linalg.norm(moved - still - (there - here)) < 0.06 * np.linalg.norm(there - here)
+
+
+@pytest.mark.parametrize(("shift", "chains"), [(0.0, False), (0.6, True)])
+def test_large_data_need_chains_only_if_weights_find_an_error(crossed, monkeypatch, shift, chains):
+    rng, ran = np.random.default_rng(0), []
+    found = nested.approximate(crossed.posterior, rng)
+    # A gradient of 1 / sd in log sigma moves it by one posterior sd.
+    found.surrogate.gradient[0, -1] += shift * np.sqrt(2 * crossed.nobs)
+    monkeypatch.setattr(check, "Sampler", lambda *args: ran.append(1) or Sampler(*args))
+    with np.errstate(all="ignore"):
+        checked = check.check(found, rng)
+    assert (bool(ran), bool(checked.fault)) == (chains, chains)
+    assert checked.error == pytest.approx(shift, abs=0.2)
+
+
+def test_thousands_of_binary_groups_are_close_and_silent(trusted):
+    model = "y ~ x + (1 | g)", binary_groups(1100, 20, 1), "bernoulli"
+    assert trusted(*model, method="laplace", draws=100).draws.notes["error"] < 0.3
 
 
 @pytest.mark.parametrize("term", ["horseshoe", "r2d2", "spike_slab"])

@@ -12,6 +12,7 @@ from distributed import Client, LocalCluster
 
 import distreg
 from distreg import pieces, points
+from distreg.design.training import Training
 from distreg.model import partitions
 
 FORMULA = "y ~ s(x, k=6) + kind + (1 | site), sigma ~ scale(x)"
@@ -78,16 +79,34 @@ def test_a_cluster_gives_the_pandas_fit_though_a_worker_dies(client, parquet, wh
         predicted = fit.predict(parquet[parquet.x > 0.9]).compute()
     assert len(victims) > 3
     assert not fit.model.has_data
-    assert_same(fit, whole, 0.01)
+    assert_same(fit, whole, 1e-4)
     pd.testing.assert_frame_equal(
         predicted, fit.predict(whole.model.data.query("x > 0.9")), check_index_type=False
     )
+
+
+def test_a_worker_may_die_while_the_knots_are_learnt(client, parquet, whole, monkeypatch):
+    thinned, killed = points.Tally.thinned, []
+
+    def sabotaged(self):
+        if not killed:
+            client.wait_for_workers(2)
+            busiest = max(client.has_what().items(), key=lambda item: len(item[1]))[0]
+            killed.append(os.kill(client.run(os.getpid)[busiest], signal.SIGKILL))
+        return thinned(self)
+
+    monkeypatch.setattr(points.Tally, "thinned", sabotaged)
+    with client.as_current():
+        model = distreg.Model(FORMULA, parquet)
+    assert killed
+    assert_equal_records(model.structure, whole.model.structure)
 
 
 def test_partitions_stay_on_their_workers(client, parquet):
     def logs():
         return client.run(lambda dask_worker: list(dask_worker.transfer_outgoing_log))
 
+    client.wait_for_workers(2)
     with client.as_current():
         model = distreg.Model(FORMULA, parquet)
         before = sum(x["total"] for log in logs().values() for x in log)
@@ -198,6 +217,15 @@ def test_faults_are_found_across_partitions(data, formula, message):
         distreg.Model(formula, dd.from_pandas(frame, 4))
 
 
+@pytest.mark.parametrize(("term", "message"), [("C(x)", "limit is 20,000"), ("text", "as text")])
+def test_a_level_for_each_row_is_refused_where_the_rows_are(term, message, monkeypatch):
+    x = np.random.default_rng(0).random(50_000)
+    frame = dd.from_pandas(pd.DataFrame({"x": x, "y": x, "text": x.astype(str)}), 2)
+    monkeypatch.delattr(Training, "witnesses")
+    with pytest.raises(distreg.DataError, match=message):
+        distreg.Model(f"y ~ {term}", frame)
+
+
 def test_missing_values_weights_and_bad_rows(data):
     frame = data[:3000].assign(x=data.x.mask(data.index == 7), w=data.index[:3000] % 3)
     with pytest.warns(distreg.DataWarning, match="Dropped 1 of 3,000"):
@@ -205,7 +233,7 @@ def test_missing_values_weights_and_bad_rows(data):
             distreg.fit("y | weights(w) ~ x", each, **OPTIONS)
             for each in (dd.from_pandas(frame, 3), frame)
         )
-    assert_same(ours, theirs, 0.01)
+    assert_same(ours, theirs, 1e-4)
     with pytest.raises(distreg.DataError, match="outside the support"):
         distreg.Model("y ~ x", dd.from_pandas(data, 3), "gamma")
     with pytest.raises(distreg.DataError, match="Did you mean 'site'"):

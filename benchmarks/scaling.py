@@ -25,7 +25,7 @@ def main() -> None:
     """Print a table in Markdown."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--most", type=float, default=1e7, help="rows; default: %(default)g")
-    parser.add_argument("--draws", type=int, default=20, help="in all; default: %(default)s")
+    parser.add_argument("--draws", type=int, default=4000, help="in all; default: %(default)s")
     arguments = parser.parse_args()
     options = {"method": "laplace", "draws": arguments.draws, "chains": 1, "progress": False}
     model = partial(distreg.fit, LARGE["location_scale"].formula, seed=1, **options)

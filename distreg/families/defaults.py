@@ -57,7 +57,8 @@ class Sample:
     Attributes
     ----------
     y, weights, trials : ndarray
-        One entry per row. A censored row stands at its limit, or in the middle of its interval.
+        One entry per row or, above 20,000 rows, fewer with greater weights. A censored row stands
+        at its limit, or in the middle of its interval.
     """
 
     y: Array

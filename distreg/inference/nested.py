@@ -162,7 +162,8 @@ def _fit(posterior: Posterior, rng: np.random.Generator) -> tuple[Surrogate, Arr
                 "to model. Check that the response varies, and is not computed from a predictor."
             )
         sane = not several or drift.max() < _SUSPECT
-        if sane and near:
+        # Few coefficients cannot fit all rows exactly, so little noise everywhere is real.
+        if near and (sane or np.ptp(drift) < _SUSPECT / 2):
             return surrogate, t, []
         fits.append(_correct(surrogate, t, points))
         if sane:

@@ -69,23 +69,36 @@ class Band:
 
     def times(self, coefficients: Array) -> Array:
         """Return the smooth at each row, for each row of coefficients."""
-        count = len(coefficients)
-        cubics = coefficients @ self._table.reshape(-1, self.shape[1]).T
-        own = np.empty((count, len(self._pieces)))
-        _spread(self._pieces, self._offsets, cubics.reshape(count, -1, 4), own)
+        own = self._times(coefficients)
         if self._rows is None:
-            return own if self._by is None else own * self._by
-        result = np.zeros((count, self.shape[0]))
+            return own
+        result = np.zeros((len(own), self.shape[0]))
         result[:, self._rows] = own
         return result
 
+    def _times(self, coefficients: Array) -> Array:
+        cubics = coefficients @ self._table.reshape(-1, self.shape[1]).T
+        own = np.empty((len(cubics), len(self._pieces)))
+        _spread(self._pieces, self._offsets, cubics.reshape(len(cubics), -1, 4), own)
+        return own if self._by is None else own * self._by
+
     def pull(self, scores: Array) -> Array:
         """Return each row of `scores` times the columns."""
-        scores = scores if self._by is None else scores * self._by
-        scores = scores if self._rows is None else scores[:, self._rows]
+        return self._pull(scores if self._rows is None else scores[:, self._rows])
+
+    def _pull(self, scores: Array) -> Array:
+        scores = np.ascontiguousarray(scores if self._by is None else scores * self._by)
         sums = np.zeros((len(scores), *self._table.shape[:2]))
-        _add_powers(self._pieces, self._offsets, np.ascontiguousarray(scores), sums)
+        _add_powers(self._pieces, self._offsets, scores, sums)
         return sums.reshape(len(scores), -1) @ self._table.reshape(-1, self.shape[1])
+
+    def against(self, dense: Array, weights: Array) -> Array:
+        """Return X'WZ for dense columns X and these, for each row of weights."""
+        rows = slice(None) if self._rows is None else self._rows
+        weighted = dense[rows].T * weights[:, None, rows]
+        if dense.shape[1] < self.shape[1]:
+            return np.array([self._pull(own) for own in weighted])
+        return weighted @ self._times(np.eye(self.shape[1])).T
 
     def _meet(self, other: "Band") -> tuple[Any, Any, Any]:
         """Return the rows that both have: in the chunk, among this one's and among the other's."""

@@ -99,9 +99,8 @@ def _product(left: Dense | Band, weights: Array, right: Dense | Band, exact: boo
         return left.values.T * right.pull(weights)[:, None]
     if isinstance(left, Band) or (isinstance(right, Dense) and right.constant):
         return _product(right, weights, left, exact).mT
+    if isinstance(right, Band):
+        return right.against(left.values, weights)
     if left is right and not exact and (np.ptp(weights, axis=1) <= 1e-7 * weights[:, 0]).all():
         return weights[:, :1, None] * left.gram
-    weighted = left.values.T * weights[:, None]
-    if isinstance(right, Band) and left.values.shape[1] < right.shape[1]:
-        return np.array([right.pull(own) for own in weighted])
-    return weighted @ right.values
+    return (left.values.T * weights[:, None]) @ right.values

@@ -44,7 +44,7 @@ def has_bands(model):
         "y ~ s(skewed) + s(dose), sigma ~ s(skewed, bs='cr')",
         "y ~ s(x, shape='increasing') + s(z, shape='convex', k=3), sigma ~ v",
         "y ~ s(x, by=f) + s(z, by=h) + s(w, by=v) + s(v), sigma ~ s(x, by=f)",
-        "y ~ g * f + s(x) + te(z, w) + s(v), sigma ~ 0 + s(z)",
+        "y ~ g * f + s(x, by=h) + te(z, w) + s(v), sigma ~ 0 + s(z)",
         "y | weights(count) ~ s(x) + (1 + z | g) + offset(e), sigma ~ s(z, by=f) + (1 | h)",
     ],
 )

@@ -196,15 +196,7 @@ def as_family(given: Any) -> Family:
 
 
 def from_state(state: Mapping[str, Any], given: Any = None) -> Family:
-    """Make a family again from its `Family.state`.
-
-    Parameters
-    ----------
-    state : dict
-        What `Family.state` returned.
-    given : Family or Distribution, optional
-        The user's own family, if the state is of one that is not registered.
-    """
+    """Make a family without components again; `latent.from_state` has the arguments."""
     name = state["name"]
     if given is None and name not in _REGISTRY:
         raise OptionError(

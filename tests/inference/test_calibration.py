@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 from benchmarks.calibration import large, report, uniformity
 from benchmarks.calibration.closed_form import exact_ranks
@@ -37,6 +38,12 @@ def test_slopes_have_the_ranks_of_the_closed_form():
     gaps = (ranks[exact.columns] + 0.5) / (KEPT + 1) - exact
     assert (gaps.mean().abs() < 3 * gaps.sem()).all()
     assert (gaps.std() < 0.06).all()
+
+
+@pytest.mark.slow
+def test_over_many_seeds_the_exact_ranks_of_slopes_are_even():
+    exact = pd.DataFrame([exact_ranks(i, seed) for seed in range(3, 13) for i in range(400)])
+    assert (stats.kstest(exact, "uniform").pvalue > 0.05).all()
 
 
 @pytest.mark.slow

@@ -101,6 +101,17 @@ def test_loo_of_a_row_that_no_parameter_affects(data):
     np.testing.assert_allclose(result.elpd_i[data["count"] == 0], np.log(0.3))
 
 
+def test_loo_of_many_rows_smooths_only_uneven_weights(data, monkeypatch):
+    model = fit("y ~ 1", pd.concat([data] * 5, ignore_index=True), draws=250)
+    smoothed = model.loo()
+    monkeypatch.setattr("distreg.results.comparison.loo._MANY_ROWS", 100)
+    quick = type(model)(model.model, model.draws).loo()
+    plain = quick.pareto_k == 0
+    assert 0.2 < plain.mean() < 1
+    np.testing.assert_allclose(quick.elpd_i, smoothed.elpd_i, atol=2e-4)
+    np.testing.assert_array_equal(quick.pareto_k[~plain], smoothed.pareto_k[~plain])
+
+
 def test_unreliable_loo_points_to_kfold(data, line):
     lonely = fit("y ~ x + (1 | id)", data.assign(id=np.arange(60) % 59), priors={"sigma": 0.1})
     with pytest.warns(InferenceWarning, match=r"kfold\(by='id'\)"):

@@ -16,6 +16,7 @@ from distreg.results.predictive import log_average
 from distreg.results.summaries import Summaries
 
 FEWEST_DRAWS = 25  # a fifth of them make the tail, which needs five
+_MANY_ROWS = 20_000
 
 
 def _row(logs: Array, removed: float, r_eff: float) -> tuple[Any, float]:
@@ -26,8 +27,6 @@ def _row(logs: Array, removed: float, r_eff: float) -> tuple[Any, float]:
     possible = np.isfinite(logs)
     if not possible.all():
         return (-log_average(-logs[possible]) if possible.any() else -np.inf), np.inf
-    if np.ptp(logs) < 1e-9:
-        return logs[0], 0.0
     try:
         log_weights, k = array_stats.psislw(removed * logs, r_eff=r_eff)
     except ValueError:  # the tail is one repeated draw
@@ -36,12 +35,16 @@ def _row(logs: Array, removed: float, r_eff: float) -> tuple[Any, float]:
 
 
 @np.errstate(all="ignore")
-def _chunk(c: Conditional, r_eff: float) -> Array:
+def _chunk(c: Conditional, r_eff: float, flat: float) -> Array:
+    """Score some rows. Those whose log density varies by less than `flat` need no smoothing."""
     logs, weights = c.log_likelihood(), c.response.weights
     # A weight of 2 is two rows, of which one stays in.
     removed = np.ones(c.shape[1]) if weights is None else np.minimum(weights, 1)
-    rows = [_row(x, w, r_eff) for x, w in zip(logs.T.copy(), removed, strict=True)]
-    return np.vstack([log_average(logs), np.array(rows, float).T])
+    plain = log_average((1 - removed) * logs) - log_average(-removed * logs)
+    scores = np.stack([log_average(logs), plain, np.zeros(c.shape[1])])
+    for j in np.flatnonzero(~(np.ptp(logs, axis=0) < flat)):
+        scores[1:, j] = _row(logs[:, j].copy(), removed[j], r_eff)
+    return scores
 
 
 def leave_one_out(fit: Summaries) -> CrossValidation:
@@ -54,7 +57,9 @@ def leave_one_out(fit: Summaries) -> CrossValidation:
         )
     ess = pd.Series(fit._convergence.ess_bulk).mean()
     r_eff = 1.0 if np.isnan(ess) else min(ess / draws, 1.0)
-    table = query.table(partial(_chunk, r_eff=r_eff), ["lpd", "elpd", "pareto_k"])[query.rows.keep]
+    # Among many rows, fitting a tail to nearly equal weights takes minutes and finds only noise.
+    score = partial(_chunk, r_eff=r_eff, flat=0.5 if fit.nobs > _MANY_ROWS else 1e-9)
+    table = query.table(score, ["lpd", "elpd", "pareto_k"])[query.rows.keep]
     table.insert(0, "weight", query.weights)
     good_k = min(1 - 1 / math.log10(draws), 0.7)
     problems = (

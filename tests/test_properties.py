@@ -134,3 +134,18 @@ def test_rescaling_y_rescales_other_families_too(rough, respond, data, name):
         rough("y ~ s(x, k=5) + f", rows.assign(y=k * rows.y), name) for k in (1e-9, 1e9)
     )
     assert_same_posterior(large.predict() / 1e18, small.predict())
+
+
+def test_units_order_and_weights_change_nothing_on_many_rows(trusted):
+    """Here knots come from thinned values, priors from a condensed y, and smooths are banded."""
+    rng, n = np.random.default_rng(0), 70_000
+    data = pd.DataFrame({"x": rng.gamma(2, size=n), "z": rng.random(n), "w": rng.integers(1, 3, n)})
+    data["y"] = rng.normal(np.sin(data.x), np.exp(data.z))
+    moved = data.loc[rng.permutation(data.index.repeat(data.w))]
+    moved = moved.assign(x=1e3 * moved.x + 2e4, y=5 * moved.y)
+    right, options = "s(x, k=110), sigma ~ s(z)", {"method": "laplace", "draws": 100}
+    first = trusted(f"y | weights(w) ~ {right}", data, **options).predict(data[:50])
+    second = trusted(f"y ~ {right}", moved, **options).predict(
+        moved.sort_index().groupby(level=0).head(1)[:50]
+    )
+    assert (abs(second["estimate"] / 5 - first["estimate"]) < 1e-3 * first["sd"]).all()

@@ -135,7 +135,8 @@ def _check_by_chains(approximation: Approximation, large: bool, rng: np.random.G
         if len(path) >= 12 and len(path) * count * posterior.nobs > _MOST_WORK:
             break
     worst, names = error.argmax(), gauge.names
-    if error[worst] > LIMIT and error[worst] - 2 * noise[worst] > NEGLIGIBLE / 2:
+    # Noise may excuse a moderate error, but a serious one is never passed.
+    if error[worst] > min(max(LIMIT, NEGLIGIBLE / 2 + 2 * noise[worst]), SERIOUS):
         fault = f"is off by about {error[worst]:.1f} posterior sd in {names[worst]}"
     elif width.max() > (_TOO_NARROW_MIXED if posterior.latent else _TOO_NARROW):
         fault = (

@@ -34,5 +34,6 @@ for seed in range(1, repeats + 1):
     if method != "laplace":
         draws = [x.reshape(*x.shape[:2], -1) for x in fit.draws.values.values()]
         runs[-1]["ess"] = np.nanmin(convergence(np.concatenate(draws, axis=2)).ess_bulk)
+    del fit  # or two would count towards the peak
 result = {key: float(np.median([run[key] for run in runs])) for key in runs[0]}
 print(json.dumps(result | {"megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3}))

@@ -81,7 +81,7 @@ class Bench:
 
     def measure(self, name: str, peers: list[str]) -> dict[str, dict[str, float]]:
         """Run distreg and the chosen peers on one case."""
-        case, path, repeats = CASES[name], self.csv(name), 1 if name in LARGE else 5
+        case, path, repeats = CASES[name], self.csv(name), 3 if name in LARGE else 5
         ours, results = [sys.executable, HERE / "fit_distreg.py", name], {}
         if name != "horseshoe":
             results["laplace"] = run(*ours, "laplace", path, repeats)

@@ -22,7 +22,7 @@ from distreg.model.posterior import Posterior
 
 # Distances from the start, in a parameter's units: a sigma of 1/400, and of 1e-11.
 _SUSPECT, _EXACT = 6.0, 25.0
-_DRAWS_AT_ONCE = 128
+_DRAWS_AT_ONCE = 100
 
 
 class Approximation(NamedTuple):
@@ -59,11 +59,10 @@ class Approximation(NamedTuple):
             for step in (h, -h)
         )
         slopes = np.vstack([factor.colour(factor.solve(x[None])) for x in above - below]) / (2 * h)
-        b = np.empty((len(t), posterior.size))
-        for start in range(0, len(t), _DRAWS_AT_ONCE):
-            some = slice(start, start + _DRAWS_AT_ONCE)
-            noise = factor.colour_many(rng.standard_normal((1, *b[some].T.shape)))[0]
-            b[some] = centre + (t[some] - self.mode) @ axes.T @ slopes + noise.T
+        steps = np.column_stack([np.ones(len(t)), (t - self.mode) @ axes.T])
+        b = steps @ np.vstack([centre, slopes])
+        for some in np.array_split(b, -(-len(b) // _DRAWS_AT_ONCE)):
+            some += factor.colour_many(rng.standard_normal((1, *some.T.shape)))[0].T
         return b
 
 
@@ -112,14 +111,17 @@ class _Corrected(NamedTuple):
 
 def _correct(surrogate: Surrogate, t: Array, points: Array) -> _Corrected:
     """Take natural-gradient steps to the Gaussian that is closest to the posterior."""
-    bound, b = _evidence(surrogate, t, points)
-    for _ in range(25 if len(b) else 0):
+    (bound, b), climbed = _evidence(surrogate, t, points), 0.0
+    for iteration in range(25 if len(b) else 0):
         fresh, before = fit_surrogate(surrogate.posterior, b, t), bound
         for share in (1.0, 0.4, 0.1, 1e-2, 1e-4, 1e-7):
             trial = surrogate.towards(fresh, share)
             if (found := _evidence(trial, t, points))[0] > bound - 0.02:
                 surrogate, (bound, b) = trial, found
                 break
+        # Where it is dear, scales that have stopped moving get another look only at the end.
+        if surrogate.dear and not climbed and bound - before >= 0.05 and iteration % 4 < 3:
+            continue
         mode, climbed = climb(surrogate, t)
         for trial_t in (mode, (mode + 2 * t) / 3) if climbed else ():
             if (found := _evidence(surrogate, trial_t, points))[0] > bound - 0.5:
@@ -154,7 +156,7 @@ def _fit(posterior: Posterior, rng: np.random.Generator) -> tuple[Surrogate, Arr
     # the mass does not. Then the correction starts with only the first parameter fitted.
     several, fits = len(posterior.parameters) > 1, []
     if not several or posterior.size <= posterior.nobs / 3:
-        surrogate, t = find_mode(posterior, start)
+        surrogate, t = find_mode(posterior, start, final=near)
         drift = _drift(surrogate, start)
         if np.median(drift) > _EXACT:
             raise DataError(
@@ -242,7 +244,7 @@ def approximate(posterior: Posterior, rng: np.random.Generator) -> Approximation
         return Approximation(surrogate, t, t.copy(), rivals)
     _, slope, curvature = slopes_of(surrogate, t)
     sd = np.maximum(curvature, 0.25) ** -0.5
-    if sd.max() < 0.08 and len(sd) <= 6 and surrogate.entries > 10_000:
+    if sd.max() < 0.08 and len(sd) <= 6 and surrogate.dear:
         coordinates = _normal_coordinates(surrogate, t, slope, sd, rng)
         return Approximation(surrogate, t, coordinates, rivals, narrow=True)
     return Approximation(surrogate, t, _draw_coordinates(surrogate, t, sd, rng), rivals)

@@ -95,8 +95,11 @@ def approach(posterior: Posterior, b: Array, first_only: bool = False) -> tuple[
     return surrogate, b
 
 
-def find_mode(posterior: Posterior, b: Array) -> tuple[Surrogate, Array]:
-    """Return the expansion at the nested mode that is uphill from `b`, and the coordinates."""
+def find_mode(posterior: Posterior, b: Array, final: bool = True) -> tuple[Surrogate, Array]:
+    """Return the expansion at the nested mode that is uphill from `b`, and the coordinates.
+
+    Unless it is `final`, a mode that is dear to find is found only roughly.
+    """
     (surrogate, b), t = approach(posterior, b), posterior.hypers.start[None]
     cautious = len(posterior.parameters) > 1 and len(posterior.scales) > 0
     for iteration in range(60):
@@ -104,7 +107,8 @@ def find_mode(posterior: Posterior, b: Array) -> tuple[Surrogate, Array]:
         surrogate = fit_surrogate(posterior, b, t, cautious)
         t, climbed = climb(surrogate, t if iteration else _scan(surrogate, t))
         b, gain = _newton_step(surrogate, t)
-        if gain + climbed < 0.05 and not cautious:
+        roughly = not final and surrogate.dear and gain + climbed < 5
+        if roughly or (gain + climbed < 0.05 and not cautious):
             break
         cautious &= gain + climbed > 5 and iteration < 30
     return surrogate, t

@@ -87,6 +87,11 @@ class Surrogate(NamedTuple):
         """The size of one factorisation."""
         return sum(block[0].size for block in self.information)
 
+    @property
+    def dear(self) -> bool:
+        """Whether factorisations take long enough to be worth saving."""
+        return self.entries > 10_000
+
     def batches(self, count: int) -> list[slice]:
         """Split `count` factorisations into batches of bounded memory."""
         step = max(2**17 // self.entries, 1)

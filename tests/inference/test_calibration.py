@@ -28,9 +28,6 @@ def test_the_sampler_is_calibrated_and_a_broken_one_is_caught():
     assert not {"missed", "false alarm"} & {report.verdict(r.error) for r in sound}
 
 
-UNEVEN = pytest.mark.xfail(reason="the exact ranks of this seed's data are uneven too", strict=True)
-
-
 @pytest.mark.slow
 def test_slopes_have_the_ranks_of_the_closed_form():
     exact = pd.DataFrame([exact_ranks(index, SEED) for index in range(40)])
@@ -47,9 +44,7 @@ def test_over_many_seeds_the_exact_ranks_of_slopes_are_even():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[UNEVEN] * (name == "slopes")) for name in SCENARIOS]
-)
+@pytest.mark.parametrize("name", SCENARIOS)
 def test_every_model_is_calibrated(name):
     replicates = [replicate(name, index, SEED) for index in range(200)]
     assert smallest_p(replicates, "mcmc") > report.LEVEL

@@ -22,7 +22,8 @@ class Model(Specification):
     formula : str
         One part for each parameter that varies, such as ``"y ~ s(x) + (1 | g), sigma ~ w"``.
     data : DataFrame
-        It is never changed. Rows with a missing value in a column that is used are dropped.
+        Of pandas, Polars or Dask, or an Arrow table. It is never changed. Rows with a missing
+        value in a column that is used are dropped.
     family : str or Family, default "gaussian"
         The distribution of the response.
     priors : dict, optional

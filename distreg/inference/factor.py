@@ -79,9 +79,8 @@ def factorise(system: System, matrix: Symmetric) -> Factor:
     log_determinant = np.zeros(len(dense))
     if system.sparse_size:
         groups, cross, dense = _eliminate_head(system, matrix)
-        log_determinant = np.log(groups[:, system.pattern.starts[: system.pattern.head]]).sum(
-            axis=1
-        )
+        diagonal = system.pattern.starts[: system.pattern.head]
+        log_determinant = np.log(groups[:, diagonal]).sum(axis=1)
     # The transposed views are in Fortran's order, so LAPACK works in place.
     for each in dense.mT if dense.size else ():
         if lapack.dpotrf(each, lower=True, clean=False, overwrite_a=True)[1]:

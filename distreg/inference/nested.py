@@ -119,7 +119,7 @@ def _correct(surrogate: Surrogate, t: Array, points: Array) -> _Corrected:
             if (found := _evidence(trial, t, points))[0] > bound - 0.02:
                 surrogate, (bound, b) = trial, found
                 break
-        # Where it is dear, scales that have stopped moving get another look only at the end.
+        # Where it is dear, scales that are not moving get a look every fourth step, and at the end.
         if surrogate.dear and not climbed and bound - before >= 0.05 and iteration % 4 < 3:
             continue
         mode, climbed = climb(surrogate, t)

@@ -54,10 +54,8 @@ class Predictions:
         for first in range(0, n, span):
             columns = self._columns(slice(first, first + span))
             for start in range(first, min(first + span, n), step):
-                rows, own = (
-                    slice(start, min(start + step, n)),
-                    slice(start - first, start - first + step),
-                )
+                rows = slice(start, min(start + step, n))
+                own = slice(start - first, rows.stop - first)
                 yield rows, self._at(rows, {name: x[own] for name, x in columns.items()})
 
     def at(self, rows: Positions) -> dict[str, Array]:

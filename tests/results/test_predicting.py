@@ -249,8 +249,9 @@ def test_extrapolation_warns_once():
 
 
 def test_a_fit_pickles_without_its_caches(line):
-    size = len(pickle.dumps(distreg.Fit(line.model, line.draws)))
+    # First, since the terms keep the names of their columns, which an earlier test may have asked.
     expected = line.predict()
+    size = len(pickle.dumps(distreg.Fit(line.model, line.draws)))
     assert len(pickle.dumps(line)) == size
     pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(line)).predict(), expected)
 

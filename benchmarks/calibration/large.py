@@ -14,7 +14,7 @@ from scipy.special import expit
 import distreg
 
 from .measures import Error, moments, quiet_fit
-from .report import error_row, publish
+from .report import publish_errors
 from .store import HERE, remembered
 
 ROWS = 24_000
@@ -68,14 +68,8 @@ def main() -> int:
     parser.add_argument("--cache", type=Path, default=HERE / "cache")
     parser.add_argument("--docs", action="store_true", help="update the manual's table")
     args = parser.parse_args()
-    run, rows, every = remembered(compare, args.cache), [], []
-    for name in args.cases or CASES:
-        errors, doubtful = run(name, args.seeds)
-        rows.append(error_row(name, errors, doubtful))
-        every += errors
-        print(*rows[-1].values(), sep="  ", file=sys.stderr)
-    publish("large", rows, args.docs)
-    return int(any(e.missed(e.low) or e.false_alarm(e.high) for e in every))
+    run = remembered(compare, args.cache)
+    return publish_errors("large", args.cases or CASES, lambda x: run(x, args.seeds), args.docs)
 
 
 if __name__ == "__main__":

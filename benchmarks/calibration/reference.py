@@ -18,7 +18,7 @@ import pandas as pd
 import distreg
 
 from .measures import Error, moments, quiet_fit
-from .report import error_row, publish
+from .report import publish_errors
 from .store import HERE, remembered
 
 
@@ -52,15 +52,13 @@ def main() -> int:
     if unknown := sorted({*args.cases} - {*paths}):
         parser.error(f"no such case: {', '.join(unknown)}")
 
-    run, rows, every = remembered(compare, args.cache), [], []
-    for name in args.cases or paths:
+    run = remembered(compare, args.cache)
+
+    def measure(name: str) -> tuple[list[Error], bool]:
         case = json.loads(paths[name].read_text(encoding="utf-8"))
-        errors, doubtful = run(case, pd.read_csv(args.folder / "data" / case["data"]), args.seeds)
-        rows.append(error_row(name, errors, doubtful))
-        every += errors
-        print(*rows[-1].values(), sep="  ", file=sys.stderr)
-    publish("reference", rows, args.docs)
-    return int(any(e.missed(e.low) or e.false_alarm(e.high) for e in every))
+        return run(case, pd.read_csv(args.folder / "data" / case["data"]), args.seeds)
+
+    return publish_errors("reference", args.cases or paths, measure, args.docs)
 
 
 if __name__ == "__main__":

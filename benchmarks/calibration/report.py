@@ -1,6 +1,7 @@
 """Tables and plots of the study."""
 
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +44,7 @@ def verdict(error: Error) -> str:
     return "ok"
 
 
-def error_row(name: str, errors: Sequence[Error], doubtful: bool) -> dict[str, str]:
+def _error_row(name: str, errors: Sequence[Error], doubtful: bool) -> dict[str, str]:
     """Summarise Laplace's fits of one case; it is `doubtful` if mcmc warned."""
     worst = max(errors, key=lambda error: error.size)
     return {
@@ -54,6 +55,23 @@ def error_row(name: str, errors: Sequence[Error], doubtful: bool) -> dict[str, s
         "Warned": ", ".join("**yes**" if error.problems else "no" for error in errors),
         "Verdict": ", ".join(sorted({*map(verdict, errors)} - {"ok"})) or "ok",
     }
+
+
+def publish_errors(
+    title: str,
+    names: Iterable[str],
+    compare: Callable[[str], tuple[list[Error], bool]],
+    manual: bool,
+) -> int:
+    """Compare Laplace with mcmc case by case, and `publish` it. Return 1 if the check erred."""
+    rows, every = [], []
+    for name in names:
+        errors, doubtful = compare(name)
+        rows.append(_error_row(name, errors, doubtful))
+        every += errors
+        print(*rows[-1].values(), sep="  ", file=sys.stderr)
+    publish(title, rows, manual)
+    return int(any(e.missed(e.low) or e.false_alarm(e.high) for e in every))
 
 
 def ranks_of(replicates: Sequence[Replicate], method: str) -> pd.DataFrame:

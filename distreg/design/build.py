@@ -105,7 +105,11 @@ def _complete_rows(spec: Formula, data: Any, family: Family) -> tuple[Learner, s
     others = [node for field, node in vars(spec.response).items() if field not in optional]
     needed = dict.fromkeys([*columns_of([*others, *spec.parts]), *series])
     learner = Learner(tables.map(lambda table: table.take(table.complete(needed)[0])))
-    if learner.n and not learner.example.complete(spec.response.y.columns)[0].any():
+    if (
+        family.coupled
+        and learner.n
+        and not learner.example.complete(spec.response.y.columns)[0].any()
+    ):
         raise DataError(f"The response {spec.response.y.text!r} is missing in every row.")
     if learner.n == total:
         return learner, ""

@@ -74,9 +74,8 @@ def _error_by_weights(approximation: Approximation, count: int, rng: np.random.G
     logs = _log_weights(approximation, b)
     if not logs.std() < _REWEIGHABLE:
         return np.inf
-    return float(
-        np.abs(softmax(logs) @ _Gauge(approximation.surrogate.posterior, b, t)(b, t)).max()
-    )
+    gauge = _Gauge(approximation.surrogate.posterior, b, t)
+    return float(np.abs(softmax(logs) @ gauge(b, t)).max())
 
 
 def _newton_steps(posterior: Posterior, factor: Factor, chains: Chains) -> Array:
@@ -105,11 +104,10 @@ def _check_by_chains(approximation: Approximation, large: bool, rng: np.random.G
     for rate in (2.5, 2.0, 1.0):
         sampler.sweep(rate)
         sampler.choose_blocks()
-    # A long, thin tail shows only after a while.
-    # With very many coefficients, short steps are no sign of one.
-    patient = (
-        not large or (posterior.nobs < 50_000 and posterior.size < 500)
-    ) and sampler.explore()
+    # A long, thin tail shows only after a while. Among many coefficients, short steps are no sign
+    # of one.
+    modest = not large or (posterior.nobs < 50_000 and posterior.size < 500)
+    patient = modest and sampler.explore()
     for sweeps in (sum(_ROUNDS[:4]), *_ROUNDS[4:]) if patient else _ROUNDS:
         for _ in range(sweeps):
             sampler.sweep()

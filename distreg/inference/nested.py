@@ -19,6 +19,7 @@ from distreg.inference.proposal import metropolis, proposals
 from distreg.inference.surrogate import Surrogate, fit_surrogate
 from distreg.model.draws import Array
 from distreg.model.posterior import Posterior
+from distreg.points import GOLDEN
 
 # Distances from the start, in a parameter's units: a sigma of 1/400, and of 1e-11.
 _SUSPECT, _EXACT = 6.0, 25.0
@@ -203,7 +204,7 @@ def _profile_draws(surrogate: Surrogate, mode: Array, sd: Array, rng: np.random.
         logs = PchipInterpolator(grid, np.maximum(heights - heights.max(), -200))(fine)
         cdf = np.exp(logs).cumsum()
         # Stratified, in an order whose every beginning is spread evenly too.
-        even = (rng.random() + np.arange(count) * (np.sqrt(5) - 1) / 2) % 1
+        even = (rng.random() + np.arange(count) * GOLDEN) % 1
         sample[:, at] += np.interp(
             cdf[-1] * (even if len(scales) == 1 else rng.permutation(even)), cdf, fine
         )

@@ -1,5 +1,6 @@
 """The likelihood of a hidden Markov model, whose rows are coupled through their states."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -7,12 +8,12 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.gradient import DisconnectedType
 from pytensor.graph import Apply, Op
-from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
 
 from distreg.families.base import Family
 from distreg.families.forward import backward, forward, likeliest
 from distreg.families.mixtures import Markov
 from distreg.families.response import Array, Response, Tensor
+from distreg.kernels.compiling import machine_code
 
 
 def steps_of(response: Response) -> tuple[Any, Any]:
@@ -159,17 +160,18 @@ class _Smooth(Op):
         self.lags = lags
 
     def make_node(self, *inputs: Any) -> Apply:
+        _register_with_numba()
         return Apply(
             self, [pt.as_tensor(x) for x in inputs], [pt.dmatrix(), pt.dtensor3(), pt.dtensor4()]
         )
 
     def function(self) -> Any:
-        lags = self.lags
+        lags, ahead, back = self.lags, machine_code(forward), machine_code(backward)
 
         def run(logs: Array, log_moves: Array, age: Any) -> Any:
             emitted, moves, age = np.exp(logs).copy(), np.exp(log_moves).copy(), age.copy()
-            density, _, history = forward(emitted, moves, age, lags, np.zeros((1, moves.shape[2])))
-            taken = backward(emitted, moves, age, lags, density, history)
+            density, _, history = ahead(emitted, moves, age, lags, np.zeros((1, moves.shape[2])))
+            taken = back(emitted, moves, age, lags, density, history)
             return np.log(density), history, taken
 
         return run
@@ -187,9 +189,14 @@ class _Smooth(Op):
             output[0] = result
 
 
-@register_funcify_default_op_cache_key(_Smooth)
-def _compile(op: _Smooth, **kwargs: Any) -> Any:
-    return numba_njit(op.function())
+@functools.cache
+def _register_with_numba() -> None:
+    """Let compiled code call `_Smooth`. Done late, as this import needs a writable home folder."""
+    from pytensor.link.numba.dispatch import basic
+
+    @basic.register_funcify_default_op_cache_key(_Smooth)
+    def _compile(op: _Smooth, **kwargs: Any) -> Any:
+        return basic.numba_njit(op.function())
 
 
 def log_likelihood(

@@ -6,16 +6,22 @@ from typing import Any
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile on first use, and keep the result on disk if some folder can be written to."""
+    """Compile on first use. Other compiled code must call the result's `machine_code`."""
 
-    @functools.cache
-    def machine_code() -> Callable[..., Any]:
-        # Late, since most models need no loop and numba is slow to import.
-        import numba
+    @functools.wraps(function)
+    def call(*args: Any) -> Any:
+        return machine_code(call)(*args)
 
-        try:
-            return numba.njit(function, cache=True, nogil=True, error_model="numpy")
-        except RuntimeError:
-            return numba.njit(function, nogil=True, error_model="numpy")
+    return call
 
-    return functools.wraps(function)(lambda *args: machine_code()(*args))
+
+@functools.cache
+def machine_code(function: Any) -> Callable[..., Any]:
+    """Return numba's form of a `compiled` function, kept on disk if some folder can be written."""
+    # Late, since most models need no loop and numba is slow to import.
+    import numba
+
+    try:
+        return numba.njit(function.__wrapped__, cache=True, nogil=True, error_model="numpy")
+    except RuntimeError:
+        return numba.njit(function.__wrapped__, nogil=True, error_model="numpy")

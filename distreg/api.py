@@ -8,7 +8,7 @@ import numpy as np
 
 from distreg.errors import InferenceWarning, check_choice, warn
 from distreg.families import Family
-from distreg.inference import METHODS, Run, infer, tuned_model
+from distreg.inference import METHODS, Run, infer, settle, tuned_model
 from distreg.model.specification import Specification
 from distreg.results import Fit, storage
 from distreg.results.intervals import Seed, check_count, check_flag, generator
@@ -37,6 +37,8 @@ class Model(Specification):
     nobs : int
         The number of rows used.
     """
+
+    _settle = staticmethod(settle)
 
     def fit(
         self,

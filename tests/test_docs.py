@@ -39,7 +39,7 @@ def blocks(page):
 def test_examples_run(page, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     # A page may register a family, which other tests must not see.
-    monkeypatch.setattr(registry, "_REGISTRY", dict(registry._REGISTRY))
+    monkeypatch.setattr(registry, "_OWN", {})
     matplotlib.use("agg")
     request.addfinalizer(lambda: plt.close("all"))
     namespace = {"__name__": "__main__"}

@@ -12,7 +12,7 @@ from distreg.design.text import join_names
 from distreg.errors import DataError, OptionError
 from distreg.extras.arguments import Dims, dimension, matrix, positive, response
 from distreg.extras.ridge import evidence
-from distreg.priors.shrinkage import R2D2, Horseshoe, ShrinkagePrior
+from distreg.priors.shrinkage import R2D2, Horseshoe, ShrinkageDefault, ShrinkagePrior
 from distreg.priors.term import Hint
 
 
@@ -37,7 +37,7 @@ def _read(X: Any, y: Any, dims: Dims) -> _Regression:
             "a prior of its own."
         )
     (y, unit), sd = response(y, len(values)), values.std(axis=0)
-    common = (np.zeros(len(sd)), sd), unit, unit, len(values)
+    common = ShrinkageDefault(values.mean(axis=0), sd, unit, unit, len(values)), False
     dims = dimension(dims, labels, named)
     return _Regression(labels, dims, unit, common, evidence(values / sd, y))
 

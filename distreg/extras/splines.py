@@ -13,7 +13,7 @@ from distreg.bases.functions import Array, Piecewise
 from distreg.errors import DataError, DataWarning, OptionError, warn
 from distreg.extras.arguments import Dims, dimension, matrix, positive, response, vector
 from distreg.extras.ridge import evidence
-from distreg.priors.smooths import SmoothPrior
+from distreg.priors.smooths import SmoothPrior, learn_smooth
 from distreg.priors.term import SLOPE_SCALE
 from distreg.priors.transforms import whitened_normal
 
@@ -171,7 +171,9 @@ def penalized_spline(
 
     # The prior's scale is the size of the wiggles, as in a formula, and `step` times it is sigma.
     step, start = 1 / np.linalg.norm(norms), np.array([scale / 2])
-    prior = SmoothPrior(name, ["sd"], np.full((1, len(norms)), step**-2), scale, {})
+    prior = SmoothPrior(
+        name, ["sd"], np.full((1, len(norms)), step**-2), learn_smooth(scale, 1), {}
+    )
     if sigma is None:
         sd = prior.write_hypers(f"{name}_raw", start, None)
         pm.Deterministic(f"{name}_sigma", step * sd[0])

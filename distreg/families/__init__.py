@@ -3,7 +3,7 @@
 from distreg.families.base import Family
 from distreg.families.defaults import Default, Sample
 from distreg.families.distribution import Distribution
-from distreg.families.latent import Hidden, Latent, from_state, hmm, mixture
+from distreg.families.latent import Hidden, Latent, from_state, hmm, mixture, to_state
 from distreg.families.likelihood import RowKernel
 from distreg.families.links import Link
 from distreg.families.registry import NAMES, as_family, family, register
@@ -35,4 +35,5 @@ __all__ = [
     "log",
     "mixture",
     "register",
+    "to_state",
 ]

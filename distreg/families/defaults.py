@@ -25,12 +25,20 @@ class Default:
     natural : tuple or None
         A PyMC distribution's name and arguments: a prior on the natural scale, which replaces
         the normal one on the intercept.
+    yields : bool
+        Whether the parameter's default priors widen where the data conflict with them.
+    resolution : float or None
+        Marks a `natural` prior, with the scale ``beta``, that keeps a mixture's component from
+        collapsing onto one value. It yields to a component that is wider than this share of the
+        whole sample, which is the finest that the response's rounding can show.
     """
 
     centre: float = 0.0
     unit: float = 1.0
     spread: float = 2.5
     natural: tuple[str, dict[str, float]] | None = None
+    yields: bool = True
+    resolution: float | None = None
 
     def relink(self, old: Link, new: Link) -> "Default":
         """Carry the default over to another link, by the slope between the two."""
@@ -44,7 +52,9 @@ class Default:
         slope = float(abs(high - low) / (2 * step))
         if new.name == "log":
             slope = max(slope, 1 / self.unit) if old.name == "identity" else slope
-        return Default(float(centre), self.unit * slope, self.spread * slope, self.natural)
+        return replace(
+            self, centre=float(centre), unit=self.unit * slope, spread=self.spread * slope
+        )
 
 
 DEGREES_OF_FREEDOM = Default(math.log(10), 0.4, 1.0, ("Gamma", {"alpha": 2, "beta": 0.1}))

@@ -216,13 +216,20 @@ def hmm(
     return Hidden(d, _links(components), components=components, sequence=sequence, time=time)
 
 
+def to_state(family: Family) -> dict[str, Any]:
+    """Return `Family.state`, marked so that `from_state` tells own families from built-in ones."""
+    if not isinstance(family, Latent):
+        return registry.to_state(family)
+    return family.state() | {"components": [registry.to_state(x) for x in family.components]}
+
+
 def from_state(state: Mapping[str, Any], given: Any = None) -> Family:
     """Make a family again from its `Family.state`.
 
     Parameters
     ----------
     state : dict
-        What `Family.state` returned.
+        What `Family.state` or `to_state` returned.
     given : Family or Distribution, optional
         The user's own family, if the state is of one that is not registered, or has it as a part.
     """

@@ -32,11 +32,13 @@ def _clear_of_collapse(name: str, default: Default, sample: Sample) -> Default:
     values, codes = np.unique(sample.y, return_inverse=True)
     gap = np.median(np.diff(values)) if len(values) > 1 else 0.0
     floor = np.clip(np.bincount(codes, sample.weights).max() * gap / (2 * sample.sd), 0.05, 0.5)
-    size = math.exp(default.centre) if name in ("sigma", "shape", "phi") else 0.0
+    guarded = replace(default, resolution=float(gap / (2 * sample.sd)))
     if name == "sigma":
-        return replace(default, natural=("InverseGamma", {"alpha": 1, "beta": floor * size}))
-    if size:
-        return replace(default, natural=("Weibull", {"alpha": 0.5, "beta": size / floor**2}))
+        beta = floor * math.exp(default.centre)
+        return replace(guarded, natural=("InverseGamma", {"alpha": 1, "beta": beta}))
+    if name in ("shape", "phi"):
+        beta = math.exp(default.centre) / floor**2
+        return replace(guarded, natural=("Weibull", {"alpha": 0.5, "beta": beta}))
     return default
 
 

@@ -66,6 +66,20 @@ _REGISTRY: dict[str, Distribution] = {
     )
 }
 NAMES = tuple(_REGISTRY)
+# No family of a user's may have one of these names, which were the first to be built in. The list
+# never grows: a user's family keeps its name when a later built-in one takes that too.
+RESERVED = frozenset(
+    """
+    gaussian student logistic skew_normal exgaussian shash asymmetric_laplace gumbel gev
+    generalized_pareto von_mises gamma lognormal exponential weibull loglogistic
+    inverse_gaussian bccg bct bcpe tweedie hurdle_gamma hurdle_lognormal beta zero_inflated_beta
+    one_inflated_beta zero_one_inflated_beta bernoulli binomial beta_binomial poisson
+    negative_binomial zero_inflated_binomial zero_inflated_poisson
+    zero_inflated_negative_binomial hurdle_poisson hurdle_negative_binomial cumulative
+    categorical
+    """.split()  # noqa: SIM905
+)
+_OWN: dict[str, Distribution] = {}
 
 # What brms, gamlss, mgcv, glmmTMB and Bambi call them, in lower case.
 _ELSEWHERE = {
@@ -110,12 +124,20 @@ _ELSEWHERE = {
 }
 
 
+def _is_own(d: Distribution, built_in: Any) -> bool:
+    """Say whether a distribution, or one that it wraps, is not the built-in one of its name."""
+    wrapped = [(x, key) for key, x in vars(d).items() if isinstance(x, Distribution)]
+    return type(d) is not type(built_in) or any(
+        _is_own(x, getattr(built_in, key)) for x, key in wrapped
+    )
+
+
 def _checked(d: Distribution) -> Distribution:
     if not isinstance(getattr(d, "name", None), str) or not getattr(d, "links", None):
         raise OptionError(f"{type(d).__name__} needs a name, and links for its parameters.")
     for link in d.links.values():
         check_choice("link", link, LINKS)
-    if d.name in NAMES and type(d) is not type(_REGISTRY[d.name]):
+    if d.name in RESERVED and _is_own(d, _REGISTRY[d.name]):
         raise OptionError(f"{d.name!r} is the name of a built-in family. Choose another.")
     return d
 
@@ -126,7 +148,7 @@ def register[D: type[Distribution]](distribution: D) -> D:
     A saved fit holds only the name, so register the family again before loading the fit.
     """
     d = _checked(distribution())
-    _REGISTRY[d.name] = d
+    _OWN[d.name] = d
     return distribution
 
 
@@ -137,11 +159,12 @@ def _find(name: Any) -> Distribution:
         return _checked(name)
     if not isinstance(name, str):
         raise OptionError(f"A family is a name such as 'gaussian', or a Family; not {name!r}.")
+    known = _REGISTRY | _OWN
     for ours, theirs in _ELSEWHERE.items():
-        if name not in _REGISTRY and name.casefold() in theirs.split():
+        if name not in known and name.casefold() in theirs.split():
             raise OptionError(f"Unknown family {name!r}. Did you mean {ours!r}?")
-    check_choice("family", name, _REGISTRY)
-    return _REGISTRY[name]
+    check_choice("family", name, known)
+    return known[name]
 
 
 def family(name: str | Distribution | type[Distribution], **settings: Any) -> Family:
@@ -195,15 +218,21 @@ def as_family(given: Any) -> Family:
     return given if isinstance(given, Family) else family(given)
 
 
+def to_state(given: Family) -> dict[str, Any]:
+    """Return the `Family.state` of a family without components, and whether it is the user's."""
+    return given.state() | {"own": _is_own(given.distribution, _REGISTRY.get(given.name))}
+
+
 def from_state(state: Mapping[str, Any], given: Any = None) -> Family:
     """Make a family without components again; `latent.from_state` has the arguments."""
     name = state["name"]
-    if given is None and name not in _REGISTRY:
+    known = {True: _OWN, False: _REGISTRY, None: _REGISTRY | _OWN}[state.get("own")]
+    if given is None and name not in known:
         raise OptionError(
-            f"The family {name!r} is not built in, and a saved fit holds no code. Run its "
+            f"The fit's family {name!r} is not built in, and a saved fit holds no code. Run its "
             "definition again, with @distreg.families.register, before loading."
         )
-    d = _REGISTRY[name] if given is None else as_family(given).distribution
+    d = known[name] if given is None else as_family(given).distribution
     levels = {} if state["levels"] is None else {"levels": state["levels"]}
     parameters = family(d, **state["options"], **levels).parameters if d.name == name else ()
     if set(parameters) != set(state["links"]):

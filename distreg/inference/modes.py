@@ -24,9 +24,11 @@ class Mode(NamedTuple):
     mass: float
 
     @classmethod
-    def above(cls, posterior: Posterior, b: Array) -> "Mode":
-        """Climb from `b`."""
-        surrogate, t = find_mode(posterior, b)
+    def above(
+        cls, posterior: Posterior, b: Array, t: Array | None = None, final: bool = True
+    ) -> "Mode":
+        """Climb from `b`. The other arguments are those of `find_mode`."""
+        surrogate, t = find_mode(posterior, b, final, t)
         mass = posterior.log_likelihood(surrogate.reference, ())[0] + surrogate.marginal(t)
         return cls(surrogate, t, float(np.nan_to_num(mass[0], nan=-np.inf)))
 
@@ -97,6 +99,21 @@ def best_mode(
     confined = posterior.confined(labels.walls(best.draws(rng)))
     rivals = [labels.aligned(b, confined.walls) for b in close]
     return best.surrogate._replace(posterior=confined), best.t, rivals
+
+
+def locate(posterior: Posterior) -> tuple[Surrogate, Array, list[Array]]:
+    """Return the expansion at the best mode, its coordinates, and rivals to it.
+
+    The search is made once for a posterior, and does not depend on the user's seed.
+    """
+    if posterior.located is None:
+        if posterior.latent:
+            posterior.located = best_mode(posterior, np.random.default_rng(0))
+        else:
+            start = posterior.prior(posterior.hypers.start[None]).mean
+            near = posterior.size <= 0.1 * np.sqrt(posterior.nobs)
+            posterior.located = *find_mode(posterior, start, final=near), []
+    return posterior.located
 
 
 def problems(posterior: Posterior, rivals: list[Array], b: Array) -> list[str]:

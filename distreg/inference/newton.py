@@ -75,9 +75,11 @@ def _scan(surrogate: Surrogate, t: Array) -> Array:
     return t
 
 
-def approach(posterior: Posterior, b: Array, first_only: bool = False) -> tuple[Surrogate, Array]:
-    """Take cautious steps towards the mode; return the last expansion, and the point."""
-    t = posterior.hypers.start[None]
+def approach(
+    posterior: Posterior, b: Array, first_only: bool = False, t: Array | None = None
+) -> tuple[Surrogate, Array]:
+    """Step cautiously towards the mode at scales `t`; return the last expansion, and the point."""
+    t = posterior.hypers.start[None] if t is None else t
     if not np.isfinite(log_joint(posterior, posterior.prior(t), b)).all():
         raise InferenceError(
             "The data are impossible at the starting values. Check the offsets, any fixed "
@@ -95,12 +97,15 @@ def approach(posterior: Posterior, b: Array, first_only: bool = False) -> tuple[
     return surrogate, b
 
 
-def find_mode(posterior: Posterior, b: Array, final: bool = True) -> tuple[Surrogate, Array]:
-    """Return the expansion at the nested mode that is uphill from `b`, and the coordinates.
+def find_mode(
+    posterior: Posterior, b: Array, final: bool = True, t: Array | None = None
+) -> tuple[Surrogate, Array]:
+    """Return the expansion at the nested mode that is uphill from `b` and `t`, and the coordinates.
 
     Unless it is `final`, a mode that is dear to find is found only roughly.
     """
-    (surrogate, b), t = approach(posterior, b), posterior.hypers.start[None]
+    t = posterior.hypers.start[None] if t is None else t
+    surrogate, b = approach(posterior, b, t=t)
     cautious = len(posterior.parameters) > 1 and len(posterior.scales) > 0
     for iteration in range(60):
         # Far from the mode, the coupling between parameters would mislead the scales.

@@ -11,7 +11,7 @@ from distreg.errors import OptionError, check_choice
 from distreg.families import Family
 from distreg.model.draws import scales_of
 from distreg.priors import Prior
-from distreg.priors.linear import Explicit
+from distreg.priors.explicit import Explicit
 from distreg.priors.term import Choice
 
 

@@ -5,26 +5,26 @@ has a leading axis, so that all chains are evaluated at once.
 """
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from distreg.design import Design, Rows
-from distreg.families import Family, Latent
+from distreg.families import Latent
+from distreg.model.defaults import Choices, Defaults
 from distreg.model.draws import Array, coefficients_of, summaries_of, variable_name
 from distreg.model.information import blend
 from distreg.model.likelihood import Likelihood
+from distreg.model.observed import Observed
 from distreg.model.partitions import Partitioned
 from distreg.model.parts import Part, make_parts
-from distreg.model.samples import TellingRows, condensed_response
+from distreg.model.samples import TellingRows
 from distreg.model.system import Symmetric, System
-from distreg.pieces import Pieces
 from distreg.priors.hyper import Hypers
 from distreg.priors.linear import LinearPrior
+from distreg.priors.shapes import ShapePrior
 from distreg.priors.shrinkage import ShrinkagePrior
-from distreg.priors.smooths import ShapePrior
 
 
 class Gaussian(NamedTuple):
@@ -73,7 +73,11 @@ class Posterior:
         Condensed, if there are many rows.
     units : list of float
         The size of a substantial effect on each parameter.
+    defaults : mapping
+        The default prior of each term, as numbers.
     parts : list of Part
+    located
+        Where the engines keep the result of their search for the mode.
     size : int
         The number of coefficients.
     hypers : Hypers
@@ -93,19 +97,13 @@ class Posterior:
         What only NUTS can handle.
     """
 
-    def __init__(
-        self,
-        design: Design,
-        family: Family,
-        rows: Pieces[Rows],
-        chosen: Mapping[str, Mapping[str, Any]],
-    ) -> None:
-        sizes = rows.gather(lambda own: own.n)
-        self.family, self.nobs, self.response_name = family, sum(sizes), design.response.name
-        self.response = condensed_response(design, family, rows, self.nobs)
-        defaults = family.defaults(self.response)
-        self.units = [default.unit for default in defaults.values()]
-        self.parts = make_parts(design, family, rows, self.response, defaults, chosen)
+    def __init__(self, observed: Observed, choices: Choices, defaults: Defaults) -> None:
+        family, rows, sizes = observed.family, observed.rows, observed.sizes
+        self.family, self.nobs, self.response = family, observed.nobs, observed.response
+        self.response_name = observed.design.response.name
+        self.units = [rough.unit for rough in observed.rough.values()]
+        self.defaults, self.parts = defaults, make_parts(observed, choices, defaults)
+        self.located: Any = None
         pieces = rows.map(partial(Likelihood, family, self.parts, self.units, self.nobs))
         self.distributed = rows.remote
         self.likelihood = Partitioned(pieces) if rows.remote else pieces.only

@@ -11,7 +11,7 @@ from distreg.model.draws import Array, Variable, stem, variable_name
 from distreg.model.likelihood import Likelihood
 from distreg.model.posterior import Posterior
 from distreg.priors.prior import legal
-from distreg.priors.smooths import ShapePrior
+from distreg.priors.shapes import ShapePrior
 from distreg.priors.term import Hint
 
 

@@ -1,45 +1,19 @@
-"""A few rows that stand for all: for default priors, and for comparing two sets of draws."""
+"""A few rows that stand for all: for comparing two sets of draws."""
 
 from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
-from distreg import points
-from distreg.design import Design, Rows, SmoothBlock
-from distreg.families import Family, Response
+from distreg.design import Rows, SmoothBlock
+from distreg.families import Family
 from distreg.model.chunks import Columns
 from distreg.model.draws import Array
 from distreg.model.parts import Part
 from distreg.pieces import Pieces
-from distreg.points import Points, Weighted
 
 _SPREAD_ROWS = 200
 _MANY_ROWS = 100_000
-
-
-def condensed_response(design: Design, family: Family, rows: Pieces[Rows], n: int) -> Response:
-    """Return the response or, of many rows, a weighted one that is distributed like it."""
-    few = n <= points.MOST_POINTS
-    if not rows.remote and (few or family.coupled):
-        assert rows.only.response is not None
-        return rows.only.response
-    optional = "trials", "censoring", "upper", "lower_bound", "upper_bound"
-    fields = ["y", *(name for name in optional if getattr(design.response, name))]
-    every = Points(rows.map(partial(_as_numbers, fields)))
-    found = every.gathered() if few else every.tally().thinned()
-    if not few:
-        # A common value is listed often, so that the entries can be split into even bands.
-        shares = found.weights / every.total
-        copies = np.maximum(np.round(shares * points.MOST_POINTS), 1).astype(int)
-        found = Weighted(found.x.repeat(copies, axis=0), (found.weights / copies).repeat(copies))
-    return Response(weights=found.weights, **dict(zip(fields, found.x.T, strict=True)))
-
-
-def _as_numbers(fields: Sequence[str], rows: Rows) -> Weighted:
-    # Rows with no interval among them have no upper ends.
-    known = {name: x for name, x in vars(rows.response).items() if x is not None}
-    return rows.weighted(np.column_stack([known.get(name, known["y"]) for name in fields]))
 
 
 def _extremes(large: bool, rows: Rows) -> tuple[Array, Array]:

@@ -9,17 +9,30 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from distreg.design import Design, GroupTerm, Rows, build_design
+from distreg.design import GroupTerm, build_design
 from distreg.design.frames import as_frame, is_partitioned, select
-from distreg.errors import DataError, check_choice
+from distreg.errors import DataError, OptionError, check_choice
 from distreg.families import Family, as_family
 from distreg.formula import parse
 from distreg.kernels.threads import one_thread
 from distreg.model.choices import resolve_priors
 from distreg.model.chunks import incidence
+from distreg.model.defaults import Choices, Defaults, learn_defaults
 from distreg.model.draws import Variable, variables_of
+from distreg.model.observed import Observed
+from distreg.model.parts import make_parts
 from distreg.model.posterior import Posterior
 from distreg.pieces import Pieces
+
+
+def _prior_table(posterior: Posterior) -> pd.DataFrame:
+    rows = [
+        (part.parameter, row.term, row.prior, row.acts_on, "user" if row.by_user else "default")
+        for part in posterior.parts
+        for row in part.prior.describe()
+    ]
+    table = pd.DataFrame(rows, columns=["parameter", "term", "prior", "acts_on", "source"])
+    return table.set_index(["parameter", "term"])
 
 
 class Specification(abc.ABC):
@@ -51,43 +64,72 @@ class Specification(abc.ABC):
         self._data: pd.DataFrame | None = None
         if not rows.remote:
             self._data = pd.DataFrame(select(data, self.structure.columns))[rows.only.keep]
-        self.posterior = self._posterior(rows)
-        self.nobs = self.posterior.nobs
+        observed = Observed(self.structure, self.family, rows)
+        self.nobs, choices = observed.nobs, self._choices()
+        defaults = learn_defaults(observed, choices)
+        make_parts(observed, choices, defaults)  # an impossible prior is refused here and now
+        self._unsettled: tuple[Observed, Defaults] | None = observed, defaults
+
+    def state(self) -> dict[str, Any]:
+        """Return all that `restore` needs."""
+        names = "structure", "family", "user_priors", "defaults", "priors", "variables", "nobs"
+        return {name: getattr(self, name) for name in names} | {"_data": self._data}
 
     @classmethod
-    def restore(
-        cls,
-        structure: Design,
-        family: Family,
-        user_priors: Mapping[str, Any],
-        priors: pd.DataFrame,
-        nobs: int,
-        data: pd.DataFrame | None,
-    ) -> Self:
-        """Rebuild a model from its attributes, learning nothing from the data again."""
+    def restore(cls, state: Mapping[str, Any]) -> Self:
+        """Rebuild a model from its `state`, learning nothing from the data again."""
         model = cls.__new__(cls)
-        model.structure, model.family, model.user_priors = structure, family, user_priors
-        model.priors, model.nobs, model._data = priors, nobs, data
+        vars(model).update(state, _unsettled=None)
         return model
 
     def without_data(self) -> Self:
         """Return the model without its training rows."""
-        state = self.structure, self.family, self.user_priors, self.priors, self.nobs
-        return self.restore(*state, None)
+        return self.restore(self.state() | {"_data": None})
 
     def __reduce__(self) -> tuple[Any, ...]:
-        state = self.structure, self.family, self.user_priors, self.priors, self.nobs, self._data
-        return type(self).restore, state
+        return type(self).restore, (self.state(),)
 
-    def _posterior(self, rows: Pieces[Rows]) -> Posterior:
-        chosen = resolve_priors(self.user_priors, self.structure, self.family)
-        return Posterior(self.structure, self.family, rows, chosen)
+    def _choices(self) -> Choices:
+        return resolve_priors(self.user_priors, self.structure, self.family)
+
+    @abc.abstractmethod
+    def _settle(self, observed: Observed, choices: Choices, defaults: Defaults) -> Posterior:
+        """Return the posterior, with the defaults widened where the data conflict with them."""
 
     @cached_property
+    @one_thread
     def posterior(self) -> Posterior:
         """The log posterior, in the form that the engines use."""
+        if self._unsettled is None:
+            return self._saved_posterior()
+        observed, defaults = self._unsettled
+        posterior = self._settle(observed, self._choices(), defaults)
+        self._unsettled = None
+        return posterior
+
+    def _saved_posterior(self) -> Posterior:
+        """Build the posterior of a restored model, under the priors that it was saved with."""
         rows = self.structure.transform(self.data, response="steps", warn=False)
-        return self._posterior(Pieces([rows]))
+        observed, choices = Observed(self.structure, self.family, Pieces([rows])), self._choices()
+        defaults = self.defaults or learn_defaults(observed, choices, version_1=True)
+        posterior = Posterior(observed, choices, defaults)
+        if changed := self.priors_unlike(table := _prior_table(posterior)):
+            raise OptionError(
+                f"This version of distreg cannot rebuild the saved prior of {changed}, which it "
+                f"would take as {table['prior'].get(changed)}. To fit again under today's "
+                "defaults, use fit.model.with_data(fit.model.data).fit()."
+            )
+        return posterior
+
+    def priors_unlike(self, table: pd.DataFrame) -> tuple[str, str] | None:
+        """Return the parameter and term of the first of `priors` that another table lacks."""
+        theirs = {*table["prior"].items()}
+        return next((row[0] for row in self.priors["prior"].items() if row not in theirs), None)
+
+    @cached_property
+    def defaults(self) -> Defaults | None:
+        """Each term's default prior, as numbers. A file of format version 1 has none."""
+        return self.posterior.defaults
 
     @property
     def formula(self) -> str:
@@ -117,13 +159,7 @@ class Specification(abc.ABC):
     @cached_property
     def priors(self) -> pd.DataFrame:
         """Every prior in force, defaults too, and the scale that each acts on."""
-        rows = [
-            (part.parameter, row.term, row.prior, row.acts_on, "user" if row.by_user else "default")
-            for part in self.posterior.parts
-            for row in part.prior.describe()
-        ]
-        table = pd.DataFrame(rows, columns=["parameter", "term", "prior", "acts_on", "source"])
-        return table.set_index(["parameter", "term"])
+        return _prior_table(self.posterior)
 
     def design(self, parameter: str | None = None) -> pd.DataFrame:
         """Return a parameter's design matrix, in the data's units.

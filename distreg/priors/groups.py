@@ -2,17 +2,28 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 
 from distreg.errors import OptionError
+from distreg.points import Points
+from distreg.priors import yielding
 from distreg.priors.hyper import Array, Hyper
 from distreg.priors.prior import Prior
-from distreg.priors.term import Choice, Description, Hint, TermPrior, namespace, standard_normal
-
-DEFAULT_ETA = 2.0
+from distreg.priors.spread import bulk
+from distreg.priors.term import (
+    Choice,
+    Description,
+    Estimate,
+    Hint,
+    TermPrior,
+    namespace,
+    standard_normal,
+)
 
 
 def sd_labels(effects: Sequence[str], group: str) -> list[str]:
@@ -26,11 +37,60 @@ def cor_labels(effects: Sequence[str], group: str) -> dict[tuple[int, int], str]
     return {(i, j): f"cor({effects[i]}, {effects[j]} | {group})" for i, j in pairs}
 
 
+@dataclass(frozen=True, eq=False)
+class GroupDefault:
+    """The default prior of a group term.
+
+    Attributes
+    ----------
+    centre : array
+        The value of each slope's variable at which the intercept's sd and the correlations have
+        their priors. Its mean keeps those from depending on where the variable has its zero.
+    units, stretch : array
+        The size of a substantial sd of each effect, and how many times its prior has been widened.
+    scale : Prior
+        That of each sd, in those units.
+    eta : float
+        Of the LKJ prior of the correlations.
+    """
+
+    centre: Array
+    units: Array
+    stretch: Array
+    scale: Prior
+    eta: float
+
+
+def learn_group(points: Points, unit: float, centred: bool, robust: bool = True) -> GroupDefault:
+    """Scale the default prior of a group term to its columns.
+
+    If `centred`, the first is an intercept that the others are correlated with. If `robust`, the
+    prior also suits the rows that are left when far ones are trimmed.
+    """
+    centre = points.average()
+    centre[: 1 if centred else None] = 0.0
+    units = unit / np.sqrt(points.average(lambda values: (values - centre) ** 2))
+    for j in np.flatnonzero(np.ptp(points.extent, axis=0)) if robust else ():
+        column = points.mapped(itemgetter((slice(None), j)))
+        if found := bulk(column, np.array([[units[j] / unit]]), centred):
+            centre[j], units[j] = found[0].item(), units[j] * found[1].item()
+    # An eta of 1 is uniform. More would pull a strong correlation in, and distort the sds with it.
+    return GroupDefault(
+        centre, units, np.ones(len(units)), Prior("HalfStudentT", nu=3, sigma=1), 1.0
+    )
+
+
 class GroupPrior(TermPrior):
     """Normal effects, independent between levels; the coefficients run level by level.
 
     The hyperparameters are the standard deviations, then the partial correlations of a vine.
     Independent Beta priors on those make the correlation matrix LKJ (Lewandowski et al. 2009).
+
+    The default acts on the effects with the slopes' variables centred, and a user's prior on those
+    that the summary shows. The two differ in the intercept's sd and in the correlations. If the
+    user sets one of these, the other must keep the marginal prior that the default implies. So the
+    default's own value of the first stays in the model, as *spare* hyperparameters that come last
+    and that no effect depends on.
     """
 
     def __init__(
@@ -39,44 +99,57 @@ class GroupPrior(TermPrior):
         effects: Sequence[str],
         levels: int,
         correlated: bool,
-        moments: tuple[Array, Array],
-        unit: float,
+        default: GroupDefault,
         chosen: Mapping[str, Choice],
     ) -> None:
-        self.shape = (levels, len(effects))
+        self.shape, self._default = (levels, len(effects)), default
         self.size, q = levels * len(effects), len(effects)
         self._sds = sd_labels(effects, group)
         self._cors = cor_labels(effects, group) if correlated else {}
         self.pairs = [(slice(j, None, q), slice(i, None, q)) for i, j in self._cors]
+        # It turns the centred effects into those of the summary.
+        self._uncentring = np.eye(q)
+        self._uncentring[0] -= default.centre
 
-        # Centred slopes keep the default prior from depending on where x has its zero. The user's
-        # priors are on the quantities that the summary shows, which do depend on it.
-        mean, sd = moments
-        untouched = chosen.keys().isdisjoint([*self._sds, *self._cors.values()])
-        self._centred = bool(self._cors) and effects[0] == "Intercept" and untouched
-        self._centring = np.eye(q)
-        spread = np.hypot(mean, sd)
-        if self._centred:
-            self._centring[0, 1:], spread[1:] = -mean[1:], sd[1:]
-        default = Prior("HalfStudentT", nu=3, sigma=1)
+        units = default.units * default.stretch
         scales = [
-            Hyper(label, default, start=size / 2, unit=size).chosen(chosen.get(label))
-            for label, size in zip(self._sds, unit / spread, strict=True)
+            Hyper(label, default.scale, start=unit / 2, unit=unit)
+            for label, unit in zip(self._sds, units, strict=True)
         ]
         self._lkj, correlations = self._correlations(chosen)
-        self.hypers = scales + correlations
+        self.hypers = [hyper.chosen(chosen.get(hyper.label)) for hyper in scales] + correlations
+        own_sd, own_cors = self._sds[0] in chosen, any(x in chosen for x in self._cors.values())
+        self._centred = bool(default.centre.any()) and not (own_sd or own_cors)
+        # If there are spares: which hyperparameters are the default's own sds and correlations.
+        self._twin: list[int] = []
+        if default.centre.any() and own_sd != own_cors:
+            self._add_spares(scales[0], own_sd)
+
+    def _add_spares(self, centred_sd: Hyper, own_sd: bool) -> None:
+        hypers, q = list(self.hypers), self.shape[1]
+        self._centred_sd, self._centred_density = centred_sd, centred_sd.kernel()
+        # Any prior of about the right width serves for the sd at zero: `_log_centring` undoes it.
+        width = np.linalg.norm(self._uncentring[0] * self._default.units * self._default.stretch)
+        at_zero = replace(centred_sd, start=width / 2, unit=width)
+        self._width, self._twin = width, list(range(len(hypers)))
+        if own_sd:
+            spares, self._twin[0] = [at_zero], len(hypers)
+        else:
+            hypers[0], (_, spares) = at_zero, self._correlations({})
+            self._twin[q:] = range(len(hypers), len(hypers) + len(spares))
+        self.hypers = hypers + [replace(spare, label=f"spare {spare.label}") for spare in spares]
 
     def _correlations(self, chosen: Mapping[str, Choice]) -> tuple[Description | None, list[Hyper]]:
         """Make the partial correlations, and say which LKJ prior they stand for, if any."""
         given = {chosen[label] for label in self._cors.values() if label in chosen}
-        first = next(iter(given), Prior("LKJ", eta=DEFAULT_ETA))
+        first = next(iter(given), Prior("LKJ", eta=self._default.eta))
         is_lkj = isinstance(first, Prior) and first.name == "LKJ"
         if len(given) > 1 or (len(self._cors) > 1 and not is_lkj):
             raise OptionError(
                 f"The correlations {', '.join(self._cors.values())} constrain one another, so "
                 "they share one prior: Prior('LKJ', eta=...)."
             )
-        eta = first.parameters.get("eta") if isinstance(first, Prior) and is_lkj else DEFAULT_ETA
+        eta = first.parameters.get("eta") if isinstance(first, Prior) and is_lkj else 1.0
         if not isinstance(eta, float) or not 0 < eta < np.inf:
             raise OptionError(f"The prior {first!r} needs one positive number as eta.")
         hypers = []
@@ -107,8 +180,25 @@ class GroupPrior(TermPrior):
         padded = [row + [0.0 * row[0]] * (len(rows) - len(row)) for row in rows]
         return xp.stack([xp.stack(row, axis=-1) for row in padded], axis=-2)
 
+    def _log_centring(self, hypers: Array) -> Array:
+        """Return the log ratio of the default's density to that of the hyperparameters' own priors.
+
+        Centring keeps the volume of covariance matrices and their determinant. So with q effects,
+        the intercept's sd s at zero, and c at the centre, the default has the density
+
+            p(c) p(other sds) LKJ(correlations at zero) (s / c)^(q + 2 eta - 2).
+        """
+        twin = hypers[..., self._twin]
+        centring = 2 * np.eye(self.shape[1])[0] - self._uncentring[0]
+        at_zero, centred = twin[..., 0], np.linalg.norm(centring @ self._root(twin), axis=-1)
+        # These are densities of the logs, which accounts for one more power of the ratio.
+        wanted = self._centred_density(np.log(centred / self._centred_sd.unit))[1]
+        given = self._centred_density(np.log(at_zero / self._width))[1]
+        power = self.shape[1] + 2 * self._default.eta - 1
+        return wanted - given + power * np.log(at_zero / centred)
+
     def columns(self, values: Array) -> Array:  # noqa: D102
-        return values @ self._centring if self._centred else values
+        return values @ self._uncentring if self._centred else values
 
     def precision(self, hypers: Array) -> tuple[Array, list[Array], Array | float]:  # noqa: D102
         levels = self.shape[0]
@@ -126,7 +216,10 @@ class GroupPrior(TermPrior):
         diagonal = np.empty((len(hypers), *self.shape))
         for j in range(len(root)):
             diagonal[:, :, j] = entry(j, j)
-        log_determinant = -2 * levels * sum(np.log(row[-1]) for row in root)
+        log_determinant: Any = -2 * levels * sum(np.log(row[-1]) for row in root)
+        if self._twin:
+            # The posterior takes half of this.
+            log_determinant += 2 * self._log_centring(hypers)
         return (
             diagonal.reshape(len(hypers), -1),
             [entry(*pair) for pair in self._cors],
@@ -134,25 +227,52 @@ class GroupPrior(TermPrior):
         )
 
     def report(self, b: Any, hypers: Any) -> tuple[Any, dict[str, Any]]:  # noqa: D102
-        effects = b.reshape((*b.shape[:-1], *self.shape))
-        root = self._centring @ self._root(hypers)
+        effects, root = b.reshape((*b.shape[:-1], *self.shape)), self._root(hypers)
+        if self._centred:
+            effects, root = effects @ self._uncentring.T, self._uncentring @ root
         sd = namespace(b).sqrt((root**2).sum(axis=-1))
         scales = {label: sd[..., i] for i, label in enumerate(self._sds)}
         for (i, j), label in self._cors.items():
             product = (root[..., i, :] * root[..., j, :]).sum(axis=-1)
             scales[label] = product / (sd[..., i] * sd[..., j])
-        if self._centred:
-            return effects @ self._centring.T, scales
         # The same values without rounding, so that a fixed one stays exactly constant.
-        exact = [*self._sds, *list(self._cors.values())[: self.shape[1] - 1]]
-        return effects, scales | {label: hypers[..., i] for i, label in enumerate(exact)}
+        exact = dict(enumerate([*self._sds, *list(self._cors.values())[: self.shape[1] - 1]]))
+        if self._centred:
+            exact = {i: exact[i] for i in range(1, self.shape[1])}
+        return effects, scales | {label: hypers[..., i] for i, label in exact.items()}
+
+    def widened(self, estimate: Estimate) -> tuple[float, GroupDefault]:  # noqa: D102
+        factors = yielding.scale_stretches(self.hypers[: self.shape[1]], estimate)
+        return np.log(factors).sum(), replace(
+            self._default, stretch=factors * self._default.stretch
+        )
 
     def describe(self) -> list[Description]:  # noqa: D102
-        rows, q = super().describe(), self.shape[1]
+        q = self.shape[1]
+        rows = super().describe()[: q + len(self._cors)]
+        if self._twin and not rows[0].by_user:
+            rows[0] = rows[0]._replace(prior=self._centred_sd.describe())
         if self._lkj:
             rows[q:] = [self._lkj._replace(term=label) for label in self._cors.values()]
-        note = ", with the slopes' variables centred" * self._centred
-        return [row._replace(acts_on=row.acts_on + note) for row in rows]
+        for i, row in enumerate(rows):
+            if self._default.centre.any() and not row.by_user:
+                row = row._replace(acts_on=f"{row.acts_on}, with the slopes' variables centred")
+            rows[i] = yielding.noted(row, i < q and self._default.stretch[i] > 1)
+        return rows
+
+    def write_hypers(self, name: str, start: Array, log_sigma: Any) -> Any:
+        """With spares, draw the default's centred values, and compute those at zero from them."""
+        if not self._twin:
+            return super().write_hypers(name, start, log_sigma)
+        hypers, start, q = list(self.hypers), start.copy(), self.shape[1]
+        first, *partial = [self._twin[0], *self._twin[q:]]
+        hypers[first] = replace(self._centred_sd, label=hypers[first].label)
+        start[first], start[partial] = self._centred_sd.start, 0.0
+        drawn = self._write(hypers, name, start)
+        uncentred = self._uncentring @ self._root(drawn[self._twin])
+        root = pt.linalg.cholesky(uncentred @ uncentred.T)
+        shares = [root[j, i] / pt.sqrt((root[j, i:] ** 2).sum()) for i, j in self._cors]
+        return drawn[[first, *partial]].set(pt.stack([root[0, 0], *shares]))
 
     def to_pymc(self, name: str, hypers: Any, hint: Hint) -> Any:  # noqa: D102
         root, typical = self._root(hypers), self._root(hint.hypers)

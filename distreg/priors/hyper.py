@@ -46,7 +46,9 @@ class Hyper:
         """Put the user's prior, if there is one, on the quantity itself."""
         if prior is None:
             return self
-        if not isinstance(prior, Prior) and not self.domain[0] < prior < self.domain[1]:
+        if isinstance(prior, Prior):
+            prior.support(self.domain)  # which refuses one that has no mass there
+        elif not self.domain[0] < prior < self.domain[1]:
             raise OptionError(
                 f"{self.label!r} cannot be fixed at {prior:g}: it must be above "
                 f"{self.domain[0]:g} and below {self.domain[1]:g}."

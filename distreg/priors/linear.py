@@ -1,106 +1,51 @@
 """The prior of the unpenalised columns of one parameter."""
 
-import functools
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from scipy.linalg import solve_triangular
+from numpy.typing import NDArray
+from scipy.linalg import rq
 
-from distreg.families import Default, Link
-from distreg.kernels import Kernel
-from distreg.points import Points
+from distreg.families import Link
+from distreg.priors import yielding
+from distreg.priors.explicit import Explicit
 from distreg.priors.hyper import Array
-from distreg.priors.prior import Bounds, Prior, log_density
-from distreg.priors.term import SLOPE_SCALE, Choice, Description, Hint, TermPrior, standard_normal
+from distreg.priors.prior import Prior
+from distreg.priors.slopes import InterceptDefault, LinearDefault
+from distreg.priors.term import Choice, Description, Estimate, Hint, TermPrior, standard_normal
+
+# A component with this sd of its log spread has some eight rows, and so is no collapse onto one.
+_SOLID_COMPONENT = 0.3
+# How far a guard against collapse retreats in one round, in its own scale.
+_GUARD_STEP = 4.0
 
 
-@dataclass(frozen=True)
-class Explicit:
-    """A prior of any shape on one coefficient, or, given a link, on its natural-scale value."""
+def _margin(default: LinearDefault, kept: NDArray[np.bool_]) -> tuple[Array, Array]:
+    """Return a basis and location for all slopes, which leave the `kept` ones their default.
 
-    prior: Prior
-    link: Link | None = None
-
-    @property
-    def _range(self) -> Bounds:
-        return self.link.range if self.link else (-np.inf, np.inf)
-
-    @property
-    def bounds(self) -> Bounds:
-        """The range of the quantity that has the prior."""
-        return self.prior.support(self._range)
-
-    @property
-    def bounded(self) -> bool:
-        """Whether the prior rules out some values of the coefficient."""
-        return self.bounds != self._range
-
-    def kernel(self) -> Callable[..., list[Array]]:
-        """Return the map from the coefficient to its log prior and the derivative of that."""
-        parameters = self.prior.parameters
-        return _kernel(self.prior.name, tuple(parameters), self.link).bind(*parameters.values())
-
-    def describe(self, label: str, by_user: bool) -> Description:
-        """Make the row of the table of priors."""
-        cut = ", truncated" * (self.bounds != self.prior.support())
-        scale = "natural scale" if self.link else "link scale"
-        return Description(label, f"{self.prior!r}{cut}", scale, by_user)
-
-    def to_pymc(self, name: str, start: float) -> Any:
-        """Add the prior to the PyMC model in context, and return the coefficient."""
-        if self.link is None:
-            return self.prior.variable(name, self.bounds, start)
-        return self.link.predictor(
-            self.prior.variable(name, self.bounds, float(self.link.inverse(start)))
-        )
-
-
-@functools.lru_cache(maxsize=256)
-def _kernel(name: str, keys: tuple[str, ...], link: Link | None) -> Kernel:
-    x, parameters = pt.dscalar(), {key: pt.dscalar() for key in keys}
-    value = link.expression(x) if link else x
-    density = log_density(name, parameters, value, pt.log(pt.abs(pt.grad(value, x))))
-    slope = pt.grad(density, x, disconnected_inputs="ignore")
-    return Kernel(list(parameters.values()), [x], [density, slope])
-
-
-def _whitening(points: Points, columns: list[int], origin: Array) -> Array:
-    """Return the matrix that makes some columns orthonormal, with far rows counting for more.
-
-    Otherwise a level with one row in a thousand would get a prior thirty times too wide.
+    That is their marginal distribution, so a prior on one slope changes that of no other.
     """
-    count, usual = len(columns), 4 * len(columns) + 12
-
-    def centred(values: Array) -> Array:
-        return values[:, columns] - origin[columns]
-
-    def inverse_root(rows: Points) -> Array:
-        root = rows.root(centred, count) * np.sqrt(rows.total / points.total)
-        return solve_triangular(root * np.sign(np.diag(root))[:, None], np.eye(count))
-
-    inverse = inverse_root(points)
-    boosted = points.reweighted(
-        lambda values: np.maximum(np.square(centred(values) @ inverse).sum(axis=1) / usual, 1)
-    )
-    return inverse if boosted.total == points.total else inverse_root(boosted)
+    if kept.all():
+        return default.basis, default.location
+    basis, location = np.diag(np.linalg.norm(default.basis, axis=1)), np.zeros(len(kept))
+    if kept.any():
+        root, turn = rq(default.basis[kept], mode="economic")
+        signs = np.sign(np.diag(root))
+        basis[np.ix_(kept, kept)], location[kept] = root * signs, signs * (turn @ default.location)
+    return basis, location
 
 
 class LinearPrior(TermPrior):
-    """Independent normals on orthonormal columns, beside any priors that the user gives.
-
-    Whitening the columns, rather than scaling each, makes the default a unit-information g-prior.
-    It is then the same prior whatever the origin of x in ``x * z`` or ``x + I(x^2)``, and whichever
-    level of a factor is the reference.
+    """Independent normals on whitened columns, beside any priors that the user gives.
 
     Parameters
     ----------
-    labels, points
-        The columns' names, and their rows.
-    default : Default
-        Its centre is net of any offset.
+    labels : sequence of str
+        The columns' names.
+    default : LinearDefault
     link : Link
     chosen : mapping
         The user's priors, by column. A number fixes the coefficient.
@@ -120,52 +65,33 @@ class LinearPrior(TermPrior):
     def __init__(
         self,
         labels: Sequence[str],
-        points: Points,
-        default: Default,
+        default: LinearDefault,
         link: Link,
         chosen: Mapping[int, Choice | Explicit],
         level: str,
     ) -> None:
         self._labels, self._default, self._chosen, self._link = labels, default, chosen, link
-        count = len(labels)
+        count, intercept = len(labels), default.intercept
         self._fixed = np.array(
             [c if isinstance(c := chosen.get(j), float) else 0.0 for j in range(count)]
         )
-        free = [j for j in range(count) if not isinstance(chosen.get(j), float)]
+        self._free = free = [j for j in range(count) if not isinstance(chosen.get(j), float)]
         self.free_intercept = level == "own" and 0 in free
-        slopes = free[self.free_intercept :]
-        plain = [j for j in slopes if j not in chosen]
-        self.size = len(free)
+        self._first_slope = first = int(self.free_intercept)
+        slopes, self.size = free[first:], len(free)
 
-        mean = points.average()
-        origin = mean * (level != "none")
-        self._basis = np.eye(count)[:, free]
-        for columns in filter(None, [plain, *([j] for j in slopes if j in chosen)]):
-            inverse = _whitening(points, columns, origin)
-            self._basis[np.ix_(columns, np.searchsorted(free, columns))] = inverse
+        self._basis, self._mean = np.eye(count)[:, free], np.zeros(self.size)
+        plain = np.array([j not in chosen for j in slopes], bool)
+        self._basis[slopes, first:], self._mean[first:] = _margin(default, plain)
+        self._sd = np.array([intercept.sd] * first + [default.sd] * len(slopes))
         self._centre = np.zeros(count)
         if self.free_intercept or level == "elsewhere":
-            self._centre[slopes] = mean[slopes]
+            self._centre[slopes] = default.central_row[slopes]
         self.carried, self._report = self._centre @ self._basis, self._basis.copy()
-
-        self._mean = np.zeros(self.size)
-        self._slope_sd = SLOPE_SCALE * default.unit
-        wanted = default.centre - mean @ self._fixed
         if self.free_intercept:
             self._report[0] -= self.carried
             self.carried = None
-            self._fixed[0] = wanted
-        elif level == "none":
-            # The columns have to supply the level themselves, as far as they span a constant.
-            own = np.isin(free, plain)
-            basis = self._basis[:, own]
-            root = points.root(lambda values: values @ basis, basis.shape[1])
-            fitted = np.linalg.solve(root.T @ root, mean @ basis)
-            self._mean[own] = np.where(np.abs(fitted) > 1e-12, wanted * fitted, 0.0)
-            missing = wanted**2 * max(1 - mean @ basis @ fitted, 0.0)
-            self._slope_sd = SLOPE_SCALE * np.sqrt(default.unit**2 + missing)
-        self._sd = np.full(self.size, self._slope_sd)
-        self._sd[: self.free_intercept] = default.spread
+            self._fixed[0] = intercept.centre - default.mean @ self._fixed
         self._varies = self._fixed[level == "own" :].any()
 
         self.explicit = [
@@ -174,10 +100,10 @@ class LinearPrior(TermPrior):
             if isinstance(c := chosen.get(j), Prior | Explicit)
         ]
         self._natural = None
-        if self.free_intercept and default.natural and 0 not in chosen:
-            self._natural = Explicit(Prior(default.natural[0], **default.natural[1]), link)
-            self.explicit.append((0, self._natural, np.eye(self.size)[0], default.centre))
-        self.average = self.columns(mean), float(mean @ self._fixed)
+        if self.free_intercept and intercept.natural and 0 not in chosen:
+            self._natural = Explicit(intercept.natural, link)
+            self.explicit.append((0, self._natural, np.eye(self.size)[0], intercept.centre))
+        self.average = self.columns(default.mean), float(default.mean @ self._fixed)
         if bounded := [repr(each.prior) for _, each, *_ in self.explicit if each.bounded]:
             self.obstacle = f"the bounded prior {bounded[0]}"
         self._gaussian = ~np.isin(np.arange(self.size), [i for i, *_ in self.explicit])
@@ -198,29 +124,67 @@ class LinearPrior(TermPrior):
     def report(self, b: Any, hypers: Any) -> tuple[Any, dict[str, Any]]:  # noqa: D102
         return b @ self._report.T + self._fixed, {}
 
+    def widened(self, estimate: Estimate) -> tuple[float, LinearDefault]:  # noqa: D102
+        gap = (estimate.coefficients - self._mean) / self._sd
+        covariance, first = estimate.covariance / np.outer(self._sd, self._sd), self._first_slope
+        matrix = yielding.joint_stretch(gap[first:], covariance[first:, first:])
+        factor, intercept = 1.0, self._default.intercept
+        if self._natural:
+            sd = np.sqrt(estimate.covariance[0, 0])
+            factor, intercept = self._lowered_guard(estimate.coefficients[0], sd)
+        elif first and (factor := float(yielding.normal_stretch(gap[0], covariance[0, 0]))) > 1:
+            intercept = replace(intercept, sd=factor * intercept.sd, widened=True)
+        gain = np.log(factor) + np.linalg.slogdet(matrix).logabsdet
+        return gain, replace(self._default.stretched(matrix), intercept=intercept)
+
+    def _lowered_guard(self, gap: float, sd: float) -> tuple[float, InterceptDefault]:
+        """Move a guard against collapse away from a component that is narrow, but real."""
+        assert self._natural is not None
+        default = self._default.intercept
+        if default.resolution is None:
+            return 1.0, default
+        ends = default.centre + np.array([0.0, gap])
+        slope = float(self._natural.kernel()(ends[1])[1])
+        whole, own = self._link.inverse(ends)
+        # A guard pushes a scale up, and a precision, which is an inverse square, down.
+        relative_width = own / whole if slope > 0 else np.sqrt(whole / own)
+        pull, log_sd = abs(slope) * sd, np.ptp(np.log(self._link.inverse(ends[1] + [0, sd])))
+        real = default.resolution < relative_width < 1 and log_sd < _SOLID_COMPONENT
+        if not (real and pull > yielding.TOLERATED_PULL and abs(slope * sd / log_sd) > 1):
+            return 1.0, default
+        prior = self._natural.prior
+        scale = np.multiply(prior.parameters["beta"], _GUARD_STEP ** (-1 if slope > 0 else 2))
+        moved = Prior(prior.name, **prior.parameters | {"beta": scale})
+        return _GUARD_STEP, replace(default, natural=moved, widened=True)
+
+    def carried_over(self, other: "LinearPrior", b: Array) -> Array:  # noqa: D102
+        return np.linalg.solve(self._report[self._free], other._report[self._free] @ b.T).T
+
     def describe(self) -> list[Description]:  # noqa: D102
-        rows = []
-        for j, label in enumerate(self._labels):
-            choice = self._chosen.get(j)
-            if isinstance(choice, float) and tuple(self._labels) == ("Intercept",):
-                value = self._link.inverse(choice)
-                row = Description(label, f"fixed at {value:g}", "natural scale", True)
-            elif isinstance(choice, float):
-                row = Description(label, f"fixed at {choice:g}", "link scale", True)
-            elif choice is not None:
-                explicit = Explicit(choice) if isinstance(choice, Prior) else choice
-                row = explicit.describe(label, True)
-            elif j == 0 and self.free_intercept:
-                normal = Prior("Normal", mu=self._fixed[0], sigma=self._default.spread)
-                row = (self._natural or Explicit(normal)).describe(label, False)
-                note = ", at the means of the other columns" * (self.size > 1)
-                row = row._replace(acts_on=row.acts_on + note)
-            else:
-                centre = self._mean[self._basis[j].nonzero()[0][0]]
-                normal = Prior("Normal", mu=centre, sigma=self._slope_sd)
-                row = Description(label, repr(normal), "link scale, orthonormalised column", False)
-            rows.append(row)
-        return rows
+        return [self._describe(j, label) for j, label in enumerate(self._labels)]
+
+    def _describe(self, j: int, label: str) -> Description:
+        choice, default = self._chosen.get(j), self._default
+        if isinstance(choice, float) and tuple(self._labels) == ("Intercept",):
+            value = self._link.inverse(choice)
+            return Description(label, f"fixed at {value:g}", "natural scale", True)
+        if isinstance(choice, float):
+            return Description(label, f"fixed at {choice:g}", "link scale", True)
+        if choice is not None:
+            return (Explicit(choice) if isinstance(choice, Prior) else choice).describe(label, True)
+        if j == 0 and self.free_intercept:
+            normal = Prior("Normal", mu=self._fixed[0], sigma=default.intercept.sd)
+            row = (self._natural or Explicit(normal)).describe(label, False)
+            if self.size > 1:
+                trimmed = not np.array_equal(default.central_row, default.mean)
+                place = "other columns, far rows left out" if trimmed else "other columns"
+                row = row._replace(acts_on=f"{row.acts_on}, at the means of the {place}")
+            return yielding.noted(row, default.intercept.widened)
+        slope = self._free.index(j) - self._first_slope
+        stretch = round(default.stretch[slope], 2)
+        normal = Prior("Normal", mu=default.location[slope] * stretch, sigma=default.sd * stretch)
+        row = Description(label, repr(normal), "link scale, orthonormalised column", False)
+        return yielding.noted(row, stretch > 1)
 
     def to_pymc(self, name: str, hypers: Any, hint: Hint) -> Any:  # noqa: D102
         b, plain = pt.zeros(self.size), np.flatnonzero(self._gaussian)

@@ -17,7 +17,7 @@ type Bounds = tuple[float, float]
 def _distributions() -> dict[str, Any]:
     from pymc.distributions import continuous
 
-    unsuitable = {"Flat", "HalfFlat", "Interpolated", "PolyaGamma"}
+    unsuitable = {"Interpolated", "PolyaGamma"}
     return {n: getattr(continuous, n) for n in continuous.__all__ if n not in unsuitable}
 
 
@@ -28,7 +28,8 @@ class Prior:
     ----------
     name : str
         A continuous, univariate PyMC distribution such as ``"Normal"`` or ``"HalfStudentT"``, or
-        ``"LKJ"`` (with ``eta``) for the correlations of a group term.
+        ``"LKJ"`` (with ``eta``) for the correlations of a group term. ``"Flat"`` and ``"HalfFlat"``
+        are improper, so the data alone must determine their quantity.
     **parameters : float or sequence of float
         Its parameters, as PyMC names them. A sequence gives one value to each column of a term.
 
@@ -64,7 +65,9 @@ class Prior:
         if np.isinf(array).any() and not (
             self.name == "TruncatedNormal" and key in ("lower", "upper")
         ):
-            raise OptionError(f"{key} of {self.name} must be finite: every prior has to be proper.")
+            raise OptionError(
+                f"{key} of {self.name} must be finite. For no prior, use Prior('Flat')."
+            )
         return tuple(map(float, array)) if array.ndim else float(array)
 
     def __repr__(self) -> str:
@@ -78,6 +81,11 @@ class Prior:
 
     def __hash__(self) -> int:
         return hash((self.name, frozenset(self.parameters.items())))
+
+    @property
+    def flat(self) -> bool:
+        """Whether the density is the same wherever it is positive, and has no integral."""
+        return self.name in ("Flat", "HalfFlat")
 
     def split(self, count: int, label: str) -> list["Prior"]:
         """Give each of the `count` columns of the term `label` its own scalar prior."""
@@ -120,7 +128,11 @@ class Prior:
         import pymc as pm
 
         shape = np.shape(start)
-        if bounds == self.support():
+        if self.flat and np.isfinite(bounds).all():
+            variable = pm.Uniform(name, *bounds, shape=shape)
+        elif self.flat:
+            variable = (pm.HalfFlat if bounds[0] == 0 else pm.Flat)(name, shape=shape)
+        elif bounds == self.support():
             parameters = {k: v.squeeze() for k, v in self._float64().items()}
             variable = _distributions()[self.name](name, **parameters, shape=shape)
         else:

@@ -5,6 +5,7 @@ each column. ``sigma`` is the noise of one observation on the link scale.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any, ClassVar
 
@@ -22,6 +23,29 @@ SPIKE = 0.05
 """The spike's sd, in standard errors of one coefficient in a model without predictors."""
 
 
+@dataclass(frozen=True, eq=False)
+class ShrinkageDefault:
+    """What a shrinkage prior takes from the rows.
+
+    Attributes
+    ----------
+    mean, sd : array
+        Of each column.
+    unit : float
+        The size of a substantial effect.
+    sigma : float
+        A first guess at the noise.
+    rows : float
+        The number of observations.
+    """
+
+    mean: Array
+    sd: Array
+    unit: float
+    sigma: float
+    rows: float
+
+
 class ShrinkagePrior(TermPrior):
     """What the shrinkage priors share.
 
@@ -29,14 +53,9 @@ class ShrinkagePrior(TermPrior):
     ----------
     name : str
         The term's.
-    moments : tuple of arrays
-        What to subtract from each column, and what to divide it by.
-    unit : float
-        The size of a substantial effect.
-    sigma : float
-        A first guess at the noise.
-    rows : float
-        The number of observations.
+    default : ShrinkageDefault
+    centred : bool
+        Whether to take its mean off each column.
 
     Attributes
     ----------
@@ -51,11 +70,10 @@ class ShrinkagePrior(TermPrior):
     vectors: ClassVar[tuple[str, ...]] = ()
     candidates: tuple[Any, Any] = (0.0, 2.0)
 
-    def __init__(
-        self, name: str, moments: tuple[Array, Array], unit: float, sigma: float, rows: float
-    ) -> None:
-        self.name, (self._centre, self._scale) = name, moments
-        self._unit, self._sigma, self._rows = unit, sigma, rows
+    def __init__(self, name: str, default: ShrinkageDefault, centred: bool) -> None:
+        self.name, self._scale = name, default.sd
+        self._centre = default.mean if centred else np.zeros(len(default.mean))
+        self._unit, self._sigma, self._rows = default.unit, default.sigma, default.rows
         self.size, self.carried = len(self._scale), self._centre / self._scale
 
     def _checked(

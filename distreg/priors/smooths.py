@@ -1,14 +1,15 @@
-"""Priors of smooths."""
+"""The prior of a penalised smooth."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
+from distreg.priors import yielding
 from distreg.priors.hyper import Array, Hyper
 from distreg.priors.prior import Prior
-from distreg.priors.term import SLOPE_SCALE, Choice, Description, TermPrior, namespace
+from distreg.priors.term import SLOPE_SCALE, Choice, Description, Estimate, TermPrior
 
 
 def scale_labels(name: str, margins: Sequence[str], count: int) -> list[str]:
@@ -16,81 +17,81 @@ def scale_labels(name: str, margins: Sequence[str], count: int) -> list[str]:
     return [f"sd({name})"] if count == 1 else [f"sd({name})[{margin}]" for margin in margins]
 
 
-class SmoothPrior(TermPrior):
-    """Independent normals whose precisions are a weighted sum of diagonal penalties.
+@dataclass(frozen=True, eq=False)
+class SmoothDefault:
+    """The default prior of a smooth.
+
+    Attributes
+    ----------
+    unit : float
+        The size of a substantial effect.
+    line_sd : float
+        Of the normal on each unpenalised column.
+    scale : Prior
+        That of each scale, in units.
+    line_stretch : float
+    scale_stretch : array
+        How many times those priors have been widened.
+    """
+
+    unit: float
+    line_sd: float
+    scale: Prior
+    line_stretch: float
+    scale_stretch: Array
+
+
+def learn_smooth(unit: float, scales: int) -> SmoothDefault:
+    """Return the default prior of a smooth that has so many scales.
 
     The default for a scale is a Weibull of shape 1/2. Its spike at zero lets a straight line come
     out straight, and its long tail lets the data ask for a very rough curve.
     """
+    weibull = Prior("Weibull", alpha=0.5, beta=1)
+    return SmoothDefault(unit, SLOPE_SCALE * unit, weibull, 1.0, np.ones(scales))
+
+
+class SmoothPrior(TermPrior):
+    """Independent normals whose precisions are a weighted sum of diagonal penalties."""
 
     def __init__(
         self,
         name: str,
         labels: Sequence[str],
         penalties: Array,
-        unit: float,
+        default: SmoothDefault,
         chosen: Mapping[str, Choice],
     ) -> None:
         self.name, self.size, self._penalties = name, penalties.shape[1], penalties
-        self._slope_sd = SLOPE_SCALE * unit
-        self._unpenalised = ~penalties.any(axis=0) / self._slope_sd**2
-        default = Prior("Weibull", alpha=0.5, beta=1)
+        self._default, self._line = default, ~penalties.any(axis=0)
+        self._line_sd = default.line_sd * default.line_stretch
+        self._unpenalised = self._line / self._line_sd**2
         self.hypers = [
-            Hyper(label, default, start=unit / 2, unit=unit).chosen(chosen.get(label))
-            for label in labels
+            Hyper(label, default.scale, start=unit / 2, unit=unit).chosen(chosen.get(label))
+            for label, unit in zip(labels, default.unit * default.scale_stretch, strict=True)
         ]
 
     def diagonal(self, hypers: Any) -> Any:  # noqa: D102
         return hypers**-2 @ self._penalties + self._unpenalised
 
+    def widened(self, estimate: Estimate) -> tuple[float, SmoothDefault]:  # noqa: D102
+        covariance = estimate.covariance[np.ix_(self._line, self._line)] / self._line_sd**2
+        matrix = yielding.joint_stretch(
+            estimate.coefficients[self._line] / self._line_sd, covariance
+        )
+        line = np.linalg.eigvalsh(matrix).max(initial=1.0)
+        scales = yielding.scale_stretches(self.hypers, estimate)
+        default = replace(
+            self._default,
+            line_stretch=line * self._default.line_stretch,
+            scale_stretch=scales * self._default.scale_stretch,
+        )
+        return np.log(line * scales.prod()), default
+
     def describe(self) -> list[Description]:  # noqa: D102
-        normal = repr(Prior("Normal", mu=0, sigma=self._slope_sd))
+        rows = list(map(yielding.noted, super().describe(), self._default.scale_stretch > 1))
+        if not self._line.any():
+            return rows
+        normal = repr(Prior("Normal", mu=0, sigma=self._line_sd))
         line = Description(self.name, normal, "unpenalised part, standardised; link scale", False)
-        return [line] * bool(self._unpenalised.any()) + super().describe()
-
-
-class ShapePrior(TermPrior):
-    """Positive coefficients: the softplus of a random walk.
-
-    The internal coefficients are any free ones, then the walk's mean level, then its steps. With
-    small steps the curve is the simplest of its shape: a line, or a parabola.
-    """
-
-    def __init__(
-        self, name: str, penalties: Array, unit: float, chosen: Mapping[str, Choice]
-    ) -> None:
-        self.name, self.size, self._unit = name, penalties.shape[1], unit
-        self._free = ~penalties.any(axis=0)
-        first = int(self._free.sum())
-        walk = np.tri(self.size - first)
-        walk[:, 1:] -= walk[:, 1:].mean(axis=0)
-        self._walk = np.eye(self.size)
-        self._walk[first:, first:] = walk
-        self._steps = (np.arange(self.size) > first).astype(float)
-        (label,) = scale_labels(name, [], 1)
-        default = Prior("HalfStudentT", nu=3, sigma=1)
-        self.hypers = [Hyper(label, default, start=0.5).chosen(chosen.get(label))]
-
-    def diagonal(self, hypers: Any) -> Any:  # noqa: D102
-        return hypers**-2 * self._steps + (1 - self._steps) / SLOPE_SCALE**2
-
-    def expand(self, b: Any) -> Any:
-        """Return the coefficients of the basis (array or variable)."""
-        xp, level = namespace(b), b @ self._walk.T
-        return self._unit * xp.where(self._free, level, xp.logaddexp(0.0, level))
-
-    def jacobian(self, b: Array) -> Array:
-        """Return the derivative of `expand`, one matrix for each row of `b`."""
-        slope = np.where(self._free, 1.0, expit(b @ self._walk.T))
-        return self._unit * slope[:, :, None] * self._walk
-
-    def report(self, b: Any, hypers: Any) -> tuple[Any, dict[str, Any]]:  # noqa: D102
-        return super().report(self.expand(b), hypers)
-
-    def describe(self) -> list[Description]:  # noqa: D102
-        level = f"{self._unit:.4g} * softplus({Prior('Normal', mu=0, sigma=SLOPE_SCALE)!r})"
-        steps = super().describe()[0]._replace(acts_on="steps of the walk inside the softplus")
-        return [
-            Description(self.name, level, "mean slope or curvature, standardised", False),
-            steps,
-        ]
+        return [yielding.noted(line, self._default.line_stretch > 1), *rows]

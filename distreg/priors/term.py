@@ -33,6 +33,23 @@ class Hint(NamedTuple):
     information: Array
 
 
+class Estimate(NamedTuple):
+    """What a pilot fit under the default prior found for one term.
+
+    Attributes
+    ----------
+    coefficients, covariance : array
+        Of the internal coefficients. A group term has no covariance.
+    hypers, log_sd : array
+        The hyperparameters, and the posterior sd of the log of each scale; infinite if it is fixed.
+    """
+
+    coefficients: Array
+    covariance: Array
+    hypers: Array
+    log_sd: Array
+
+
 def namespace(array: Any) -> Any:
     """Return the module whose functions work on `array`, so that one formula serves both."""
     return np if isinstance(array, np.ndarray) else pt
@@ -87,6 +104,17 @@ class TermPrior:
     def describe(self) -> list[Description]:
         """List the priors in force."""
         return [Description(h.label, h.describe(), "link scale", h.by_user) for h in self.hypers]
+
+    def widened(self, estimate: Estimate) -> tuple[float, Any]:
+        """Return a default that conflicts less with the data, after the log of its gain in width.
+
+        With no conflict the gain is zero. `distreg.priors.yielding` has the rules.
+        """
+        return 0.0, None
+
+    def carried_over(self, other: Any, b: Array) -> Array:
+        """Express the internal coefficients of the same term under another default as our own."""
+        return b
 
     def write_hypers(self, name: str, start: Array, log_sigma: Any) -> Any:
         """Add the hyperparameters to the PyMC model in context, and return them as a vector."""

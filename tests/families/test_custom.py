@@ -96,7 +96,7 @@ def test_censoring_needs_no_cdf(distribution, values, theirs):
 
 
 def test_loading_needs_the_family_again(monkeypatch):
-    monkeypatch.setattr(registry, "_REGISTRY", dict(registry._REGISTRY))
+    monkeypatch.setattr(registry, "_OWN", {})
     chosen = family(Laplace, sigma="softplus")
     with pytest.raises(OptionError, match=r"holds no code.*register"):
         from_state(chosen.state())

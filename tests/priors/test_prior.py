@@ -96,7 +96,6 @@ def test_pymc_can_draw_from_it_on_a_scale(assert_follows, name, parameters, trut
     [
         ("normal", {}, "Did you mean 'Normal'"),
         ("Poisson", {"mu": 1}, "Poisson"),
-        ("Flat", {}, "Flat"),
         ("Normal", {"sd": 1}, "no parameter 'sd'.*sigma"),
         ("Normal", {"shape": 2}, "no parameter 'shape'"),
         ("Normal", {"sigma": "1"}, "must be a number"),

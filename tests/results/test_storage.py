@@ -23,6 +23,8 @@ from pandas.testing import assert_frame_equal
 import distreg
 from distreg.design import Design, Term
 from distreg.families import real
+from distreg.model.defaults import Defaults
+from distreg.model.draws import Draws, Variable
 from distreg.results.storage import FORMAT_VERSION, FileFormatError, netcdf
 from distreg.results.storage.codec import RECORDS, Decoder, Encoder
 from distreg.results.storage.tables import pack_frame, unpack_frame
@@ -119,7 +121,7 @@ def test_fields_change_only_with_the_format_version():
 
 
 def test_every_class_that_a_design_can_hold_is_a_record():
-    found, todo = set(), [Design]
+    found, todo = set(), [Design, Defaults, Variable, Draws]
     while todo:
         kind = todo.pop()
         if kind in found:
@@ -130,8 +132,7 @@ def test_every_class_that_a_design_can_hold_is_a_record():
             todo.append(kind.__value__)
         if is_dataclass(kind) or kind is Term:
             todo += [*typing.get_type_hints(kind).values(), *kind.__subclasses__()]
-    reachable = {kind.__name__ for kind in found if is_dataclass(kind)}
-    assert reachable == set(RECORDS) - {"Draws"}
+    assert {kind for kind in found if is_dataclass(kind)} == set(RECORDS.values())
 
 
 def test_xarray_opens_the_draws_as_idata_has_them(fits, path):
@@ -361,7 +362,7 @@ def test_foreign_and_newer_files(fits, saved):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('["Design",', '["this.Design",', "unknown kind"),
+        ('["design", {"formula"', '["this.design", {"formula"', "unknown kind"),
         ('"<f8"', '"O"', "dtype object"),
         ('"tuple"', '"import"', "unknown entry"),
         ('"formula": ', '"transform": ', "unexpected keyword"),

@@ -15,37 +15,42 @@ import numpy as np
 from distreg import bases, design
 from distreg.bases import functions
 from distreg.design import linear, series, variables
-from distreg.model.draws import Draws
-from distreg.priors import Prior
+from distreg.model.draws import Draws, Variable
+from distreg.priors import Prior, groups, shrinkage, slopes, smooths
 
-# The names of these classes and of their fields are the file format.
+# A file knows a record by its tag, so a class can be renamed or moved. A change to its fields needs
+# a step in `upgrades`.
 RECORDS: dict[str, Any] = {
-    record.__name__: record
-    for record in (
-        bases.RegressionSpline,
-        bases.Smooth,
-        functions.Piecewise,
-        functions.Tensor,
-        functions.ThinPlate,
-        design.ColumnInfo,
-        design.Design,
-        design.GroupTerm,
-        design.LinearTerm,
-        design.Predictor,
-        design.ResponseTerm,
-        design.ShrinkageTerm,
-        design.SmoothTerm,
-        linear.Piece,
-        series.SeriesTerm,
-        variables.Column,
-        variables.Constant,
-        variables.Factor,
-        variables.Operation,
-        variables.Polynomial,
-        variables.Spline,
-        Draws,
-    )
+    "regression spline": bases.RegressionSpline,
+    "smooth": bases.Smooth,
+    "piecewise functions": functions.Piecewise,
+    "tensor functions": functions.Tensor,
+    "thin-plate functions": functions.ThinPlate,
+    "column facts": design.ColumnInfo,
+    "design": design.Design,
+    "group term": design.GroupTerm,
+    "linear term": design.LinearTerm,
+    "predictor": design.Predictor,
+    "response": design.ResponseTerm,
+    "shrinkage term": design.ShrinkageTerm,
+    "smooth term": design.SmoothTerm,
+    "product of variables": linear.Piece,
+    "series": series.SeriesTerm,
+    "column": variables.Column,
+    "constant": variables.Constant,
+    "factor": variables.Factor,
+    "operation": variables.Operation,
+    "polynomial": variables.Polynomial,
+    "spline": variables.Spline,
+    "intercept default": slopes.InterceptDefault,
+    "linear default": slopes.LinearDefault,
+    "smooth default": smooths.SmoothDefault,
+    "group default": groups.GroupDefault,
+    "shrinkage default": shrinkage.ShrinkageDefault,
+    "reported quantity": Variable,
+    "draws": Draws,
 }
+_TAGS = {record: tag for tag, record in RECORDS.items()}
 
 
 def _plain_dtype(name: Any) -> np.dtype:
@@ -66,7 +71,7 @@ class Encoder:
     Attributes
     ----------
     records : list
-        Each record's class and fields, after those it refers to. A shared record is listed once.
+        Each record's tag and fields, after those it refers to. A shared record is listed once.
     pool : bytearray
         The other arrays, end to end: thousands of small netCDF variables would be slow.
     """
@@ -109,13 +114,12 @@ class Encoder:
         return {"array": [start, dtype, list(array.shape), order]}
 
     def _record(self, record: Any) -> int:
-        name = type(record).__name__
-        if RECORDS.get(name) is not type(record):
-            raise TypeError(f"A saved fit cannot hold a {name}.")
+        if type(record) not in _TAGS:
+            raise TypeError(f"A saved fit cannot hold a {type(record).__name__}.")
         if id(record) not in self._seen:
             values = {f.name: self.encode(getattr(record, f.name)) for f in fields(record)}
             self._seen[id(record)] = len(self.records)
-            self.records.append([name, values])
+            self.records.append([_TAGS[type(record)], values])
         return self._seen[id(record)]
 
 

@@ -16,9 +16,9 @@ import numpy as np
 from distreg.errors import DistregError
 from distreg.model.draws import Draws, Variable
 from distreg.results.storage.codec import Decoder, Encoder
+from distreg.results.storage.upgrades import STEPS, upgrade
 
-# Raise it when a record's fields or their meaning change, and keep reading the earlier versions.
-FORMAT_VERSION = 1
+FORMAT_VERSION = max(STEPS) + 1
 
 _SAMPLE = ("chain", "draw")
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
@@ -153,7 +153,7 @@ def reading(path: Path) -> Iterator[Any]:
                         f"This one reads up to version {FORMAT_VERSION}: upgrade distreg."
                     )
                 read = partial(_variable, file)
-                description = json.loads(read("distreg/description").tobytes())
+                description = upgrade(json.loads(read("distreg/description").tobytes()), number)
                 decoder = Decoder(description["records"], read("distreg/arrays"), read)
                 content = decoder.decode(description["content"])
             yield content

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from distreg.errors import OptionError
-from distreg.families import from_state
+from distreg.families import from_state, to_state
+from distreg.model.draws import variables_of
 from distreg.model.specification import Specification
 from distreg.results.base import Fitted
 from distreg.results.intervals import check_flag
@@ -43,8 +44,10 @@ class Saving(Fitted):
         model = self.model
         content = {
             "design": model.structure,
-            "family": model.family.state(),
+            "family": to_state(model.family),
             "user_priors": model.user_priors,
+            "defaults": model.defaults,
+            "variables": model.variables,
             "priors": pack_frame(model.priors),
             "nobs": model.nobs,
             "data": pack_frame(model.data) if include_data and model.has_data else None,
@@ -60,14 +63,17 @@ def load[F: Fitted](
 ) -> F:
     """Read a saved fit as these classes. `family` is the user's own, if it is not registered."""
     with netcdf.reading(_path(path)) as content:
-        model = model_class.restore(
-            content["design"],
-            from_state(content["family"], family),
-            content["user_priors"],
-            unpack_frame(content["priors"]),
-            content["nobs"],
-            None if content["data"] is None else unpack_frame(content["data"]),
-        )
+        state = {
+            "structure": content["design"],
+            "family": from_state(content["family"], family),
+            "user_priors": content["user_priors"],
+            "defaults": content["defaults"],
+            "priors": unpack_frame(content["priors"]),
+            "variables": content["variables"] or variables_of(content["design"]),
+            "nobs": content["nobs"],
+            "_data": None if content["data"] is None else unpack_frame(content["data"]),
+        }
+        model = model_class.restore(state)
         fit = fit_class(model, content["draws"])
         for variable in model.variables:
             shape = (*fit._shape, *map(len, variable.coords.values()))

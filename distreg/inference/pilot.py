@@ -1,0 +1,136 @@
+"""The pilot fit: a quick look at the mode, by which default priors and bases are made to suit."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from distreg.errors import DistregError
+from distreg.inference import nested
+from distreg.inference.edf import degrees_of_freedom
+from distreg.inference.modes import locate
+from distreg.inference.newton import find_mode, slopes_of
+from distreg.inference.surrogate import Surrogate
+from distreg.kernels.threads import one_thread
+from distreg.model.defaults import Choices, Defaults
+from distreg.model.draws import Array, Draws, Variable
+from distreg.model.observed import Observed
+from distreg.model.parts import Part
+from distreg.model.posterior import Posterior
+from distreg.priors.term import Estimate
+
+# Each round widens a prior by half at least. Conflicts of ten thousand times take about eight.
+_MOST_ROUNDS = 12
+_SKETCH_DRAWS = 200
+_SKETCH_NUMBERS = 2_000_000
+
+
+def _is_crowded(posterior: Posterior) -> bool:
+    """Say whether coefficients are so many that the joint mode underrates the noise."""
+    several = len(posterior.parameters) > 1
+    return several and not posterior.latent and posterior.size > posterior.nobs / 3
+
+
+def _pilot(posterior: Posterior) -> tuple[Surrogate, Array]:
+    if _is_crowded(posterior):
+        return nested._fit(posterior, np.random.default_rng(0))[:2]
+    return locate(posterior)[:2]
+
+
+def _estimates(surrogate: Surrogate, t: Array) -> dict[Part, Estimate]:
+    """Return each term's share of the Gaussian at the pilot's mode."""
+    posterior, system = surrogate.posterior, surrogate.system
+    prior = posterior.prior(t)
+    _, factor = surrogate.conditional(prior)
+    # The dense coefficients come last, so their covariance needs only the factor's last triangle.
+    first = len(factor.dense[0]) - (system.size - system.sparse_size)
+    root = np.linalg.inv(np.triu(factor.dense[0, first:, first:]))
+    log_sd = np.full(prior.hypers.shape[1], np.inf)
+    if len(posterior.scales):
+        curvature = slopes_of(surrogate, t)[2]
+        log_sd[posterior.hypers.free[posterior.scales]] = np.maximum(curvature, 0) ** -0.5
+    estimates = {}
+    for part in system.parts:
+        own = root[slice(0) if part.levels else system.dense_place(part.coefficients)]
+        b, hypers = surrogate.reference[0, part.coefficients], prior.hypers[0, part.hypers]
+        estimates[part] = Estimate(b, own @ own.T, hypers, log_sd[part.hypers])
+    return estimates
+
+
+def _twins(posterior: Posterior, part: Part) -> list[Part]:
+    """Return the same term in the other components of a mixture, and the part itself.
+
+    Components must share their priors, or they could not be renumbered.
+    """
+    aliases = posterior.family.aliases.values() if posterior.latent else ()
+    names = {part.parameter}.union(*(names for names in aliases if part.parameter in names))
+    alike = (other for other in posterior.parts if other.parameter in names)
+    own = part.prior.describe()
+    return [other for other in alike if other.term is part.term and other.prior.describe() == own]
+
+
+def _widenings(observed: Observed, surrogate: Surrogate, t: Array) -> Defaults:
+    """Return a wider default for each term whose prior pulls on the pilot's estimates."""
+    proposals = [
+        (*part.prior.widened(estimate), part)
+        for part, estimate in _estimates(surrogate, t).items()
+        if observed.rough[part.parameter].yields and np.isfinite(estimate.covariance).all()
+    ]
+    # Of twins, the one that asks for most comes last, and so decides.
+    return {
+        (twin.parameter, twin.term.name): default
+        for gain, default, part in sorted(proposals, key=lambda proposal: proposal[0])
+        if gain > 0
+        for twin in _twins(surrogate.posterior, part)
+    }
+
+
+def _resume(wider: Posterior, surrogate: Surrogate, t: Array) -> tuple[Surrogate, Array]:
+    """Run the pilot under wider priors, from where it was."""
+    if _is_crowded(wider):
+        return _pilot(wider)
+    before, b = surrogate.posterior, surrogate.reference.copy()
+    for new, old in zip(wider.parts, before.parts, strict=True):
+        b[:, new.coefficients] = new.prior.carried_over(old.prior, b[:, old.coefficients])
+    return find_mode(wider, b, t=wider.hypers.coordinates(before.hypers.evaluate(t)[0]))
+
+
+@np.errstate(all="ignore")
+def settle(observed: Observed, choices: Choices, defaults: Defaults) -> Posterior:
+    """Return the posterior, with the defaults widened where the data conflict with them.
+
+    The pilot keeps what the user has fixed, but leaves out the user's distributions. So giving one
+    quantity a prior changes the default of no other.
+    """
+    fixed = {
+        parameter: {label: x for label, x in chosen.items() if isinstance(x, float)}
+        for parameter, chosen in choices.items()
+    }
+    first = posterior = Posterior(observed, fixed, defaults)
+    if posterior.size and any(rough.yields for rough in observed.rough.values()):
+        try:
+            surrogate, t = _pilot(posterior)
+            for _ in range(_MOST_ROUNDS):
+                if not (wider := _widenings(observed, surrogate, t)):
+                    break
+                posterior = Posterior(observed, fixed, {**posterior.defaults, **wider})
+                surrogate, t = _resume(posterior, surrogate, t)
+        except DistregError:
+            # A model that cannot be fitted can still be inspected. Fitting it gives the error.
+            posterior = first
+    return posterior if fixed == choices else Posterior(observed, choices, posterior.defaults)
+
+
+@one_thread
+@np.errstate(all="ignore")
+def sketch(posterior: Posterior, variables: Sequence[Variable]) -> Draws:
+    """Return a few draws from the Gaussian at the mode, with the scales held there.
+
+    They come in opposite pairs, so that their mean is the mode itself.
+    """
+    surrogate, t = _pilot(posterior)
+    pairs = int(np.clip(_SKETCH_NUMBERS // posterior.size, 2, _SKETCH_DRAWS)) // 2
+    z = np.random.default_rng(0).standard_normal((pairs, 1, posterior.size))
+    b = surrogate.conditional(posterior.prior(t)).at_many(np.concatenate([z, -z]))[:, 0]
+    values = posterior.report(b, posterior.hypers.evaluate(t.repeat(len(b), axis=0))[0])
+    named = {variable.name: values[variable.name][None] for variable in variables}
+    return Draws("laplace", named, degrees_of_freedom(surrogate, t))

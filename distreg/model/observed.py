@@ -1,0 +1,61 @@
+"""A model's rows, and what its family makes of their response."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from distreg import points
+from distreg.design import Design, Rows
+from distreg.families import Family, Response
+from distreg.pieces import Pieces
+from distreg.points import Points, Weighted
+
+
+def condensed_response(design: Design, family: Family, rows: Pieces[Rows], n: int) -> Response:
+    """Return the response or, of many rows, a weighted one that is distributed like it."""
+    few = n <= points.MOST_POINTS
+    if not rows.remote and (few or family.coupled):
+        assert rows.only.response is not None
+        return rows.only.response
+    optional = "trials", "censoring", "upper", "lower_bound", "upper_bound"
+    fields = ["y", *(name for name in optional if getattr(design.response, name))]
+    every = Points(rows.map(partial(_as_numbers, fields)))
+    found = every.gathered() if few else every.tally().thinned()
+    if not few:
+        # A common value is listed often, so that the entries can be split into even bands.
+        shares = found.weights / every.total
+        copies = np.maximum(np.round(shares * points.MOST_POINTS), 1).astype(int)
+        found = Weighted(found.x.repeat(copies, axis=0), (found.weights / copies).repeat(copies))
+    return Response(weights=found.weights, **dict(zip(fields, found.x.T, strict=True)))
+
+
+def _as_numbers(fields: Sequence[str], rows: Rows) -> Weighted:
+    # Rows with no interval among them have no upper ends.
+    known = {name: x for name, x in vars(rows.response).items() if x is not None}
+    return rows.weighted(np.column_stack([known.get(name, known["y"]) for name in fields]))
+
+
+class Observed:
+    """All of a model but its priors.
+
+    Attributes
+    ----------
+    design : Design
+    family : Family
+    rows : Pieces of Rows
+    sizes : list of int
+        The number of rows in each piece.
+    nobs : int
+    response : Response
+        Condensed, if there are many rows.
+    rough : dict of Default
+        The family's rough estimate of each parameter, and the size of a substantial effect on it.
+    """
+
+    def __init__(self, design: Design, family: Family, rows: Pieces[Rows]) -> None:
+        self.design, self.family, self.rows = design, family, rows
+        self.sizes = rows.gather(lambda own: own.n)
+        self.nobs = sum(self.sizes)
+        self.response = condensed_response(design, family, rows, self.nobs)
+        self.rough = family.defaults(self.response)

@@ -1,0 +1,65 @@
+"""A prior of any shape on one coefficient."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+
+from distreg.families import Link
+from distreg.kernels import Kernel
+from distreg.priors.hyper import Array
+from distreg.priors.prior import Bounds, Prior, log_density
+from distreg.priors.term import Description
+
+
+@dataclass(frozen=True)
+class Explicit:
+    """A prior of any shape on one coefficient, or, given a link, on its natural-scale value."""
+
+    prior: Prior
+    link: Link | None = None
+
+    @property
+    def _range(self) -> Bounds:
+        return self.link.range if self.link else (-np.inf, np.inf)
+
+    @property
+    def bounds(self) -> Bounds:
+        """The range of the quantity that has the prior."""
+        return self.prior.support(self._range)
+
+    @property
+    def bounded(self) -> bool:
+        """Whether the prior rules out some values of the coefficient."""
+        return self.bounds != self._range
+
+    def kernel(self) -> Callable[..., list[Array]]:
+        """Return the map from the coefficient to its log prior and the derivative of that."""
+        parameters = self.prior.parameters
+        return _kernel(self.prior.name, tuple(parameters), self.link).bind(*parameters.values())
+
+    def describe(self, label: str, by_user: bool) -> Description:
+        """Make the row of the table of priors."""
+        cut = ", truncated" * (self.bounds != self.prior.support())
+        scale = "natural scale" if self.link else "link scale"
+        return Description(label, f"{self.prior!r}{cut}", scale, by_user)
+
+    def to_pymc(self, name: str, start: float) -> Any:
+        """Add the prior to the PyMC model in context, and return the coefficient."""
+        if self.link is None:
+            return self.prior.variable(name, self.bounds, start)
+        return self.link.predictor(
+            self.prior.variable(name, self.bounds, float(self.link.inverse(start)))
+        )
+
+
+@functools.lru_cache(maxsize=256)
+def _kernel(name: str, keys: tuple[str, ...], link: Link | None) -> Kernel:
+    x, parameters = pt.dscalar(), {key: pt.dscalar() for key in keys}
+    value = link.expression(x) if link else x
+    density = log_density(name, parameters, value, pt.log(pt.abs(pt.grad(value, x))))
+    slope = pt.grad(density, x, disconnected_inputs="ignore")
+    return Kernel(list(parameters.values()), [x], [density, slope])

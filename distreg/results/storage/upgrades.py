@@ -1,0 +1,71 @@
+"""The steps from each format version to the next.
+
+A step rewrites a file's description, which is JSON, before anything is decoded. It therefore knows
+no class of the package, and never changes once the version that it leads to is released.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from distreg.families.registry import RESERVED
+
+type Description = dict[str, Any]
+
+# Version 1 named each record after its class.
+_TAGS_OF_VERSION_1 = {
+    "RegressionSpline": "regression spline",
+    "Smooth": "smooth",
+    "Piecewise": "piecewise functions",
+    "Tensor": "tensor functions",
+    "ThinPlate": "thin-plate functions",
+    "ColumnInfo": "column facts",
+    "Design": "design",
+    "GroupTerm": "group term",
+    "LinearTerm": "linear term",
+    "Predictor": "predictor",
+    "ResponseTerm": "response",
+    "ShrinkageTerm": "shrinkage term",
+    "SmoothTerm": "smooth term",
+    "Piece": "product of variables",
+    "SeriesTerm": "series",
+    "Column": "column",
+    "Constant": "constant",
+    "Factor": "factor",
+    "Operation": "operation",
+    "Polynomial": "polynomial",
+    "Spline": "spline",
+    "Draws": "draws",
+}
+# The fields that version 2 adds, with what their absence meant.
+_ADDED_IN_VERSION_2: dict[str, dict[str, Any]] = {}
+
+
+def _mark_own_families(state: dict[str, Any]) -> None:
+    """Version 1 had the built-in families whose names are reserved. Any other is the user's."""
+    entries = dict(state["dict"])
+    for component in entries.get("components", ()):
+        _mark_own_families(component)
+    if "components" not in entries:
+        state["dict"].append(["own", entries["name"] not in RESERVED])
+
+
+def _from_version_1(description: Description) -> Description:
+    records = []
+    for name, values in description["records"]:
+        tag = _TAGS_OF_VERSION_1.get(name, name)
+        records.append([tag, _ADDED_IN_VERSION_2.get(tag, {}) | values])
+    content = dict(description["content"]["dict"])
+    _mark_own_families(content["family"])
+    # It has the table of its priors but not their numbers, and the names of its draws alone.
+    content |= {"defaults": None, "variables": None}
+    return {"content": {"dict": [list(entry) for entry in content.items()]}, "records": records}
+
+
+STEPS: dict[int, Callable[[Description], Description]] = {1: _from_version_1}
+
+
+def upgrade(description: Description, version: int) -> Description:
+    """Take a description from its file's format version to the present one."""
+    for each in range(version, max(STEPS) + 1):
+        description = STEPS[each](description)
+    return description

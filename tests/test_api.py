@@ -71,7 +71,7 @@ def test_the_table_of_priors_has_every_default(model, data):
     assert set(table.source) == {"default"}
     assert table.prior["nu", "Intercept"] == "Gamma(alpha=2, beta=0.1)"
     assert table.acts_on["nu", "Intercept"] == "natural scale"
-    assert table.prior["mu", "cor(Intercept, x | h)"] == "LKJ(eta=2)"
+    assert table.prior["mu", "cor(Intercept, x | h)"] == "LKJ(eta=1)"
 
 
 def test_the_design_has_named_columns_in_the_datas_units(model, data):

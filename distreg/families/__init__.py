@@ -1,6 +1,7 @@
 """Response distributions, their links, and their likelihood under censoring and truncation."""
 
 from distreg.families.base import Family
+from distreg.families.concavity import has_one_mode
 from distreg.families.defaults import Default, Sample
 from distreg.families.distribution import Distribution
 from distreg.families.latent import Hidden, Latent, from_state, hmm, mixture, to_state
@@ -31,6 +32,7 @@ __all__ = [
     "complement",
     "family",
     "from_state",
+    "has_one_mode",
     "hmm",
     "log",
     "mixture",

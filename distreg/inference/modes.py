@@ -1,4 +1,7 @@
-"""Find the best mode of a mixture or a hidden Markov model, and keep to one labelling of it."""
+"""Find the best mode, and the rivals to it that all chains would miss.
+
+A mixture or a hidden Markov model is also kept to one numbering of its components.
+"""
 
 import functools
 from typing import NamedTuple
@@ -6,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from distreg.inference.newton import approach, find_mode
+from distreg.inference.starts import other_starts
 from distreg.inference.surrogate import Surrogate
 from distreg.model.draws import Array
 from distreg.model.latent import Labels
@@ -14,6 +18,7 @@ from distreg.model.posterior import Posterior
 _RANDOM_STARTS = 3
 # A mode whose log mass is within this of the best's matters.
 _RIVAL = 3.0
+_RIVAL_MODE = "The posterior has another mode of similar weight, which the draws leave out."
 
 
 class Mode(NamedTuple):
@@ -28,7 +33,12 @@ class Mode(NamedTuple):
         cls, posterior: Posterior, b: Array, t: Array | None = None, final: bool = True
     ) -> "Mode":
         """Climb from `b`. The other arguments are those of `find_mode`."""
-        surrogate, t = find_mode(posterior, b, final, t)
+        return cls.at(*find_mode(posterior, b, final, t))
+
+    @classmethod
+    def at(cls, surrogate: Surrogate, t: Array) -> "Mode":
+        """Weigh a mode by Laplace's method."""
+        posterior = surrogate.posterior
         mass = posterior.log_likelihood(surrogate.reference, ())[0] + surrogate.marginal(t)
         return cls(surrogate, t, float(np.nan_to_num(mass[0], nan=-np.inf)))
 
@@ -101,6 +111,25 @@ def best_mode(
     return best.surrogate._replace(posterior=confined), best.t, rivals
 
 
+def _best_of_starts(posterior: Posterior) -> tuple[Surrogate, Array, list[Array]]:
+    """Climb from the prior's centre, and from near any other mode that a search suggests."""
+    start = posterior.prior(posterior.hypers.start[None]).mean
+    final = mean_is_mode(posterior)
+    surrogate, t = find_mode(posterior, start, final)
+    if not (starts := other_starts(posterior, surrogate.reference, t)):
+        return surrogate, t, []
+    possible = [b for b in starts if np.isfinite(posterior.log_likelihood(b, ())[0]).all()]
+    found = [Mode.at(surrogate, t), *(Mode.above(posterior, b, t, final) for b in possible)]
+    best, *others = sorted(found, key=lambda mode: -mode.mass)
+    rivals = [mode.surrogate.reference for mode in others if best.mass - mode.mass < _RIVAL]
+    return best.surrogate, best.t, rivals
+
+
+def mean_is_mode(posterior: Posterior) -> bool:
+    """Say whether the mean is surely near the mode. The gap is at most about size / sqrt(rows) sd."""
+    return posterior.size <= 0.1 * np.sqrt(posterior.nobs)
+
+
 def locate(posterior: Posterior) -> tuple[Surrogate, Array, list[Array]]:
     """Return the expansion at the best mode, its coordinates, and rivals to it.
 
@@ -110,14 +139,28 @@ def locate(posterior: Posterior) -> tuple[Surrogate, Array, list[Array]]:
         if posterior.latent:
             posterior.located = best_mode(posterior, np.random.default_rng(0))
         else:
-            start = posterior.prior(posterior.hypers.start[None]).mean
-            near = posterior.size <= 0.1 * np.sqrt(posterior.nobs)
-            posterior.located = *find_mode(posterior, start, final=near), []
+            posterior.located = _best_of_starts(posterior)
     return posterior.located
 
 
+def _is_left_out(rival: Array, b: Array) -> bool:
+    return bool((np.abs(rival - b.mean(axis=0)) > 4 * b.std(axis=0)).any())
+
+
 def problems(posterior: Posterior, rivals: list[Array], b: Array) -> list[str]:
-    """Say what is wrong with the components, given draws of (chain, draw, coefficient)."""
+    """Say what is wrong with the modes, given draws of (chain, draw, coefficient)."""
+    if posterior.latent:
+        return _problems_of_components(posterior, rivals, b)
+    if not any(_is_left_out(rival, b.reshape(-1, b.shape[2])) for rival in rivals):
+        return []
+    return [
+        _RIVAL_MODE,
+        "The rows can be fitted in two ways, as when some are misrecorded or come from another "
+        "population. Look at the residuals, and mend those rows or model them as a mixture.",
+    ]
+
+
+def _problems_of_components(posterior: Posterior, rivals: list[Array], b: Array) -> list[str]:
     labels, chains = Labels(posterior), b[:, :: max(b.shape[1] // 250, 1)]
     b, noun, found = np.concatenate(chains), labels.noun, []
     some = posterior.expanded(b[:: max(len(b) // 16, 1)])
@@ -132,7 +175,7 @@ def problems(posterior: Posterior, rivals: list[Array], b: Array) -> list[str]:
     within = np.sqrt(chains.var(axis=1).mean(axis=0))
     if chains.shape[1] > 20 and (np.ptp(chains.mean(axis=1), axis=0) > 3 * within).any():
         found.append("The chains sit in different modes of the posterior.")
-    elif any((np.abs(rival - b.mean(axis=0)) > 4 * b.std(axis=0)).any() for rival in rivals):
-        found.append("The posterior has another mode of similar weight, which the draws leave out.")
+    elif any(_is_left_out(rival, b) for rival in rivals):
+        found.append(_RIVAL_MODE)
     advice = f"The data can be split into {noun}s in several ways: use fewer, or firmer priors."
     return [*found, advice] if found else []

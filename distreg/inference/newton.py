@@ -14,7 +14,7 @@ def log_joint(posterior: Posterior, prior: Gaussian, b: Array) -> Array:
     return np.where(np.isfinite(value), value, -np.inf)
 
 
-def _newton_step(surrogate: Surrogate, t: Array) -> tuple[Array, float]:
+def newton_step(surrogate: Surrogate, t: Array) -> tuple[Array, float]:
     """Go uphill from the surrogate's reference; return the new point and the gain."""
     posterior, b = surrogate.posterior, surrogate.reference
     prior = posterior.prior(t)
@@ -91,7 +91,7 @@ def approach(
     for _ in range(40):
         surrogate = fit_surrogate(posterior, b, t, cautious=True)
         surrogate.gradient[:, held] = 0
-        b, gain = _newton_step(surrogate, t)
+        b, gain = newton_step(surrogate, t)
         if gain < 1 + 0.01 * posterior.nobs:
             break
     return surrogate, b
@@ -111,7 +111,7 @@ def find_mode(
         # Far from the mode, the coupling between parameters would mislead the scales.
         surrogate = fit_surrogate(posterior, b, t, cautious)
         t, climbed = climb(surrogate, t if iteration else _scan(surrogate, t))
-        b, gain = _newton_step(surrogate, t)
+        b, gain = newton_step(surrogate, t)
         roughly = not final and surrogate.dear and gain + climbed < 5
         if roughly or (gain + climbed < 0.05 and not cautious):
             break

@@ -1,9 +1,11 @@
 """A chunk of rows: its columns, its linear predictors and its derivatives."""
 
+import copy
 import functools
 import itertools
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -131,6 +133,15 @@ class Columns:
             gradient[:, self.touched] += (self.transposed @ score.T).T
 
 
+class RowFacts(NamedTuple):
+    """Each row's log density, and one parameter's predictor, score and dense columns there."""
+
+    log_density: Array
+    predictor: Array
+    score: Array
+    columns: Array
+
+
 class Chunk:
     """Some rows: their response, its kernel, and the columns of each parameter."""
 
@@ -147,6 +158,22 @@ class Chunk:
         self.size = len(self.response.y)
         self._kernel = family.kernel(self.response)
         self.columns = [Columns(name, parts, rows, some, banded) for name in family.parameters]
+
+    def reweighted(self, factors: Array) -> "Chunk":
+        """Return the same rows, with their weights multiplied."""
+        chunk, weights = copy.copy(self), self.response.weights
+        chunk.response = replace(
+            self.response, weights=factors if weights is None else factors * weights
+        )
+        return chunk
+
+    def facts(self, c: Array, k: int) -> RowFacts:
+        """Describe the rows at one set of coefficients, for parameter `k`."""
+        eta = self.predictors(c)
+        density, (score,) = self._kernel.gradient(eta, (k,))
+        runs = [run.values for run, _ in self.columns[k].runs]
+        columns = np.hstack([np.broadcast_to(x, (self.size, x.shape[1])) for x in runs])
+        return RowFacts(density[0], np.broadcast_to(eta[k], score.shape)[0], score[0], columns)
 
     def batches(self, count: int) -> Iterator[slice]:
         """Split `count` sets of coefficients into batches of a good size."""

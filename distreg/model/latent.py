@@ -54,6 +54,10 @@ class Labels:
         return [{i: j, j: i}.get(at, at) for at in range(self.count)]
 
     def _can_swap(self, i: int, j: int) -> bool:
+        """Say whether two components have the same family, terms and priors.
+
+        A swap may turn log odds into their negative, so the user's priors on those must be even.
+        """
         if self._family.components[i] != self._family.components[j]:
             return False
         matrix = self._family.distribution.renumbering(self._swap(i, j))
@@ -63,9 +67,7 @@ class Labels:
             return [(p.term.name, p.term.labels, p.prior.describe()) for p in parts]
 
         for new, old in zip(*matrix.nonzero(), strict=True):
-            mirrored = matrix[new, old] < 0 and any(
-                r.by_user for *_, rows in written(old) for r in rows
-            )
+            mirrored = matrix[new, old] < 0 and not all(p.prior.even for p in self._parts(old))
             if mirrored or written(new) != written(old):
                 return False
         return True

@@ -1,5 +1,6 @@
 """The log likelihood of the coefficients, summed over chunks of rows."""
 
+import copy
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from distreg.design import Rows, SmoothTerm
 from distreg.design.smooths import is_banded
 from distreg.families import Family, Latent
-from distreg.model.chunks import Chunk
+from distreg.model.chunks import Chunk, RowFacts
 from distreg.model.draws import Array
 from distreg.model.information import Assembly
 from distreg.model.parts import Part
@@ -22,7 +23,8 @@ CHUNK_ROWS = 8192
 class Likelihood:
     """The log likelihood as a function of the coefficients of the internal columns.
 
-    `rows` may be one partition of the model's `nobs`.
+    `rows` may be one partition of the model's `nobs`. If `some` of them are given, by position, it
+    has only those.
 
     Attributes
     ----------
@@ -34,14 +36,23 @@ class Likelihood:
     """
 
     def __init__(
-        self, family: Family, parts: Sequence[Part], units: Sequence[float], nobs: int, rows: Rows
+        self,
+        family: Family,
+        parts: Sequence[Part],
+        units: Sequence[float],
+        nobs: int,
+        rows: Rows,
+        some: Indices | None = None,
     ) -> None:
         assert rows.response is not None
         self.response, self._nobs, self.passes = rows.response, nobs, 0
         self._family, self._units = family, units
         self._assemblies: dict[tuple[int, ...], Assembly] = {}
-        count = 1 if family.coupled else -(-rows.n // CHUNK_ROWS)
         self.order: Indices | None = None
+        if some is not None:
+            self.chunks = [Chunk(family, parts, rows, some, ())]
+            return
+        count = 1 if family.coupled else -(-rows.n // CHUNK_ROWS)
         pieces: list[Any] = [
             slice(*at) for at in itertools.pairwise(np.linspace(0, rows.n, count + 1, dtype=int))
         ]
@@ -60,6 +71,17 @@ class Likelihood:
             if is_banded(len(term.arguments), term.smooth.size, rows.n, cells)
         }
         self.chunks = [Chunk(family, parts, rows, piece, banded) for piece in pieces]
+
+    def restricted(self, kept: Array) -> "Likelihood":
+        """Return the likelihood of the rows that are marked, in the order of the chunks."""
+        result, ends = copy.copy(self), np.cumsum([chunk.size for chunk in self.chunks])
+        result.chunks = list(map(Chunk.reweighted, self.chunks, np.split(1.0 * kept, ends)))
+        return result
+
+    def row_facts(self, c: Array, k: int) -> RowFacts:
+        """Describe each row at one set of coefficients, for parameter `k`."""
+        facts = [chunk.facts(c, k) for chunk in self.chunks]
+        return RowFacts(*map(np.concatenate, zip(*facts, strict=True)))
 
     def evaluate(self, c: Array, wrt: tuple[int, ...]) -> tuple[Array, Array]:
         """Return the log likelihood of each row of `c`, and its gradient for parameters `wrt`."""

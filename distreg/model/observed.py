@@ -7,7 +7,7 @@ import numpy as np
 
 from distreg import points
 from distreg.design import Design, Rows
-from distreg.families import Family, Response
+from distreg.families import Family, Response, has_one_mode
 from distreg.pieces import Pieces
 from distreg.points import Points, Weighted
 
@@ -59,3 +59,10 @@ class Observed:
         self.nobs = sum(self.sizes)
         self.response = condensed_response(design, family, rows, self.nobs)
         self.rough = family.defaults(self.response)
+
+    @property
+    def has_one_mode(self) -> bool:
+        """Whether the likelihood is known to have a single mode."""
+        varying = {name for name, own in self.design.predictors.items() if own.columns}
+        truncated = self.design.response.lower_bound or self.design.response.upper_bound
+        return not truncated and has_one_mode(self.family, varying)

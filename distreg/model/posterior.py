@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distreg.families import Latent
+from distreg.model.chunks import RowFacts
 from distreg.model.defaults import Choices, Defaults
 from distreg.model.draws import Array, coefficients_of, summaries_of, variable_name
 from distreg.model.information import blend
@@ -19,7 +20,7 @@ from distreg.model.likelihood import Likelihood
 from distreg.model.observed import Observed
 from distreg.model.partitions import Partitioned
 from distreg.model.parts import Part, make_parts
-from distreg.model.samples import TellingRows
+from distreg.model.samples import TellingRows, subsample
 from distreg.model.system import Symmetric, System
 from distreg.priors.hyper import Hypers
 from distreg.priors.linear import LinearPrior
@@ -98,7 +99,7 @@ class Posterior:
     """
 
     def __init__(self, observed: Observed, choices: Choices, defaults: Defaults) -> None:
-        family, rows, sizes = observed.family, observed.rows, observed.sizes
+        family, rows = observed.family, observed.rows
         self.family, self.nobs, self.response = family, observed.nobs, observed.response
         self.response_name = observed.design.response.name
         self.units = [rough.unit for rough in observed.rough.values()]
@@ -107,7 +108,10 @@ class Posterior:
         pieces = rows.map(partial(Likelihood, family, self.parts, self.units, self.nobs))
         self.distributed = rows.remote
         self.likelihood = Partitioned(pieces) if rows.remote else pieces.only
-        self._telling = TellingRows(family, self.parts, rows, sizes)
+        self._telling = TellingRows(observed, self.parts)
+        self.latent = isinstance(family, Latent)
+        searched = not (self.latent or observed.has_one_mode)
+        self._subsample = subsample(observed, self.parts, self.units) if searched else None
         self.size = sum(part.prior.size for part in self.parts)
         ordered = sorted(self.parts, key=lambda part: part.hypers.start)
         self.hypers = Hypers([hyper for part in ordered for hyper in part.prior.hypers])
@@ -133,7 +137,6 @@ class Posterior:
         local = [at for part, _ in self.shrunk for at in self.coordinates(part)]
         self.scales = np.setdiff1d(np.arange(len(self.hypers.free)), local)
         self.walls = np.zeros((0, self.size))
-        self.latent = isinstance(family, Latent)
         self._systems: dict[tuple[int, ...], System] = {}
         self._steady: Sequence[Any] = list(np.zeros((2, 1, self.size)))
         self._steady = self._fill([p for p in self.parts if not p.prior.hypers], np.zeros((1, 0)))
@@ -144,6 +147,27 @@ class Posterior:
         posterior = copy.copy(self)
         posterior.walls = walls
         return posterior
+
+    def subsample(self) -> "Posterior | None":
+        """Return the posterior given some of the rows, if it must be searched for other modes."""
+        if self._subsample is None:
+            return None
+        self.system(self.parameters)  # the layout is that of all rows, and is shared
+        posterior = copy.copy(self)
+        posterior.likelihood = self._subsample
+        return posterior
+
+    def restricted(self, kept: Array) -> "Posterior":
+        """Return the posterior given the rows of a `subsample` that are marked."""
+        assert self._subsample is not None
+        posterior = copy.copy(self)
+        posterior.likelihood = self._subsample.restricted(kept)
+        return posterior
+
+    def row_facts(self, b: Array) -> RowFacts:
+        """Describe the rows of a `subsample`, for the first parameter that has unknowns."""
+        assert self._subsample is not None
+        return self._subsample.row_facts(self.expanded(b), self.parameters[0])
 
     def system(self, parameters: tuple[int, ...]) -> System:
         """Return the layout of the coefficients of some parameters."""

@@ -1,19 +1,23 @@
-"""A few rows that stand for all: for comparing two sets of draws."""
+"""A few rows that stand for all: to search for modes on, and to compare two sets of draws."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 
 from distreg.design import Rows, SmoothBlock
-from distreg.families import Family
 from distreg.model.chunks import Columns
 from distreg.model.draws import Array
+from distreg.model.likelihood import Likelihood
+from distreg.model.observed import Observed
 from distreg.model.parts import Part
-from distreg.pieces import Pieces
+from distreg.model.pattern import Indices
+from distreg.points import GOLDEN
 
 _SPREAD_ROWS = 200
 _MANY_ROWS = 100_000
+# Enough to show a cluster of a few percent of the rows, and to fit each half of them.
+_SUBSAMPLE_ROWS, _ROWS_PER_COEFFICIENT = 1000, 10
 
 
 def _extremes(large: bool, rows: Rows) -> tuple[Array, Array]:
@@ -31,23 +35,45 @@ def _extremes(large: bool, rows: Rows) -> tuple[Array, Array]:
     return tuple(np.transpose(found))
 
 
+def _gather[T](
+    observed: Observed, picked: Indices, function: Callable[[Rows, Indices], T]
+) -> list[T]:
+    """Apply a function to each piece and its share of some rows, given by their rising positions."""
+    starts = np.cumsum(observed.sizes) - observed.sizes
+    owners = starts.searchsorted(picked, side="right") - 1
+    counts = np.bincount(owners, minlength=len(starts))
+    shares = np.split(picked - starts[owners], counts[counts > 0].cumsum()[:-1])
+    return observed.rows.where(counts.tolist()).gather(function, shares)
+
+
+def subsample(observed: Observed, parts: Sequence[Part], units: Sequence[float]) -> Likelihood:
+    """Return the likelihood of all rows if they are few, or else of an even spread of them."""
+    dense = sum(part.prior.size for part in parts if not part.levels)
+    count = min(max(_SUBSAMPLE_ROWS, _ROWS_PER_COEFFICIENT * dense), observed.nobs)
+    # One row from each of `count` runs, at a place that cannot fall in step with a pattern.
+    ends = np.linspace(0, observed.nobs, count + 1).astype(int)
+    picked = ends[:-1] + (np.diff(ends) * (np.arange(count) * GOLDEN % 1)).astype(int)
+    make = partial(Likelihood, observed.family, parts, units, count)
+    first, *others = _gather(observed, picked, make)
+    first.chunks += [chunk for other in others for chunk in other.chunks]
+    return first
+
+
 class TellingRows:
     """Rows spread through the data, and those at the ends of each term."""
 
-    def __init__(
-        self, family: Family, parts: Sequence[Part], rows: Pieces[Rows], sizes: Sequence[int]
-    ) -> None:
-        n, starts = sum(sizes), np.cumsum(sizes) - sizes
-        values, places = np.transpose(rows.gather(partial(_extremes, n >= _MANY_ROWS)), (1, 0, 2))
+    def __init__(self, observed: Observed, parts: Sequence[Part]) -> None:
+        n, starts = observed.nobs, np.cumsum(observed.sizes) - observed.sizes
+        extremes = observed.rows.gather(partial(_extremes, n >= _MANY_ROWS))
+        values, places = np.transpose(extremes, (1, 0, 2))
         ends = np.take_along_axis(places + starts[:, None], values.argmin(axis=0)[None], axis=0)
         picked = np.union1d(np.linspace(0, n - 1, _SPREAD_ROWS).astype(int), ends.astype(int))
-        owners = starts.searchsorted(picked, side="right") - 1
-        counts = np.bincount(owners, minlength=len(sizes))
-        self._sizes = counts[counts > 0]
-        self._columns = rows.where(counts.tolist()).gather(
-            lambda own, some: [Columns(name, parts, own, some) for name in family.parameters],
-            np.split(picked - starts[owners], self._sizes.cumsum()[:-1]),
-        )
+        names = observed.family.parameters
+
+        def columns(rows: Rows, some: Indices) -> tuple[int, list[Columns]]:
+            return len(some), [Columns(name, parts, rows, some) for name in names]
+
+        self._sizes, self._columns = zip(*_gather(observed, picked, columns), strict=True)
 
     def predictors(self, c: Array) -> list[Array]:
         """Return each parameter's linear predictor at these rows."""

@@ -36,6 +36,13 @@ class Explicit:
         """Whether the prior rules out some values of the coefficient."""
         return self.bounds != self._range
 
+    @property
+    def even(self) -> bool:
+        """Whether a coefficient and its negative have the same density, as under Beta(5, 5)."""
+        sizes, density = np.geomspace(1e-3, 10, 9), self.kernel()
+        with np.errstate(all="ignore"):
+            return np.allclose(density(sizes)[0], density(-sizes)[0], rtol=1e-6, atol=1e-6)
+
     def kernel(self) -> Callable[..., list[Array]]:
         """Return the map from the coefficient to its log prior and the derivative of that."""
         parameters = self.prior.parameters

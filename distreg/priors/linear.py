@@ -108,6 +108,11 @@ class LinearPrior(TermPrior):
             self.obstacle = f"the bounded prior {bounded[0]}"
         self._gaussian = ~np.isin(np.arange(self.size), [i for i, *_ in self.explicit])
 
+    @property
+    def even(self) -> bool:  # type: ignore[override]  # noqa: D102
+        fixed = [c for c in self._chosen.values() if isinstance(c, float)]
+        return not any(fixed) and all(each.even for _, each, *_ in self.explicit)
+
     def offset(self, values: Array) -> Array | float:
         """Return what the fixed coefficients and the prior's centre add to the linear predictor."""
         return values @ self._fixed if self._varies else self.average[1]

@@ -72,6 +72,8 @@ class TermPrior:
         What centring the columns has added to an intercept, for a unit of each coefficient.
     obstacle : str
         What in this prior only NUTS can take, if anything.
+    even : bool
+        False if the user's prior tells a coefficient from its negative.
     """
 
     size: int
@@ -79,6 +81,7 @@ class TermPrior:
     pairs: Sequence[tuple[slice, slice]] = ()
     carried: Array | None = None
     obstacle = ""
+    even = True
 
     def columns(self, values: Array) -> Array:
         """Turn the design's columns into those that the internal coefficients multiply."""

@@ -126,7 +126,7 @@ def _best_of_starts(posterior: Posterior) -> tuple[Surrogate, Array, list[Array]
 
 
 def mean_is_mode(posterior: Posterior) -> bool:
-    """Say whether the mean is surely near the mode. The gap is at most about size / sqrt(rows) sd."""
+    """Say whether the mean is near the mode: the gap is at most about size / sqrt(rows) sd."""
     return posterior.size <= 0.1 * np.sqrt(posterior.nobs)
 
 

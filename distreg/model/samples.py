@@ -38,7 +38,7 @@ def _extremes(large: bool, rows: Rows) -> tuple[Array, Array]:
 def _gather[T](
     observed: Observed, picked: Indices, function: Callable[[Rows, Indices], T]
 ) -> list[T]:
-    """Apply a function to each piece and its share of some rows, given by their rising positions."""
+    """Apply a function to each piece and its share of the rows at some rising positions."""
     starts = np.cumsum(observed.sizes) - observed.sizes
     owners = starts.searchsorted(picked, side="right") - 1
     counts = np.bincount(owners, minlength=len(starts))

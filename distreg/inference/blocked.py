@@ -13,6 +13,7 @@ import numpy as np
 
 from distreg.errors import InferenceError
 from distreg.inference.chains import Chains, overwrite
+from distreg.inference.jumps import MOST_UNKNOWNS, Jumps
 from distreg.inference.nested import Approximation
 from distreg.inference.proposal import Walk, metropolis, proposals
 from distreg.inference.surrogate import Conditional, Surrogate, fit_surrogate
@@ -22,6 +23,10 @@ from distreg.model.posterior import Posterior
 _QUARTER_TURN = math.pi / 2
 _TARGET = 0.8
 _MOST_STEPS = 24
+# Shares of effective draws at which jumps are worth their cost, and at which they do most of the
+# work, so that trajectories can be short.
+_USEFUL_JUMPS, _GOOD_JUMPS = 0.004, 0.05
+_STEPS_BESIDE_JUMPS, _STEPS_BESIDE_BLOCKS = 2, 8
 
 
 class Move:
@@ -106,6 +111,10 @@ class Move:
             growth = math.exp(rate * (self.acceptance.mean() - _TARGET))
             self.step = min(self.step * growth, 2 * _QUARTER_TURN)
 
+    def forget(self) -> None:
+        """Drop the whitened coefficients of the last call, since the chains have moved."""
+        self._last = None
+
     def learn_reach(self) -> None:
         """Lengthen the trajectories if the posterior has proved wider than the surrogate says.
 
@@ -188,24 +197,77 @@ class Sampler:
         self.chains = _start(approximation, count, rng)
         self._joint = Move(posterior, posterior.parameters, self._sample, rng)
         self._blocks: list[Move] = []
+        self._jumps: Jumps | None = None
+        self._centred: list[Walk] = []
         # Many shrunk columns make every factorisation dear, and their precision follows sigma.
         self._jointly = sum(prior.size for _, prior in posterior.shrunk) <= 50
         self.choose_blocks()
 
+    @property
+    def struggling(self) -> bool:
+        """Whether tuning has made the joint move's steps short."""
+        return self._joint.step < _QUARTER_TURN / 4
+
+    @property
+    def jumping(self) -> bool:
+        """Whether jumps do most of the work."""
+        return self._jumps is not None and self._jumps.efficiency > _GOOD_JUMPS
+
     def sweep(self, rate: float = 0.0) -> Array:
         """Update everything once, and return each chain's chance of moving its coefficients."""
-        for move in [self._joint] * (self._jointly or not self._blocks) + self._blocks:
-            move(self.chains, self.surrogate, rate, alone=not self._blocks)
+        if self._jumps:
+            self._jumps(self.chains)
+        for walk in self._centred:
+            self._move_scale(walk, rate)
+        moves = list(self._blocks)
+        if self._jointly or not self._blocks:
+            moves.insert(0, self._joint)
+        alone = not (self._blocks or self._jumps or self._centred)
+        for move in moves:
+            move(self.chains, self.surrogate, rate, alone)
         return move.acceptance
+
+    def _move_scale(self, walk: Walk, rate: float) -> None:
+        """Update a scale with the coefficients held, which needs neither data nor surrogate.
+
+        This works where the surrogate whitens badly, and so complements the usual proposal (the
+        interweaving of Yu and Meng 2011).
+        """
+        chains, posterior = self.chains, self._posterior
+        t = walk.propose(chains.t, self._rng)
+        prior = posterior.prior(t)
+        density = chains.likelihood + posterior.log_prior(prior, chains.b)[0]
+        accept, chance = metropolis(density - chains.density, self._rng)
+        chains.take(Chains(chains.b, t, prior, chains.likelihood, density), accept)
+        walk.record(accept, chance, rate)
 
     def choose_blocks(self) -> None:
         """Add the moves of single parameters, if the joint move is hard."""
         posterior = self._posterior
-        hard = self._joint.step < _QUARTER_TURN / 4 or posterior.size > posterior.nobs / 3
-        if len(posterior.parameters) > 1 and (hard or not self._jointly) and not self._blocks:
+        hard = self.struggling or posterior.size > posterior.nobs / 3 or not self._jointly
+        if len(posterior.parameters) > 1 and hard and not self._blocks and not self.jumping:
             last_first = posterior.parameters[::-1]
             self._blocks = [Move(posterior, (k,), self._sample, self._rng) for k in last_first]
-            self._joint.most_steps = 8
+            self._joint.most_steps = _STEPS_BESIDE_BLOCKS
+
+    def reinforce(self, b: Array, t: Array) -> None:
+        """Add the moves for a posterior that is far from Gaussian, given draws from the chains."""
+        posterior = self._posterior
+        self._centred = self._centred or [Walk(at, 0.2) for at in posterior.scales]
+        if b.shape[1] + t.shape[1] <= MOST_UNKNOWNS and not posterior.distributed:
+            jumps = Jumps(self.surrogate, b, t, self._rng)
+            self._jumps = jumps if jumps.efficiency > _USEFUL_JUMPS else None
+        if self.jumping:
+            self._blocks, self._joint.most_steps = [], _STEPS_BESIDE_JUMPS
+        elif not self._blocks:
+            self._joint.most_steps = _MOST_STEPS
+        self.choose_blocks()
+
+    def restart(self, b: Array, t: Array) -> None:
+        """Go on with one chain from each of some earlier draws, and the same tuning."""
+        self.chains = Chains.at(self._posterior, b, t)
+        for move in [self._joint, *self._blocks]:
+            move.forget()
 
     def explore(self) -> bool:
         """Take long trajectories if tuning has found the posterior far from Gaussian; say so."""

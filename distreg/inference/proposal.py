@@ -91,6 +91,8 @@ class Walk:
     def propose(self, x: Array, rng: np.random.Generator) -> Array:
         """Return a copy of each row of `x`, one step on."""
         x = x.copy()
+        if len(self._direction) != len(x):
+            self._direction = np.ones(len(x))
         x[:, self._place] += self._step * self._direction * rng.uniform(0.3, 1.7, len(x))
         return x
 

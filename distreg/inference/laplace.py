@@ -1,10 +1,12 @@
 """Draw from the nested Laplace approximation."""
 
+import numpy as np
+
 from distreg.inference.check import Check
 from distreg.inference.nested import Approximation
 from distreg.inference.run import Run
 from distreg.inference.surrogate import fit_surrogate
-from distreg.model.draws import Draws
+from distreg.model.draws import Array, Draws
 
 
 def _widened(approximation: Approximation) -> Approximation:
@@ -22,16 +24,36 @@ def _widened(approximation: Approximation) -> Approximation:
     return approximation._replace(surrogate=wider) if after < before else approximation
 
 
+def _spread_out(t: Array, rng: np.random.Generator) -> Array:
+    """Replace each draw of a scale by a uniform one among the values that are nearest to it.
+
+    Each value of the scales costs a factorisation, so a few hundred serve all the draws. This makes
+    the draws distinct, and moves each by too little for its coefficients to notice.
+    """
+    spread = t.copy()
+    for j, column in enumerate(t.T):
+        values, ranks = np.unique(column, return_inverse=True)
+        places = ranks + rng.uniform(-0.5, 0.5, len(ranks))
+        # Mirrored at the ends, so that no draws pile up there.
+        last = len(values) - 1
+        spread[:, j] = np.interp(last - np.abs(last - np.abs(places)), np.arange(last + 1), values)
+    return spread
+
+
 def sample(run: Run, approximation: Approximation, checked: Check) -> Draws:
     """Return independent draws from the approximation, with the result of its check."""
     if checked.fault:
         approximation = _widened(approximation)
     b, t = approximation.draw(run.chains * run.draws, run.rng)
-    cause = " Few groups, or few rows in each, often cause that."
-    cause *= any(part.levels for part in run.posterior.parts)
-    problem = (
-        f"The Laplace approximation {checked.fault}.{cause} "
-        "Fit again with method='mcmc' for the exact posterior."
-    )
-    problems = [problem] if checked.fault else []
-    return run.finish("laplace", b, t, approximation, problems, notes={"error": checked.error})
+    problems = []
+    if checked.fault:
+        problems.append(f"The Laplace approximation {checked.fault}.")
+        if any(part.levels for part in run.posterior.parts):
+            problems[0] += " Few groups, or few rows in each, often cause that."
+        problems[0] += " Fit again with method='mcmc' for the exact posterior."
+    notes = {"error": checked.error}
+    if approximation.effective < len(t):
+        notes["scale_ess"] = approximation.effective
+    if len(approximation.coordinates) < len(t):
+        t = _spread_out(t, run.rng)
+    return run.finish("laplace", b, t, approximation, problems, notes=notes)

@@ -13,6 +13,7 @@ from scipy.optimize import brentq
 from scipy.special import ndtri
 
 from distreg.errors import DataError
+from distreg.inference.dispersion import centred_at, integrated
 from distreg.inference.modes import best_mode
 from distreg.inference.newton import approach, axes_of, climb, find_mode, log_joint, slopes_of
 from distreg.inference.proposal import metropolis, proposals
@@ -24,12 +25,19 @@ from distreg.points import GOLDEN
 # Distances from the start, in a parameter's units: a sigma of 1/400, and of 1e-11.
 _SUSPECT, _EXACT = 6.0, 25.0
 _DRAWS_AT_ONCE = 100
+_KEPT_SWEEPS = 8
+# Most fits need a handful. A sigma far below the sd of its groups is approached by small steps.
+_MOST_CORRECTIONS = 50
+# Shares of the way to the marginal's mode. Where a group's sd trades off against sigma, the
+# surrogate holds only near its reference, and that mode can be far beyond the true one.
+_SCALE_STEPS = (1.0, 1 / 3, 1 / 9, 1 / 27)
 
 
 class Approximation(NamedTuple):
     """A surrogate likelihood, the coordinates' mode and draws under it, and any rival modes.
 
     If the draws are `narrow`, the coefficients' mean is linear in them and their covariance fixed.
+    They are worth `effective` independent ones; stratified draws have no error worth counting.
     """
 
     surrogate: Surrogate
@@ -37,6 +45,7 @@ class Approximation(NamedTuple):
     coordinates: Array
     rivals: list[Array]
     narrow: bool = False
+    effective: float = np.inf
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Return independent draws of the coefficients and coordinates."""
@@ -113,7 +122,7 @@ class _Corrected(NamedTuple):
 def _correct(surrogate: Surrogate, t: Array, points: Array) -> _Corrected:
     """Take natural-gradient steps to the Gaussian that is closest to the posterior."""
     (bound, b), climbed = _evidence(surrogate, t, points), 0.0
-    for iteration in range(25 if len(b) else 0):
+    for iteration in range(_MOST_CORRECTIONS if len(b) else 0):
         fresh, before = fit_surrogate(surrogate.posterior, b, t), bound
         for share in (1.0, 0.4, 0.1, 1e-2, 1e-4, 1e-7):
             trial = surrogate.towards(fresh, share)
@@ -123,10 +132,16 @@ def _correct(surrogate: Surrogate, t: Array, points: Array) -> _Corrected:
         # Where it is dear, scales that are not moving get a look every fourth step, and at the end.
         if surrogate.dear and not climbed and bound - before >= 0.05 and iteration % 4 < 3:
             continue
-        mode, climbed = climb(surrogate, t)
-        for trial_t in (mode, (mode + 2 * t) / 3) if climbed else ():
-            if (found := _evidence(surrogate, trial_t, points))[0] > bound - 0.5:
-                t, (bound, b) = trial_t, found
+        guide = integrated(surrogate, t)
+        mode, climbed = climb(guide, t)
+        for length in _SCALE_STEPS if climbed else ():
+            trial_t = mode if length == 1 else t + length * (mode - t)
+            trial = surrogate
+            if guide is not surrogate:
+                centre = guide.conditional(surrogate.posterior.prior(trial_t)).centre
+                trial = centred_at(surrogate, trial_t, centre)
+            if (found := _evidence(trial, trial_t, points))[0] > bound - 0.5:
+                surrogate, t, (bound, b) = trial, trial_t, found
                 break
         if max(bound - before, 0) / share**0.5 + climbed * (t is mode) < 0.05:
             break
@@ -213,19 +228,22 @@ def _profile_draws(surrogate: Surrogate, mode: Array, sd: Array, rng: np.random.
 
 def _draw_coordinates(
     surrogate: Surrogate, mode: Array, sd: Array, rng: np.random.Generator
-) -> Array:
-    """Draw from the marginal; for several scales, by short chains that never touch the data."""
+) -> tuple[Array, float]:
+    """Draw from the marginal; for several scales, by short chains that never touch the data.
+
+    Also return the least effective sample size.
+    """
     size = len(sd)
     cost = surrogate.entries * -(-size // 3)
     count = int(np.clip(2**20 // cost, 16, 128))
     sample = _profile_draws(surrogate, mode, sd, rng)
     if size == 1:
-        return sample[: 4 * count]
+        return sample[: 4 * count], np.inf
     steps, t = proposals(surrogate.posterior.scales, sample), sample[:count].copy()
     here, history = surrogate.marginal(t), list[Array]()
     t[np.isinf(here)], here[np.isinf(here)] = mode, surrogate.marginal(mode)
     burn = 3
-    for sweep in range(burn + (4 if count > 48 else 8)):
+    for sweep in range(burn + _KEPT_SWEEPS):
         for step in steps:
             proposed, correction = step.propose(t, rng)
             there = surrogate.marginal(proposed)
@@ -235,7 +253,12 @@ def _draw_coordinates(
         history.append(t.copy())
         for step in steps if sweep == burn - 1 else ():
             step.refit(np.concatenate([*history[1:], sample[:count]]))
-    return rng.permutation(np.concatenate(history[burn:]))
+    kept = np.array(history[burn:])
+    # The chains are independent, so the spread of their means gives the error of the overall mean.
+    moving = kept[:, :, surrogate.posterior.scales]
+    effective = count * moving.var(axis=(0, 1)) / moving.mean(axis=0).var(axis=0, ddof=1)
+    least = np.clip(np.nan_to_num(effective.min()), count, count * len(kept))
+    return rng.permutation(np.concatenate(kept)), float(least)
 
 
 def approximate(posterior: Posterior, rng: np.random.Generator) -> Approximation:
@@ -243,9 +266,11 @@ def approximate(posterior: Posterior, rng: np.random.Generator) -> Approximation
     surrogate, t, rivals = _fit(posterior, rng)
     if not len(posterior.scales):
         return Approximation(surrogate, t, t.copy(), rivals)
+    surrogate = integrated(surrogate, t)
     _, slope, curvature = slopes_of(surrogate, t)
     sd = np.maximum(curvature, 0.25) ** -0.5
     if sd.max() < 0.08 and len(sd) <= 6 and surrogate.dear:
         coordinates = _normal_coordinates(surrogate, t, slope, sd, rng)
         return Approximation(surrogate, t, coordinates, rivals, narrow=True)
-    return Approximation(surrogate, t, _draw_coordinates(surrogate, t, sd, rng), rivals)
+    coordinates, effective = _draw_coordinates(surrogate, t, sd, rng)
+    return Approximation(surrogate, t, coordinates, rivals, effective=effective)

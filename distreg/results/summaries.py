@@ -40,7 +40,13 @@ class Summaries(Fitted):
 
     @cached_property
     def _convergence(self) -> Convergence:
-        return convergence(self._shown)
+        found = convergence(self._shown)
+        if "scale_ess" in self.draws.notes:
+            # Laplace spreads fewer draws of the scales over all, in an order that hides it.
+            scales = np.array([not v.coords for v in self.model.variables for _ in v.rows])
+            for ess in (found.ess_bulk, found.ess_tail):
+                ess[scales] = np.minimum(ess[scales], self.draws.notes["scale_ess"])
+        return found
 
     @cached_property
     def _constants(self) -> dict[str, Array]:
@@ -67,8 +73,8 @@ class Summaries(Fitted):
         -------
         DataFrame
             Indexed by ``(parameter, term)``, with columns ``mean``, ``sd``, ``lower``, ``upper``,
-            ``ess`` (bulk) and ``r_hat``. The last two are NaN for a fixed quantity, and say
-            nothing of a Laplace fit, whose draws are independent: see `diagnostics`.
+            ``ess`` (bulk) and ``r_hat``. The last two are NaN for a fixed quantity. Of a Laplace
+            fit they give only the Monte Carlo error, not the approximation's: see `diagnostics`.
         """
         keys = [(v.parameter, row) for v in self.model.variables for row in v.rows]
         numbers = describe_all(self._shown.reshape(np.prod(self._shape), -1), prob)

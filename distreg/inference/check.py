@@ -20,6 +20,8 @@ LARGE_ROWS = 20_000
 _REWEIGHABLE = 0.8
 _ROUNDS = (3, 3, 6, 12, 24, 48)
 _MOST_WORK = 3e7  # rows evaluated
+# The alternative to a strict check is a whole run of the sampler, so it may take longer.
+_MOST_STRICT_WORK = 2e8
 # Overlapping components widen a posterior without moving its mean, so there the limit is lower.
 _TOO_NARROW, _TOO_NARROW_MIXED = 1.8, 1.4
 
@@ -29,6 +31,11 @@ class Check(NamedTuple):
 
     error: float
     fault: str = ""
+
+    @property
+    def close(self) -> bool:
+        """Whether the approximation can stand in for the exact posterior unasked."""
+        return not self.fault and self.error < NEGLIGIBLE
 
 
 class _Gauge:
@@ -47,10 +54,13 @@ class _Gauge:
         return (values[:, self._moving] - self._mean) / self._sd
 
 
-def check(approximation: Approximation, rng: np.random.Generator) -> Check:
-    """Compare the approximation with the exact posterior, by the cheapest way that can tell."""
+def check(approximation: Approximation, rng: np.random.Generator, strict: bool = False) -> Check:
+    """Compare the approximation with the exact posterior, by the cheapest way that can tell.
+
+    A `strict` check runs until it can tell whether the fit is `close`, not only whether to warn.
+    """
     posterior = approximation.surrogate.posterior
-    large = posterior.nobs > LARGE_ROWS
+    large = posterior.nobs > LARGE_ROWS or strict
     b, _ = approximation.draw(24 if posterior.nobs < 100_000 else 8, rng)
     # While it is small, this bounds the error of every mean.
     spread = float(_log_weights(approximation, b).std(ddof=1))
@@ -60,7 +70,7 @@ def check(approximation: Approximation, rng: np.random.Generator) -> Check:
         error = _error_by_weights(approximation, max(int(600 * spread**2), 48), rng)
         if error < NEGLIGIBLE:
             return Check(error)
-    return _check_by_chains(approximation, large, rng)
+    return _check_by_chains(approximation, large, strict, rng)
 
 
 def _log_weights(approximation: Approximation, b: Array) -> Array:
@@ -89,7 +99,9 @@ def _newton_steps(posterior: Posterior, factor: Factor, chains: Chains) -> Array
     return np.vstack([factor.colour(factor.solve(each[None])) for each in gradient])
 
 
-def _check_by_chains(approximation: Approximation, large: bool, rng: np.random.Generator) -> Check:
+def _check_by_chains(
+    approximation: Approximation, large: bool, strict: bool, rng: np.random.Generator
+) -> Check:
     """Start exact chains from the approximation, and see whether they drift away from it."""
     surrogate, posterior = approximation.surrogate, approximation.surrogate.posterior
     gauge = _Gauge(posterior, *approximation.draw(1000 if posterior.size < 2000 else 400, rng))
@@ -107,6 +119,7 @@ def _check_by_chains(approximation: Approximation, large: bool, rng: np.random.G
     # A long, thin tail shows only after a while. Among many coefficients, short steps are no sign
     # of one.
     modest = not large or (posterior.nobs < 50_000 and posterior.size < 500)
+    most_work = _MOST_STRICT_WORK if strict else _MOST_WORK
     patient = modest and sampler.explore()
     for sweeps in (sum(_ROUNDS[:4]), *_ROUNDS[4:]) if patient else _ROUNDS:
         for _ in range(sweeps):
@@ -124,13 +137,16 @@ def _check_by_chains(approximation: Approximation, large: bool, rng: np.random.G
         error, noise = np.abs(means.mean(axis=0)), means.std(axis=0, ddof=1) / np.sqrt(count)
         # Chains that have forgotten their start are at a squared distance of 2 from it.
         travelled = ((kept - start) ** 2).mean(axis=(0, 1)) / (start.var(axis=0) + width**2)
-        if (error - 3 * noise).max() > LIMIT:
+        if (error - 3 * noise).max() > (NEGLIGIBLE if strict else LIMIT):
             break
         # A drift that stands out from the noise may not have ended yet.
         still = (error - 2 * noise).max() < NEGLIGIBLE / 2 and error.max() < LIMIT
-        if still and (error + 2.5 * noise).max() < SERIOUS and travelled.min() > 0.6:
+        settled = still and (error + 2.5 * noise).max() < SERIOUS
+        if strict:
+            settled = (error + noise).max() < NEGLIGIBLE
+        if settled and travelled.min() > 0.6:
             break
-        if len(path) >= 12 and len(path) * count * posterior.nobs > _MOST_WORK:
+        if len(path) >= 12 and len(path) * count * posterior.nobs > most_work:
             break
     worst, names = error.argmax(), gauge.names
     # Noise may excuse a moderate error, but a serious one is never passed.

@@ -4,13 +4,25 @@ import numpy as np
 
 from distreg.errors import InferenceError
 from distreg.inference import laplace, mcmc, nuts
-from distreg.inference.check import LARGE_ROWS, check
+from distreg.inference.check import LARGE_ROWS, NEGLIGIBLE, Check, check
+from distreg.inference.memory import check_memory
 from distreg.inference.nested import approximate
 from distreg.inference.run import Run
 from distreg.kernels.threads import one_thread
 from distreg.model.draws import Draws
 
 METHODS = ("auto", "mcmc", "laplace", "nuts")
+# Exact chains visit every row some 30,000 times, which beyond this takes hours.
+MOST_ROWS_SAMPLED_ON_DASK = 2_000_000
+
+
+def _refusal(checked: Check, rows: int) -> InferenceError:
+    fault = checked.fault or f"could not be shown to lie within {NEGLIGIBLE} posterior sd"
+    return InferenceError(
+        f"The Laplace approximation {fault} (the largest error found is {checked.error:.2f} sd), "
+        f"and {rows:,} rows in partitions are too many to correct it by sampling. Pass "
+        "method='laplace' to accept it as it is, or data.compute() for the exact posterior."
+    )
 
 
 @one_thread
@@ -28,20 +40,22 @@ def infer(run: Run, method: str) -> Draws:
         )
     if posterior.distributed and (beyond_laplace or method in ("mcmc", "nuts")):
         raise InferenceError(
-            f"A Dask DataFrame is fitted by method='laplace' only, and "
+            f"A Dask DataFrame is fitted by method='auto' or 'laplace' only, and "
             f"{beyond_laplace[0] if beyond_laplace else f'method={method!r}'} needs a sampler, "
             "which would visit every partition thousands of times. Pass data.compute()."
         )
-    method = "laplace" if posterior.distributed else method
-    large = posterior.nobs > LARGE_ROWS and not beyond_laplace
+    check_memory(run)
+    large = (posterior.nobs > LARGE_ROWS or posterior.distributed) and not beyond_laplace
     # Proposals may overflow, and are then rejected.
     with np.errstate(all="ignore"):
         with run.bar("Approximating", 2) as bar:
             approximation = approximate(posterior, run.rng)
             bar.update()
             if method == "laplace" or (method == "auto" and large):
-                checked = check(approximation, *run.rng.spawn(1))
-                if method == "laplace" or not checked.fault:
+                checked = check(approximation, *run.rng.spawn(1), strict=method == "auto")
+                if method == "laplace" or checked.close:
                     return laplace.sample(run, approximation, checked)
+                if posterior.distributed and posterior.nobs > MOST_ROWS_SAMPLED_ON_DASK:
+                    raise _refusal(checked, posterior.nobs)
         engine = nuts if method == "nuts" or posterior.obstacles else mcmc
         return engine.sample(run, approximation)

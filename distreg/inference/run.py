@@ -10,6 +10,7 @@ from tqdm import tqdm
 from distreg.inference import modes
 from distreg.inference.edf import degrees_of_freedom
 from distreg.inference.nested import Approximation
+from distreg.inference.verdict import first_broken, not_finite
 from distreg.model.draws import Array, Draws, Variable
 from distreg.model.posterior import Posterior
 from distreg.progress import bar
@@ -54,5 +55,7 @@ class Run:
         if self.posterior.latent:
             chains = b.reshape(self.chains, self.draws, -1)
             problems = modes.problems(fit.surrogate.posterior, fit.rivals, chains) + problems
-        edf = degrees_of_freedom(fit.surrogate, t)
-        return Draws(method, self.values(b, t), edf, problems=tuple(problems), **details)
+        edf, values = degrees_of_freedom(fit.surrogate, t), self.values(b, t)
+        if (broken := first_broken(values, self.variables)) and not_finite(broken) not in problems:
+            problems = [not_finite(broken), *problems]
+        return Draws(method, values, edf, problems=tuple(problems), **details)

@@ -12,22 +12,28 @@ _MOST_ENTRIES = 100
 
 
 class Verdict(NamedTuple):
-    """The worst diagnostics, and the quantities that have them."""
+    """The worst diagnostics, and the quantities that have them.
+
+    `broken` names a quantity with a draw that is NaN or infinite, if there is one.
+    """
 
     r_hat: float
     r_hat_of: str
     ess: float
     ess_of: str
+    broken: str = ""
 
     @property
     def good(self) -> bool:
-        """Whether both are within their limits."""
-        return self.r_hat <= MAX_R_HAT and self.ess >= MIN_ESS
+        """Whether all draws are numbers, and both diagnostics are within their limits."""
+        return not self.broken and self.r_hat <= MAX_R_HAT and self.ess >= MIN_ESS
 
     def problems(self, draws: int, otherwise: str) -> list[str]:
         """Say what is wrong and what to do; `otherwise` is the advice beyond more draws."""
         if self.good:
             return []
+        if self.broken:
+            return [not_finite(self.broken)]
         if not self.ess:
             return ["There are too few draws to judge convergence. Fit again with draws=1000."]
         found = []
@@ -47,8 +53,27 @@ class Verdict(NamedTuple):
         ]
 
 
+def not_finite(name: str) -> str:
+    """Say that a quantity has draws that are not numbers, and what to do."""
+    return (
+        f"Some draws of {name} are NaN or infinite. Give it a firmer prior, or simplify the model."
+    )
+
+
+def first_broken(values: Mapping[str, Array], variables: Sequence[Variable]) -> str:
+    """Name the first quantity that has a NaN or infinite draw; "" if there is none."""
+    for variable in variables:
+        finite = np.isfinite(values[variable.name]).all(axis=(0, 1)).ravel()
+        if not finite.all():
+            label = variable.rows[finite.argmin()] if variable.rows else variable.term
+            return f"{label} in {variable.parameter}"
+    return ""
+
+
 def judge(values: Mapping[str, Array], variables: Sequence[Variable]) -> Verdict:
     """Diagnose every row of the summary, and a spread of the entries of each other variable."""
+    if broken := first_broken(values, variables):
+        return Verdict(np.inf, broken, 0.0, broken, broken)
     columns, names = [], []
     for variable in variables:
         draws = values[variable.name]

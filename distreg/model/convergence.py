@@ -16,7 +16,10 @@ MIN_ESS = 400
 
 
 class Convergence(NamedTuple):
-    """Diagnostics of each quantity; NaN for one that is fixed, or has too few draws."""
+    """Diagnostics of each quantity; NaN for one that is fixed, or has too few draws.
+
+    One with a NaN or infinite draw has no effective draws, and an infinite R-hat.
+    """
 
     ess_bulk: Array
     ess_tail: Array
@@ -67,7 +70,9 @@ def convergence(draws: Array) -> Convergence:
     """Diagnose draws of shape (chain, draw, quantity)."""
     half, count = draws.shape[1] // 2, draws.shape[2]
     result = np.full((3, count), np.nan)
-    moving = np.flatnonzero(np.ptp(draws, axis=(0, 1)) > 0) if half >= 4 else np.arange(0)
+    finite = np.isfinite(draws).all(axis=(0, 1))
+    result[:, ~finite] = [[0.0], [0.0], [np.inf]]
+    moving = np.flatnonzero(finite & (np.ptp(draws, axis=(0, 1)) > 0) & (half >= 4))
     for start in range(0, len(moving), 64):
         at = moving[start : start + 64]
         some = draws[:, :, at]

@@ -122,3 +122,40 @@ def test_auto_stays_exact_where_laplace_fails_or_cannot_go(rough, make_rows, mon
     hard = rough("y ~ x + (1 | g)", binary_groups(150, 2, 4), "bernoulli", **options)
     assert hard.method == rough("y ~ horseshoe(x + z)", make_rows(), **options).method == "mcmc"
     assert "Laplace" not in " ".join(hard.draws.problems)
+
+
+@pytest.mark.parametrize(("size", "sd"), [(2, 3.0), (2, 0.5), (2, 0.2), (3, 0.3)])
+def test_few_gaussian_rows_a_group_match_quadrature(trusted, draws_of, size, sd):
+    groups, rng = 400, np.random.default_rng(0)
+    y = rng.normal(0, sd, (groups, 1)) + rng.normal(size=(groups, size))
+    data = {"y": y.ravel(), "g": np.arange(y.size) // size}
+    priors = {"sd(Intercept | g)": distreg.Prior("HalfNormal", sigma=5)}
+    fit = trusted("y ~ (1 | g)", data, priors=priors, method="laplace")
+    log_sigma, tau = np.meshgrid(np.linspace(-0.3, 0.3, 200), np.arange(0.002, 4, 0.004))
+    within, between = np.exp(2 * log_sigma), np.exp(2 * log_sigma) / size + tau**2
+    density = -groups * (size - 1) * (np.log(within) + y.var(axis=1, ddof=1).mean() / within) / 2
+    density -= (groups - 1) * (np.log(between) + y.mean(axis=1).var(ddof=1) / between) / 2
+    weights = np.exp(density - density.max() - tau**2 / 50)
+    for grid, row in [(log_sigma, ("sigma", "Intercept")), (tau, ("mu", "sd(Intercept | g)"))]:
+        mean = np.average(grid, weights=weights)
+        spread = np.sqrt(np.average((grid - mean) ** 2, weights=weights))
+        assert draws_of(fit, *row).mean() == pytest.approx(mean, abs=0.3 * spread)
+        assert draws_of(fit, *row).std() == pytest.approx(spread, rel=0.15)
+
+
+def test_scales_are_distinct_and_their_ess_is_their_error_between_seeds(make_rows):
+    model = distreg.Model("y ~ s(x) + (1 | g) + (1 | h)", make_rows(300))
+    fits = [model.fit(method="laplace", seed=seed, progress=False) for seed in range(10)]
+    assert len(np.unique(fits[0].draws.values["mu_sd(s(x))"])) == 4000
+    rows = pd.concat([fit.summary().loc["mu"].drop("Intercept") for fit in fits]).groupby("term")
+    claimed = rows["sd"].mean() / np.sqrt(rows["ess"].mean())
+    assert (rows["mean"].std() / claimed).between(0.3, 2).all()
+
+
+@pytest.mark.parametrize(("shift", "close"), [(0.0, True), (0.28, False)])
+def test_auto_asks_more_of_laplace_than_the_warning_does(make_rows, shift, close):
+    model, rng = distreg.Model("y ~ x", make_rows(21_000)), np.random.default_rng(0)
+    found = nested.approximate(model.posterior, rng)
+    found.surrogate.gradient[0, -1] += shift * np.sqrt(2 * model.nobs)
+    checked = check.check(found, rng, strict=True)
+    assert (checked.close, checked.fault) == (close, "")

@@ -9,8 +9,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import distreg
-from distreg.inference import mcmc
+from distreg.inference import choose, mcmc, memory
 from distreg.inference.verdict import Verdict, judge
+from distreg.model.convergence import convergence
 from distreg.model.draws import Variable
 
 ENGINES = ["mcmc", "laplace", pytest.param("nuts", marks=pytest.mark.slow)]
@@ -151,3 +152,38 @@ def test_a_new_formula_compiles_nothing(rough, data, monkeypatch, method):
         formula = "y ~ f * v + te(z, w, k=3) + (1 | g) + (1 + e | f), sigma ~ s(x, k=4) + (1 | h)"
         rough(formula, data[:70], method=method, draws=5)
     assert not recorder.buffer
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+def test_one_draw_that_is_no_number_fails_and_is_named(value):
+    rng = np.random.default_rng(0)
+    values = {"mu_coef": rng.normal(size=(4, 500, 2)), "mu_g": rng.normal(size=(4, 500, 300))}
+    variables = [
+        Variable("mu_coef", "mu", "linear", {}, ("Intercept", "x")),
+        Variable("mu_g", "mu", "(1 | g)", {}, ()),
+    ]
+    for name, label in [("mu_g", "(1 | g) in mu"), ("mu_coef", "x in mu")]:
+        values[name][2, 7, 1] = value
+        (problem,) = judge(values, variables).problems(500, "")
+        assert f"{label} are NaN or infinite" in problem
+    bulk, tail, r_hat = convergence(values["mu_coef"])
+    assert (bulk[1], tail[1], r_hat[1]) == (0, 0, np.inf)
+    assert bulk[0] > 1000
+
+
+@pytest.mark.parametrize(
+    ("formula", "draws", "advice"),
+    [("y ~ (1 | g)", 10**5, "Lower draws to about"), ("y ~ s(x, k=60)", 1, r"s\(x\).*Lower k")],
+)
+def test_what_cannot_fit_in_memory_is_refused_first(
+    trusted, data, monkeypatch, formula, draws, advice
+):
+    monkeypatch.setattr(memory, "capacity", lambda: 10**5)
+    monkeypatch.setattr(choose, "approximate", lambda *_: pytest.fail("the fit started"))
+    with pytest.raises(distreg.InferenceError, match=advice):
+        trusted(formula, data, draws=draws)
+
+
+def test_no_machine_holds_a_trillion_draws(trusted, data):
+    with pytest.raises(distreg.InferenceError, match="GB of memory"):
+        trusted("y ~ x", data, draws=10**12)

@@ -4,6 +4,7 @@ import pickle
 import signal
 import warnings
 
+import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from distributed import Client, LocalCluster
 import distreg
 from distreg import pieces, points
 from distreg.design.training import Training
+from distreg.inference import choose
 from distreg.model import partitions
 
 FORMULA = "y ~ s(x, k=6) + kind + (1 | site), sigma ~ scale(x)"
@@ -246,9 +248,25 @@ def test_what_cannot_be_split_is_refused(parquet, whole):
         ("y ~ x", "nuts"),
         ("y ~ horseshoe(x + site)", "auto"),
     ]:
-        with pytest.raises(distreg.InferenceError, match="method='laplace' only"):
+        with pytest.raises(distreg.InferenceError, match="'laplace' only"):
             distreg.fit(formula, parquet, method=method)
     with pytest.raises(distreg.DataError, match="cannot cross partitions"):
         distreg.Model("y ~ 1", parquet, distreg.hmm("gaussian", 2))
     with pytest.raises(distreg.DataError, match="one process"):
         whole.simulate(parquet)
+
+
+def test_auto_corrects_or_refuses_a_poor_approximation(monkeypatch, assert_agree):
+    x = np.linspace(-1, 1, 200)
+    data = pd.DataFrame({"y": (x < 0.8) * (np.arange(200) % 4), "empty": x >= 0.8})
+    formula, parts = "y ~ empty", dd.from_pandas(data, 2)
+    options = {"family": "poisson", "seed": 1, "progress": False}
+    with dask.config.set(scheduler="synchronous"):
+        corrected = distreg.fit(formula, parts, **options)
+        assert corrected.method == "mcmc"
+        assert_agree(corrected, distreg.fit(formula, data, **options))
+        monkeypatch.setattr(choose, "MOST_ROWS_SAMPLED_ON_DASK", 100)
+        with pytest.raises(distreg.InferenceError, match="method='laplace' to accept it"):
+            distreg.fit(formula, parts, **options)
+        with pytest.warns(distreg.InferenceWarning, match="Laplace approximation"):
+            assert distreg.fit(formula, parts, method="laplace", **options).method == "laplace"

@@ -1,0 +1,58 @@
+"""Refuse a fit that cannot fit in memory, before any time is spent on it."""
+
+import contextlib
+from pathlib import Path
+
+import psutil
+
+from distreg.errors import InferenceError
+from distreg.inference.run import Run
+
+_BYTES = 8
+# The draws are held as the engine makes them, and again in the data's units.
+_COPIES_OF_DRAWS = 2
+# Of the information matrix and its factor: current and proposed, and their temporaries.
+_COPIES_OF_MATRICES = 4
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def capacity() -> int:
+    """Return the most bytes that this process could hold, whatever else is running."""
+    limits = [psutil.virtual_memory().total + psutil.swap_memory().total]
+    for path in _CONTAINER_LIMITS:
+        # There is no such file outside Linux, and it says "max" where there is no limit.
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_text()))
+    if hasattr(psutil, "RLIMIT_AS"):
+        limits.append(psutil.Process().rlimit(psutil.RLIMIT_AS)[0])
+    return min(limit for limit in limits if limit > 0)
+
+
+def _gigabytes(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB"
+
+
+def check_memory(run: Run) -> None:
+    """Raise an `InferenceError` that says what to lower, if the fit must run out of memory."""
+    posterior, most = run.posterior, capacity()
+    sparse = sum(part.prior.size for part in posterior.parts if part.levels)
+    dense = posterior.size - sparse
+    matrices = _BYTES * _COPIES_OF_MATRICES * dense * posterior.size
+    if matrices > most:
+        widest = max((p for p in posterior.parts if not p.levels), key=lambda p: p.prior.size)
+        raise InferenceError(
+            f"The matrices for {dense:,} columns and {sparse:,} group effects need "
+            f"{_gigabytes(matrices)} of memory, and there are {_gigabytes(most)}. The widest term "
+            f"is {widest.term.name} in {widest.parameter}, with {widest.prior.size:,} columns. "
+            "Lower k in smooths, and write a factor with many levels as (1 | g)."
+        )
+    unknowns = posterior.size + len(posterior.hypers.free)
+    per_draw = _BYTES * _COPIES_OF_DRAWS * unknowns * run.chains
+    if (needed := matrices + per_draw * run.draws) > most:
+        # Half, to leave room for the data and for questions to the fit.
+        advised = int(float(f"{(most - matrices) / 2 / per_draw:.1g}"))
+        advice = f"Lower draws to about {advised:,}" if advised else "Lower chains and draws"
+        raise InferenceError(
+            f"{run.chains:,} chains of {run.draws:,} draws of {unknowns:,} unknowns need "
+            f"{_gigabytes(needed)} of memory, and there are {_gigabytes(most)}. {advice}."
+        )

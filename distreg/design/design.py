@@ -21,6 +21,9 @@ from distreg.kernels.threads import one_thread
 from distreg.pieces import Pieces
 from distreg.points import Points, Weighted
 
+# How group terms enter some rows: see `Design.transform`.
+type Groups = bool | str
+
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
@@ -63,7 +66,8 @@ class Rows:
         Their number.
     response : Response or None
     blocks : dict
-        For each parameter, a block for each term; None for a group term that was left out.
+        For each parameter, a block for each term; None for a group term that was left out, and
+        a block without codes for one that is to be averaged over.
     offsets : dict
         For each parameter, the sum of its offsets, or None.
     """
@@ -83,6 +87,17 @@ class Rows:
     def weighted(self, values: Array) -> Weighted:
         """Return values of these rows with their case weights."""
         return Weighted.of(values, None if self.response is None else self.response.weights)
+
+
+def _as_used(term: Term, groups: Groups, present: Iterable[str]) -> Term | None:
+    """Return what makes a term's block, or None if it is left out."""
+    if not isinstance(term, GroupTerm):
+        return term
+    if groups == "average":
+        return term.effects
+    if groups == "named":
+        return term if set(term.columns) <= set(present) else None
+    return term if groups else None
 
 
 def block_points(rows: Pieces[Rows], parameter: str, place: int) -> Points:
@@ -116,7 +131,7 @@ class Design:
         *,
         parameters: Sequence[str] | None = None,
         response: str = "none",
-        groups: bool = True,
+        groups: Groups = True,
         warn: bool = True,
     ) -> Rows:
         """Return the arrays for the rows of `data` that have every input needed.
@@ -130,8 +145,10 @@ class Design:
             "aux" reads trials and truncation bounds. "all" also reads the response, its
             censoring and, if their column is there, the weights. "steps" is like "all", but in a
             hidden Markov model keeps the rows whose response is missing or absent.
-        groups : bool
-            If False, group terms get no block, and their columns are not needed.
+        groups : bool, "average" or "named"
+            If False, group terms get no block, and their columns are not needed. "average" gives
+            them their effects' columns and no groups. "named" leaves out those whose columns the
+            data lack.
         warn : bool
             Whether to raise a `DataWarning` for rows beyond the range of a smooth or spline.
         """
@@ -142,7 +159,7 @@ class Design:
         for name in names:
             errors.check_choice("parameter", name, self.predictors)
             predictor = self.predictors[name]
-            terms = [term for term in predictor.terms if groups or not isinstance(term, GroupTerm)]
+            terms = [_as_used(term, groups, column_names(frame)) for term in predictor.terms]
             needed += columns_of([*terms, *predictor.offsets])
         optional: set[str] = set()
         if response != "none":
@@ -161,12 +178,15 @@ class Design:
             notes = list(dict.fromkeys(table.beyond))
             errors.warn(
                 f"Extrapolating beyond the data of the fit: {'; '.join(notes[:5])}"
-                f"{'; and more' * (len(notes) > 5)}. Curves continue there as straight lines.",
+                f"{'; and more' * (len(notes) > 5)}. Curves continue there as straight lines, "
+                "and the intervals of smooths widen.",
                 errors.DataWarning,
             )
         return rows
 
-    def rows(self, table: Table, parameters: Iterable[str], *, response: str, groups: bool) -> Rows:
+    def rows(
+        self, table: Table, parameters: Iterable[str], *, response: str, groups: Groups
+    ) -> Rows:
         """Return the arrays for a table of complete rows: the one path for fits and predictions."""
         made: dict[Term, Block | None] = {}
         blocks, offsets = {}, {}
@@ -174,8 +194,8 @@ class Design:
             predictor = self.predictors[name]
             for term in predictor.terms:
                 if term not in made:
-                    wanted = groups or not isinstance(term, GroupTerm)
-                    made[term] = term.block(table) if wanted else None
+                    used = _as_used(term, groups, table.series)
+                    made[term] = None if used is None else used.block(table)
             blocks[name] = tuple(made[term] for term in predictor.terms)
             values = [checked(offset, table) for offset in predictor.offsets]
             offsets[name] = np.sum(values, axis=0) if values else None

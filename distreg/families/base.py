@@ -1,7 +1,9 @@
 """A distribution with its links: what models, engines and users work with."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,12 +13,24 @@ from distreg.errors import DataError, InferenceWarning, OptionError, check_choic
 from distreg.families import likelihood, numeric, validation
 from distreg.families.defaults import Default, Sample
 from distreg.families.distribution import Distribution
-from distreg.families.links import LINKS, Link, domain
+from distreg.families.links import LINKS, Link, domain, safe_predictors
 from distreg.families.quadrature import patch
 from distreg.families.response import INTERVAL, Array, Response, Tensor
 
 # Where the mean does not exist, this much of each tail is left out of it.
 TRIM = 1e-4
+# Unlike a filter of warnings, this is each thread's own.
+_trimming_is_news = ContextVar("trimming_is_news", default=True)
+
+
+@contextlib.contextmanager
+def trimming_silently() -> Iterator[None]:
+    """Take means without the warning of a heavy tail, at values that only a quadrature visits."""
+    token = _trimming_is_news.set(False)
+    try:
+        yield
+    finally:
+        _trimming_is_news.reset(token)
 
 
 class _Call:
@@ -160,10 +174,36 @@ class Family:
         """Whether a row's likelihood depends on other rows."""
         return False
 
+    @property
+    def angles(self) -> tuple[str, ...]:
+        """The parameters that are directions. If there are any, the response is an angle."""
+        return tuple(name for name, link in self.distribution.links.items() if link == "tan_half")
+
+    @property
+    def log_locations(self) -> tuple[str, ...]:
+        """The parameters that locate log y, in the family or in its numbered components."""
+        parts = enumerate(getattr(self, "components", ()), 1)
+        numbered = [f"{name}{i}" for i, part in parts for name in part.log_locations]
+        return (*self.distribution.log_locations, *numbered)
+
+    @property
+    def exponential(self) -> tuple[str, ...]:
+        """The parameters whose linear predictors act on the response through an exponential."""
+        logged = [name for name, link in self.links.items() if link == "log"]
+        return tuple(dict.fromkeys([*logged, *self.log_locations]))
+
     def link(self, parameter: str) -> Link:
         """Return a parameter's link."""
         check_choice(f"parameter of the {self.name} family", parameter, self.parameters)
         return LINKS[self.links[parameter]]
+
+    def confine(self, parameter: str, eta: Array) -> Array:
+        """Hold a linear predictor at the edge of its parameter's range, where it would leave it.
+
+        A log link lets a probability pass 1 at a new row, and an identity link a rate fall below 0.
+        """
+        limits = safe_predictors(self.link(parameter), self.distribution.links[parameter])
+        return eta if limits is None else np.clip(eta, *limits)
 
     def bind(self, levels: Sequence[Any] | None) -> "Family":
         """Return the family for these categories, in order. Of two, the second is the success."""
@@ -208,7 +248,7 @@ class Family:
         """Draw a new response for every row, from one vector for each linear predictor."""
         named = zip(self.parameters, eta, strict=True)
         known = {key: getattr(response, key) for key in ("trials", "lower_bound", "upper_bound")}
-        parameters = {name: self.link(name).inverse(x) for name, x in named}
+        parameters = {name: self.link(name).inverse(self.confine(name, x)) for name, x in named}
         return self.random(rng, len(response.y), **parameters, **known)
 
     @_quiet
@@ -256,7 +296,7 @@ class Family:
         whole = call.result(np.nan if cut.all() else d.mean(*call.values))
         mean = call.result(patch(whole, cut, d.mean_between, *arguments))
         infinite = np.isinf(mean) & functools.reduce(np.logical_and, map(np.isfinite, call.values))
-        if infinite.any():
+        if infinite.any() and _trimming_is_news.get():
             warn(
                 f"For some parameter values the {self.name} family has too heavy a tail to have "
                 "a mean. There the mean leaves out the outer 0.01% of each tail. Prefer quantiles.",

@@ -82,6 +82,9 @@ class VonMises(Distribution):
     def mean(self, mu: Array, kappa: Array) -> Array:
         return mu
 
+    def resultant(self, mu: Array, kappa: Array) -> Array:
+        return special.i1e(kappa) / special.i0e(kappa) * np.exp(1j * mu)
+
     def guess(self, mu: Array, kappa: Array) -> Array:
         return np.arctan2(np.sin(mu), np.cos(mu))
 

@@ -44,6 +44,10 @@ class Distribution:
     intercept_in: Mapping[str, str] = MappingProxyType({})
     # The ends of a continuous support that have a probability of their own.
     atoms: tuple[float, ...] = ()
+    # The parameters that locate log y, so that y grows as their exponential.
+    log_locations: tuple[str, ...] = ()
+    # The probability of the quantile that the family exists to estimate, if there is one.
+    target_quantile: float | None = None
 
     def logpdf(self, *arguments: Tensor) -> Tensor:
         """Return the log density, or log probability, at y (the first argument)."""
@@ -69,6 +73,10 @@ class Distribution:
     def mean(self, *values: Any) -> Array:
         """Return E[Y]; infinite or NaN where there is none."""
         return numeric.mean_between(self, -np.inf, np.inf, *values)
+
+    def resultant(self, *values: Any) -> Any:
+        """Return E[exp(iY)] for angles; unless overridden, only its direction."""
+        return np.exp(1j * self.mean(*values))
 
     def mean_between(self, *arguments: Any) -> Array:
         """Return E[Y | low < Y <= high], for the first two arguments."""

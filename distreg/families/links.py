@@ -152,6 +152,20 @@ def domain(usual: str) -> tuple[float, float]:
     return _REAL if usual == "tan_half" else LINKS[usual].range
 
 
+def safe_predictors(link: Link, usual: str) -> tuple[float, float] | None:
+    """Return the linear predictors that keep a parameter in its range; None if all do.
+
+    They stop just short of the range's ends, where densities are undefined.
+    """
+    lower, upper = domain(usual)
+    if lower <= link.range[0] and link.range[1] <= upper:
+        return None
+    inside = (1e-100, 1e100) if upper == math.inf else (lower + 1e-12, upper - 1e-12)
+    first, last = np.sort(link.apply(inside))
+    # A link that cannot pass an end needs no limit there.
+    return (-math.inf if link.range[0] >= lower else first), last
+
+
 def alternatives(usual: str) -> list[str]:
     """Return the links that suit a parameter with this usual link."""
     span = LINKS[usual].range

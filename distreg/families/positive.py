@@ -63,6 +63,7 @@ class Lognormal(Distribution):
     name = "lognormal"
     links = {"mu": "identity", "sigma": "log"}
     support = POSITIVE
+    log_locations = ("mu",)
 
     def logpdf(self, y: Tensor, mu: Tensor, sigma: Tensor) -> Tensor:
         return -0.5 * over(pt.log(y) - mu, sigma) ** 2 - log(sigma) - (pt.log(y) + LOG_ROOT_2PI)

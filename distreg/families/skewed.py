@@ -141,6 +141,7 @@ class AsymmetricLaplace(LocationScale):
         if not (isinstance(quantile, Real) and 0 < quantile < 1):
             raise OptionError(f"quantile must be a number between 0 and 1, not {quantile!r}.")
         self.level: float = float(quantile)
+        self.target_quantile = self.level
 
     def options(self) -> dict[str, Any]:
         return {"quantile": self.level}

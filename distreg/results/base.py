@@ -8,16 +8,19 @@ import numpy as np
 import pandas as pd
 
 from distreg.design import GroupTerm, as_frame
+from distreg.design.design import Groups
 from distreg.design.frames import column_names, explain_absence
 from distreg.errors import DataError
 from distreg.families import Response
 from distreg.model.draws import Array, Draws
 from distreg.model.specification import Specification
 from distreg.results.conditional import Query
-from distreg.results.intervals import check_flag
+from distreg.results.intervals import check_groups
 
 # Cdfs and quantiles are dear. This many draws put their Monte Carlo error near 0.03 posterior sd.
 THINNED_DRAWS = 1000
+# The entry of `DataFrame.attrs` that marks a grid, whose missing group columns are no mistake.
+GRID = "distreg_grid"
 
 
 class Fitted:
@@ -65,8 +68,8 @@ class Fitted:
             if isinstance(term, GroupTerm):
                 for name in sorted({*term.columns} - {*term.effects.columns, *column_names(frame)}):
                     raise DataError(
-                        f"{explain_absence(frame, name)} To predict for an average group, which "
-                        "needs no such column, pass groups=False."
+                        f"{explain_absence(frame, name)} To predict without it, pass groups=False "
+                        "for a typical group, or groups='average' for the population of groups."
                     )
 
     def _query(
@@ -75,16 +78,21 @@ class Fitted:
         *,
         response: str = "aux",
         parameters: Sequence[str] | None = None,
-        groups: bool = True,
+        groups: Groups = True,
         thin: bool = False,
         seed: int = 0,
         warn: bool = True,
         validate: bool = True,
     ) -> Query:
         """Prepare a user's rows. `response`, `parameters` and `warn` go to `Design.transform`."""
-        check_flag("groups", groups)
+        check_groups(groups)
         frame, design, family = self._frame(new), self.model.structure, self.model.family
-        if groups:
+        averaged = groups == "average" and any(
+            isinstance(term, GroupTerm) for p in design.predictors.values() for term in p.terms
+        )
+        if groups and groups != "average" and frame.attrs.get(GRID):
+            groups = "named"
+        elif groups and groups != "average":
             self._require_groups(frame, parameters or family.parameters)
         rows = design.transform(
             frame, parameters=parameters, response=response, groups=groups, warn=warn
@@ -92,7 +100,8 @@ class Fitted:
         series = None
         # Without their responses, rows such as those of a grid are no series.
         ordered = {*design.response.y.columns} <= {*column_names(frame)} or response == "steps"
-        if family.coupled and response != "none" and ordered:
+        # A series' past belongs to its own group, and so tells nothing of the population.
+        if family.coupled and response != "none" and ordered and not averaged:
             series = design.transform(frame, response="steps", groups=groups, warn=False)
             if (rows.keep & ~series.keep).any():
                 frame = frame.mask(np.broadcast_to(~series.keep[:, None], frame.shape))

@@ -112,8 +112,8 @@ class Checks(Fitted):
         """
         require_order(self.model.family, "centiles")
         levels, frame = probabilities("q", q), self._frame(new)
-        codes, labels = strata(self, frame, by, bins)
         query = self._query(frame, response="all", thin=True)
+        codes, labels = strata(self, frame, by, bins, np.nan_to_num(query.spread(query.weights)))
         codes = codes[query.rows.keep]
         weights, codes = query.weights * (codes >= 0), codes.clip(min=0)
         _require_rows(weights)

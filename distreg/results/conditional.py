@@ -5,19 +5,21 @@ makes one.
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from distreg.design import Rows
-from distreg.families import Family, Hidden, Response
+from distreg.design.columns import Mask
+from distreg.families import Family, Hidden, Latent, Response
 from distreg.kernels.threads import one_thread
 from distreg.model.draws import Array
 from distreg.model.predictions import Positions, Predictions
 from distreg.model.specification import Specification
+from distreg.progress import bar_if_slow
 
 # Draws times rows. Larger chunks leave the processor's cache, and are slower.
 CHUNK_ELEMENTS = 2**17
@@ -34,11 +36,17 @@ class Conditional:
         Each parameter on the link scale: (draws, rows), or (draws, 1) if it is constant.
     response : Response
         The rows' trials, bounds and so on. Its `y` is NaN unless the query asked for it.
+    from_prior : dict of arrays of bool
+        By parameter, the rows that the data say little about: `Predictions.from_prior`.
+    origin : ndarray or None
+        For angles, the direction that counts as zero in each row.
     """
 
     family: Family
     eta: dict[str, Array]
     response: Response
+    from_prior: Mapping[str, Mask] = field(default_factory=dict)
+    origin: Array | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -48,16 +56,38 @@ class Conditional:
     @cached_property
     def parameters(self) -> dict[str, Array]:
         """Each parameter on its natural scale."""
-        return {name: self.family.link(name).inverse(x) for name, x in self.eta.items()}
+        values = {name: self.family.link(name).inverse(x) for name, x in self.confined.items()}
+        if self.origin is not None:
+            values |= {name: values[name] - self.origin for name in self.family.angles}
+        return values
 
-    def take(self, rows: Any) -> "Conditional":
+    @cached_property
+    def confined(self) -> dict[str, Array]:
+        """The linear predictors, held where their parameters are in range."""
+        return {name: self.family.confine(name, x) for name, x in self.eta.items()}
+
+    def expect(self, function: "Callable[[Conditional], Array]") -> Array:
+        """Average a function over the groups that are integrated out, of which here are none."""
+        return function(self)
+
+    def sampled(self) -> "Conditional":
+        """Return equally likely draws, in which no group is left to integrate out."""
+        return self
+
+    def take(self, rows: Any) -> Self:
         """Return some of the rows, given by their positions."""
         if np.array_equal(rows, np.arange(self.shape[1])):
             return self
         eta = {name: x if x.shape[1] == 1 else x.take(rows, axis=1) for name, x in self.eta.items()}
-        return replace(self, eta=eta, response=self.response.take(rows))
+        return replace(
+            self,
+            eta=eta,
+            response=self.response.take(rows),
+            from_prior={name: x[rows] for name, x in self.from_prior.items()},
+            origin=None if self.origin is None else self.origin[rows],
+        )
 
-    def central(self) -> "Conditional":
+    def central(self) -> Self:
         """Return the one draw that has each linear predictor at its posterior mean."""
         return replace(self, eta={name: x.mean(axis=0)[None] for name, x in self.eta.items()})
 
@@ -70,6 +100,17 @@ class Conditional:
     def mean(self) -> Array:
         """Return E[y]."""
         return self._call(self.family.mean)
+
+    def resultant(self) -> Array:
+        """Return E[exp(iy)] of an angle, whose argument is the mean direction."""
+        d: Any = self.family.distribution
+        values = list(self.parameters.values())
+        if isinstance(self.family, Latent):
+            parts = zip(d.parts, d.split(values), d.shares(values)[0], strict=True)
+            total = sum(share * part.resultant(*own) for part, own, share in parts)
+        else:
+            total = d.resultant(*values)
+        return np.broadcast_to(total, self.shape)
 
     def logpdf(self, y: Any) -> Array:
         """Return the log density, or the log probability of a count, a category or an atom."""
@@ -98,7 +139,7 @@ class Conditional:
 
     def log_likelihood(self) -> Array:
         """Return the unweighted log likelihood of the rows' own response, censoring included."""
-        return self.family.kernel(self.response).log_density(list(self.eta.values()))
+        return self.family.kernel(self.response).log_density(list(self.confined.values()))
 
     def weighted_log_likelihood(self) -> Array:
         """Return each row's share of the whole log likelihood."""
@@ -108,7 +149,7 @@ class Conditional:
     def score(self, parameter: str) -> Array:
         """Differentiate `log_likelihood` in a parameter's linear predictor."""
         wrt = (self.family.parameters.index(parameter),)
-        return self.family.kernel(self.response).gradient(list(self.eta.values()), wrt)[1][0]
+        return self.family.kernel(self.response).gradient(list(self.confined.values()), wrt)[1][0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,11 +166,13 @@ class Query:
     rows : Rows
         Those of its rows that have no missing input.
     seed : int
-        Decides the effects of unseen groups.
+        Decides the effects of unseen groups, and the paths of smooths beyond the data.
     steps : Rows or None
         In a hidden Markov model, all the steps. Without them each row is at its long-run states.
     paths : Generator or None
         If given, states are simulated rather than inferred from the earlier responses.
+    all_draws : bool
+        Whether `values` stand for the whole posterior, and not for a few draws from it.
     """
 
     model: Specification
@@ -139,6 +182,7 @@ class Query:
     seed: int = 0
     steps: Rows | None = None
     paths: np.random.Generator | None = None
+    all_draws: bool = True
 
     @cached_property
     def response(self) -> Response:
@@ -152,33 +196,51 @@ class Query:
 
     def under(self, draws: Any, seed: int = 0) -> "Query":
         """Return the same rows under some of the draws, given by their positions."""
-        return replace(self, values={name: x[draws] for name, x in self.values.items()}, seed=seed)
+        values = {name: x[draws] for name, x in self.values.items()}
+        return replace(self, values=values, seed=seed, all_draws=False)
 
     def pick(self, count: int, rng: np.random.Generator) -> Any:
         """Choose the positions of `count` draws, repeating none until all are used."""
         return np.resize(rng.permutation(len(next(iter(self.values.values())))), count)
 
+    def predictions(self) -> Predictions:
+        """Return the linear predictors of the rows, or of all the steps of a series."""
+        design, rows = self.model.structure, self.steps or self.rows
+        return Predictions(design, self.values, rows, self.seed, centred=self.all_draws)
+
     def chunks(self) -> Iterator[tuple[Positions, Conditional]]:
         """Yield some of the complete rows at a time, with their distribution, in bounded memory."""
-        family, rows = self.model.family, self.steps or self.rows
-        predictions = Predictions(self.model.structure, self.values, rows, self.seed)
-        if not isinstance(family, Hidden) or rows.response is None:
-            for some, eta in predictions.chunks(CHUNK_ELEMENTS):
-                yield some, Conditional(family, eta, self.response.take(some))
-            return
+        with bar_if_slow("Predicting", self.rows.n) as progress:
+            for some, conditional in self.silent_chunks():
+                yield some, conditional
+                progress.update(conditional.shape[1])
+
+    def silent_chunks(self) -> Iterator[tuple[Positions, Conditional]]:
+        """Yield `chunks`, for a caller that shows its own progress."""
+        from distreg.results.population import Population
         from distreg.results.steps import as_mixture, long_run, one_step_ahead
 
-        if self.steps is None:
-            for some, eta in predictions.chunks(CHUNK_ELEMENTS // len(family.distribution.choices)):
-                mixed = as_mixture(family, eta, long_run(family, eta))
-                yield some, Conditional(family.step, mixed, self.response.take(some))
+        family, rows, predictions = self.model.family, self.steps or self.rows, self.predictions()
+        complete = rows.response is not None
+        chain = family if isinstance(family, Hidden) and complete else None
+        if chain is None or self.steps is None:
+            width = 1 if chain is None else len(chain.distribution.choices)
+            for some, eta in predictions.chunks(CHUNK_ELEMENTS // width):
+                known = self.response.take(some), predictions.from_prior(some)
+                if spread := predictions.spread(some):
+                    yield some, Population(family, eta, *known, spread=spread, complete=complete)
+                elif chain is None:
+                    yield some, Conditional(family, eta, *known)
+                else:
+                    mixed = as_mixture(chain, eta, long_run(chain, eta))
+                    yield some, Conditional(chain.step, mixed, *known)
             return
+        assert rows.response is not None
         wanted, places = self.rows.keep[rows.keep], np.cumsum(self.rows.keep)[rows.keep] - 1
-        runs = one_step_ahead(family, predictions, rows.response, CHUNK_ELEMENTS, self.paths)
+        runs = one_step_ahead(chain, predictions, rows.response, CHUNK_ELEMENTS, self.paths)
         for run, eta, shares in runs:
-            step = Conditional(
-                family.step, as_mixture(family, eta, shares), rows.response.take(run)
-            )
+            known = rows.response.take(run), predictions.from_prior(run)
+            step = Conditional(chain.step, as_mixture(chain, eta, shares), *known)
             if (kept := np.flatnonzero(wanted[run])).size:
                 yield places[run[kept]], step.take(kept)
 

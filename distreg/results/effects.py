@@ -1,79 +1,177 @@
 """Average contrasts and slopes, on the scale that people report."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from distreg.design import ColumnInfo
+from distreg.design import Block, ColumnInfo, Design, Rows
+from distreg.design.design import Groups
 from distreg.design.response import read_weights
 from distreg.design.table import Table
+from distreg.design.variables import checked
 from distreg.errors import DataError, OptionError
 from distreg.model.draws import Array
+from distreg.progress import bar_if_slow
 from distreg.results import grids
 from distreg.results.base import Fitted
-from distreg.results.intervals import STATISTICS, check_flag, describe, ends
+from distreg.results.conditional import Query
+from distreg.results.differences import difference_points
+from distreg.results.estimates import estimate, wrap
+from distreg.results.intervals import STATISTICS, check_flag, check_groups, ends
 from distreg.results.quantities import quantity
 from distreg.results.strata import column_of, strata
 
-STEP = 1e-6  # of a column's range, for a slope
 MAX_CONTRASTS = 200
+
+
+def _counts(frame: pd.DataFrame, expression: Any, read: Any) -> Array:
+    """Return the rows' weights or trials: 0 where missing, and all 1 if the table has none."""
+    counts = np.ones(len(frame))
+    if expression is not None and set(expression.columns) <= set(frame):
+        table = Table.of(frame, expression.columns)
+        known, _ = table.complete(expression.columns)
+        counts[known], counts[~known] = read(expression, table.take(known)), 0
+    return counts
+
+
+def _default_groups(design: Design, column: str, by: Any) -> Groups:
+    """Ask about the population of groups, unless the question is about the groups themselves."""
+    only_groups = set(grids.inputs(design)) - set(grids.inputs(design, groups=False))
+    return column in only_groups or (isinstance(by, str) and by in only_groups) or "average"
+
+
+def _in_groups_of(rows: Rows, original: Rows) -> Rows:
+    """Keep rows in their groups, though a number that also names a group has moved."""
+
+    def regroup(block: Any, old: Any) -> Block | None:
+        grouped = block is not None and block.codes is not None
+        return Block(block.values, old.codes, old.unseen) if grouped else block
+
+    blocks = {k: tuple(map(regroup, x, original.blocks[k])) for k, x in rows.blocks.items()}
+    return replace(rows, blocks=blocks)
 
 
 class _Averager:
     """Averages a quantity over the rows of a table, within strata, as one column is changed."""
 
     def __init__(
-        self, fit: Fitted, column: str, what: Any, scale: str, new: Any, by: Any, bins: int
+        self,
+        fit: Fitted,
+        column: str,
+        what: Any,
+        scale: str,
+        new: Any,
+        by: Any,
+        bins: int,
+        groups: Groups | None,
     ) -> None:
+        design = fit.model.structure
         self.fit, self.frame = fit, fit._frame(new).rename(columns=str)
-        self.info = grids.column_info(fit.model.structure, column)
+        self.info = grids.column_info(design, column)
         self.quantity = quantity(fit.model.family, what, scale)
-        self.codes, self.strata = strata(fit, self.frame, by, bins)
-        self.weights = np.ones(len(self.frame))
-        term = fit.model.structure.response.weights
-        if term is not None and set(term.columns) <= set(self.frame):
-            table = Table.of(self.frame, term.columns)
-            known, _ = table.complete(term.columns)
-            self.weights[known], self.weights[~known] = read_weights(term, table.take(known)), 0
+        self.groups = _default_groups(design, column, by) if groups is None else groups
+        check_groups(self.groups)
+        # A row of n trials stands for n rows of one. That does not hold for a quantile of its
+        # count, nor for the effect of n itself.
+        trials = design.response.trials
+        if trials is not None and (self.quantity.kind == "quantile" or column in trials.columns):
+            trials = None
+        self.per_trial = trials is not None and self.quantity.kind == "mean"
+        self.weights = _counts(self.frame, design.response.weights, read_weights)
+        self.weights *= _counts(self.frame, trials, checked)
+        self.codes, self.strata = strata(fit, self.frame, by, bins, self.weights)
+        self.weights[self.codes < 0] = 0.0
+        # The strata in which a few draws would rule the mean of an effect.
+        self.heavy = np.zeros(len(self.strata), bool)
+        if not fit.model.family.coupled:
+            self._merge_equal_rows()
+
+    def _merge_equal_rows(self) -> None:
+        """Keep one of each set of rows that predict alike, with the weight of them all."""
+        design, frame = self.fit.model.structure, self.frame
+        own_groups = self.groups != "average" and bool(self.groups)
+        names = [name for name in grids.inputs(design, groups=own_groups) if name in frame]
+        columns = Table.of(frame, names).series.values()
+        keys = pd.DataFrame(dict(enumerate([self.codes, *(pd.factorize(x)[0] for x in columns)])))
+        sets = keys.groupby(list(keys), sort=False).ngroup().to_numpy()
+        weights, first = np.bincount(sets, self.weights), np.unique(sets, return_index=True)[1]
+        first, self.weights = first[weights > 0], weights[weights > 0]
+        self.frame, self.codes = frame.iloc[first], self.codes[first]
 
     def numbers(self) -> Array:
         """Return the column that is changed, as numbers."""
         return self.info.to_numbers(column_of(self.frame, self.info.name))
 
-    @np.errstate(invalid="ignore")
-    def average(self, numbers: Array, groups: bool, factor: Any = 1.0, warn: bool = True) -> Array:
-        """Average `factor` times the quantity at these values: (draws, strata, categories)."""
-        frame = self.frame.assign(**{self.info.name: grids.values_at(self.info, numbers)})
-        query = self.fit._query(frame, groups=groups, warn=warn, **self.quantity.needs)
-        keep = query.rows.keep
-        weights, codes = (self.weights * (self.codes >= 0))[keep], self.codes[keep].clip(min=0)
-        if not weights.any():
+    def query(self, numbers: Any, *, warn: bool = True) -> Query:
+        """Return the rows with the column set to these numbers."""
+        values = grids.values_at(self.info, np.broadcast_to(numbers, len(self.frame)))
+        frame = self.frame.assign(**{self.info.name: values})
+        query = self.fit._query(frame, groups=self.groups, warn=warn, **self.quantity.needs)
+        if not self.weights[query.rows.keep].any():
             raise DataError("There is no complete row to average over.")
+        return query
+
+    def _draws(self, query: Query) -> Iterator[tuple[Any, Array]]:
+        """Yield the quantity by chunks of rows, and note the strata where its tail is heavy."""
+        codes, counted = self.codes[query.rows.keep], self.weights[query.rows.keep] > 0
+        for rows, c in query.silent_chunks():
+            self.heavy[codes[rows][self.quantity.heavy(c) & counted[rows]]] = True
+            x = self.quantity.draws(c)
+            yield rows, x / np.maximum(np.asarray(c.response.trials), 1) if self.per_trial else x
+
+    @np.errstate(invalid="ignore")
+    def average(
+        self, query: Query, progress: Any, less: Query | None = None, factor: Any = 1.0
+    ) -> Array:
+        """Average `factor` times the quantity: (draws, strata, categories).
+
+        With `less`, each row first loses its value there. Angles differ by the shorter turn.
+        """
+        keep = query.rows.keep
+        weights, codes = self.weights[keep], self.codes[keep].clip(min=0)
         shares = weights / np.bincount(codes, weights)[codes].clip(min=1e-300)
         shares *= np.broadcast_to(factor, len(keep))[keep]
         shape = (len(codes), len(self.strata))
         matrix = sparse.csr_array((shares, (np.arange(len(codes)), codes)), shape)
+        matrix.eliminate_zeros()
         total: Any = 0.0
-        for rows, conditional in query.chunks():
-            x = self.quantity.draws(conditional)
-            total = total + (x.reshape(-1, x.shape[-1]) @ matrix[rows]).reshape(
-                len(x), -1, shape[1]
-            )
+        others = None if less is None else self._draws(less)
+        for rows, x in self._draws(query):
+            if others is not None:
+                x = x - next(others)[1]
+                x = wrap(x) if self.quantity.angle else x
+            sums = x.reshape(-1, x.shape[-1]) @ matrix[rows]
+            total = total + sums.reshape(len(x), -1, shape[1])
+            progress.update(x.shape[-1] / len(codes))
         return np.where(np.bincount(codes, weights, shape[1]) > 0, total, np.nan).mT
 
-    def report(self, effects: Sequence[Array], names: pd.Index, null: float, prob: Array) -> Any:
+    def report(
+        self,
+        effects: Sequence[Array],
+        names: pd.Index,
+        interval: Array,
+        *,
+        ratio: bool = False,
+        turns: bool = False,
+    ) -> pd.DataFrame:
         """Summarise effects, with a row for each effect, stratum and category."""
-        x = np.stack(effects, axis=1).reshape(len(effects[0]), -1)
-        levels = [names, *[self.strata] * (self.strata.name is not None)]
+        stacked = np.stack(effects, axis=1)
+        heavy = np.broadcast_to(self.heavy[:, None], stacked.shape[1:]).ravel()
+        x = stacked.reshape(len(stacked), -1)
+        levels = [names] if self.strata.name is None else [names, self.strata]
         if self.quantity.categories is not None:
             response = self.fit.model.structure.response.name
             levels.append(pd.Index(self.quantity.categories, name=response))
         index = pd.MultiIndex.from_product(levels) if len(levels) > 1 else names
-        table = pd.DataFrame(describe(x, prob).T, index, STATISTICS)
-        return table.assign(prob_positive=np.where(np.isnan(x[0]), np.nan, (x > null).mean(axis=0)))
+        bounded = self.quantity.bounded and not ratio
+        numbers = estimate(x, interval, heavy=heavy, bounded=bounded, angle=turns)
+        positive = (x > (1 if ratio else 0)).mean(axis=0)
+        table = pd.DataFrame(numbers.T, index, STATISTICS)
+        return table.assign(prob_positive=np.where(np.isnan(x).all(axis=0), np.nan, positive))
 
 
 def _default_values(info: ColumnInfo, averager: _Averager) -> Array:
@@ -107,13 +205,13 @@ class Effects(Fitted):
         column: str,
         values: Any = None,
         *,
-        what: str | float = "mean",
+        what: str | float | None = None,
         ratio: bool = False,
         new: Any = None,
         by: str | None = None,
         bins: int = 4,
         scale: str = "response",
-        groups: bool = True,
+        groups: Groups | None = None,
         prob: float = 0.95,
     ) -> pd.DataFrame:
         """Compare average predictions, with a column set to one value and then another.
@@ -125,16 +223,19 @@ class Effects(Fitted):
         values : sequence, optional
             Each later value is compared with the first. By default a factor's levels, or the
             lower and upper quartile of a number (its range, if they are equal).
-        what : str or float
-            "mean", a parameter's name, or a probability for that quantile of y.
+        what : str or float, optional
+            As for `predict`, but for "observation". With ``trials()`` the mean is per trial.
         ratio : bool
             Divide the averages, instead of subtracting them.
         new : DataFrame, optional
-            The rows to average over, with their weights; by default the training rows.
+            The rows to average over, with their weights and trials; by default the training rows.
         by : str, optional
             Average within each level of this column, or each of `bins` ranges of a number.
         bins : int
-        scale, groups, prob
+        groups : bool or "average", optional
+            By default "average", for the effect in the population of groups. True holds the fitted
+            groups' effects, and is the default if `column` or `by` only names groups.
+        scale, prob
             As for `predict`.
 
         Returns
@@ -144,12 +245,18 @@ class Effects(Fitted):
             probability of a difference above 0 or of a ratio above 1.
         """
         check_flag("ratio", ratio)
-        interval, averager = ends(prob), _Averager(self, column, what, scale, new, by, bins)
+        interval, averager = ends(prob), _Averager(self, column, what, scale, new, by, bins, groups)
         info = averager.info
         at = _default_values(info, averager) if values is None else _given_values(info, values)
         if len(at) > MAX_CONTRASTS + 1:
             raise OptionError(f"At most {MAX_CONTRASTS} contrasts at once. Name fewer values.")
-        first, *others = (averager.average(np.full(len(averager.frame), x), groups) for x in at)
+        if ratio and averager.quantity.angle:
+            raise OptionError("Angles have no ratio. Use a difference.")
+        with bar_if_slow("Comparing", len(at)) as progress:
+            base = averager.query(at[0])
+            less = base if averager.quantity.angle else None
+            first = averager.average(base, progress, less)
+            others = [averager.average(averager.query(x), progress, less) for x in at[1:]]
         if ratio and (first <= 0).any():
             raise OptionError(
                 f"A ratio needs a positive {averager.quantity.label}, but at {column} = "
@@ -158,37 +265,47 @@ class Effects(Fitted):
         sign = "/" if ratio else "-"
         names = [f"{grids.show(info, x)} {sign} {grids.show(info, at[0])}" for x in at[1:]]
         effects = [other / first if ratio else other - first for other in others]
-        return averager.report(effects, pd.Index(names, name=column), float(ratio), interval)
+        index = pd.Index(names, name=column)
+        return averager.report(effects, index, interval, ratio=ratio, turns=averager.quantity.angle)
 
     def slope(
         self,
         column: str,
         *,
-        what: str | float = "mean",
+        what: str | float | None = None,
         new: Any = None,
         by: str | None = None,
         bins: int = 4,
         scale: str = "response",
-        groups: bool = True,
+        groups: Groups | None = None,
         prob: float = 0.95,
     ) -> pd.DataFrame:
         """Average the derivative of a prediction in a column: per unit, or per day of a date.
 
-        Arguments and result are as for `contrast`.
+        The jump of a step, such as ``I(age >= 65)``, is no part of it. Arguments and result are
+        as for `contrast`.
         """
-        interval, averager = ends(prob), _Averager(self, column, what, scale, new, by, bins)
+        interval, averager = ends(prob), _Averager(self, column, what, scale, new, by, bins, groups)
         info = averager.info
-        if info.levels is not None:
+        if info.levels is not None or grids.as_factor(self.model.structure, info):
             raise OptionError(f"{column!r} is a factor, which has no slope. Use contrast().")
-        if not isinstance(what, str) and self.model.family.discrete:
+        if averager.quantity.kind == "quantile" and self.model.family.discrete:
             raise OptionError("A quantile of counts or categories moves in steps. Use contrast().")
-        x, (low, high) = averager.numbers(), info.limits
-        size: Any = STEP * (high - low or 1.0)
-        if low > 0 and info.kind == "number":
-            size = np.where(x > 0, np.minimum(size, 10 * STEP * x), size)  # as log(x) needs
-        # Towards the middle, so that the step stays where the formula's functions are defined.
-        moved = x + np.where(x < (low + high) / 2, size, -size)
-        moved = info.to_numbers(info.from_numbers(moved))  # as rounded in a date
-        here = averager.average(x, groups, 1 / (moved - x))
-        there = averager.average(moved, groups, 1 / (moved - x), warn=False)
-        return averager.report([there - here], pd.Index([column], name="slope"), 0.0, interval)
+        x = averager.numbers()
+        query = averager.query(x)
+        _, sample = next(query.silent_chunks())
+        design, asked = self.model.structure, averager.quantity
+        parameters = [
+            name
+            for name in query.rows.blocks
+            if name not in sample.eta or asked.depends_on(sample, name).any()
+        ]
+        counted = query.rows.keep & (averager.weights > 0)
+        start, end = difference_points(
+            design, info, averager.frame, x, counted, parameters, averager.groups
+        )
+        here, there = (averager.query(at, warn=False) for at in (start, end))
+        here, there = (replace(q, rows=_in_groups_of(q.rows, query.rows)) for q in (here, there))
+        with bar_if_slow("Differentiating", 1) as progress:
+            slopes = averager.average(there, progress, here, 1 / (end - start))
+        return averager.report([slopes], pd.Index([column], name="slope"), interval)

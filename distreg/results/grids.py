@@ -18,10 +18,13 @@ MAX_ROWS = 10_000_000
 
 
 def inputs(design: Design, *, groups: bool = True) -> list[str]:
-    """List the columns that a prediction reads."""
+    """List the columns that a prediction reads; without `groups`, none that only names a group."""
     names: list[str] = []
     for predictor in design.predictors.values():
-        terms = [term for term in predictor.terms if groups or not isinstance(term, GroupTerm)]
+        terms = [
+            term.effects if isinstance(term, GroupTerm) and not groups else term
+            for term in predictor.terms
+        ]
         names += [name for part in (*terms, *predictor.offsets) for name in part.columns]
     return list(dict.fromkeys([*names, *design.response.required(observed=False)]))
 
@@ -42,18 +45,21 @@ def values_at(info: ColumnInfo, numbers: Any) -> Any:
     return info.from_numbers(numbers)
 
 
+def as_factor(design: Design, info: ColumnInfo) -> Factor | None:
+    """Return the factor that a formula makes of a number, as C(dose) does, if there is one."""
+    for predictor in design.predictors.values():
+        for variable in getattr(predictor.terms[0], "variables", ()):
+            if isinstance(variable, Factor) and variable.source == info.name:
+                return variable if info.kind == "number" else None
+    return None
+
+
 def span(design: Design, info: ColumnInfo, points: int) -> Array:
     """Return numbers that cover a column: its range evenly, or the places of all its levels."""
     if info.levels is not None:
         return np.arange(len(info.levels), dtype=float)
-    for predictor in design.predictors.values():
-        for variable in getattr(predictor.terms[0], "variables", ()):
-            # A number that is also a factor, as in C(dose), has no values between its levels.
-            if isinstance(variable, Factor) and (variable.source, info.kind) == (
-                info.name,
-                "number",
-            ):
-                return np.sort(np.array(variable.levels, float))
+    if factor := as_factor(design, info):
+        return np.sort(np.array(factor.levels, float))
     numbers = np.linspace(*info.limits, points)
     trials = design.response.trials
     return np.unique(numbers.round()) if trials and info.name in trials.columns else numbers

@@ -41,6 +41,14 @@ def check_flag(name: str, value: Any) -> None:
         raise OptionError(f"{name} must be True or False, not {value!r}.")
 
 
+def check_groups(groups: Any) -> None:
+    """Raise an `OptionError` unless `groups` is True, False or "average"."""
+    if not (
+        isinstance(groups, bool | np.bool_) or (isinstance(groups, str) and groups == "average")
+    ):
+        raise OptionError(f"groups must be True, False or 'average', not {groups!r}.")
+
+
 def generator(seed: Seed) -> np.random.Generator:
     """Return the generator for a user's seed."""
     if not (seed is None or isinstance(seed, np.random.Generator)):
@@ -60,7 +68,8 @@ def describe(draws: Array, interval: Array) -> Array:
     limits = []
     for position in interval * last:
         below, above = x[..., int(position)], x[..., min(int(position) + 1, last)]
-        limits.append(below + (position % 1) * (above - below))
+        between = below + (position % 1) * (above - below)
+        limits.append(np.where(np.isinf(below) | np.isinf(above), below, between))
     # About the median, so that a fixed quantity has its own value and an sd of exactly zero.
     centre = np.nan_to_num(x[..., last // 2], posinf=0.0, neginf=0.0)
     x -= centre[..., None]

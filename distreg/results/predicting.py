@@ -6,22 +6,41 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from distreg.design.design import Groups
 from distreg.errors import OptionError
 from distreg.model.draws import Array
 from distreg.results import grids, predictive
-from distreg.results.base import Fitted
+from distreg.results.base import GRID, Fitted
 from distreg.results.conditional import Conditional
 from distreg.results.intervals import (
     STATISTICS,
     Seed,
     check_count,
-    describe,
     ends,
     generator,
     probabilities,
 )
 from distreg.results.partitions import by_partition
-from distreg.results.quantities import as_response, derived_names, quantity, require_order
+from distreg.results.quantities import Quantity, as_response, derived_names, quantity, require_order
+
+
+def new_observation(mean: Quantity, c: Conditional, interval: Array) -> Array:
+    """Stack the estimate, sd and interval of a new response, whose mean is `mean`."""
+    centre = mean.describe(c, interval)[0]
+    if c.family.levels is not None:
+        # A new observation is in a category, or is not.
+        sd = np.sqrt(centre * (1 - centre))
+        return np.stack([centre, sd, *(centre > 1 - p for p in interval)])
+    zero = 0.0
+    if mean.angle:
+        c, zero = predictive.about(c, centre)
+    sd, (lower, upper) = predictive.sd(c), zero + predictive.quantiles(c, interval)
+    if len(heavy := np.flatnonzero(mean.heavy(c) | ~np.isfinite(sd))):
+        sd[heavy] = predictive.mad(c.take(heavy), centre[heavy])
+        # Groups may differ so much that nearly all of them lie below their mean.
+        if len(far := heavy[(centre > upper)[heavy] & (upper > lower)[heavy]]):
+            centre[far] = predictive.quantiles(c.take(far), np.array([0.5]))[0]
+    return np.stack([centre, sd, lower, upper])
 
 
 class Predicting(Fitted):
@@ -31,10 +50,10 @@ class Predicting(Fitted):
     def predict(
         self,
         new: Any = None,
-        what: str | float = "mean",
+        what: str | float | None = None,
         *,
         scale: str = "response",
-        groups: bool = True,
+        groups: Groups = True,
         prob: float = 0.95,
         seed: Seed = None,
     ) -> pd.DataFrame:
@@ -44,26 +63,30 @@ class Predicting(Fitted):
         ----------
         new : DataFrame, optional
             By default the training rows.
-        what : str or float
+        what : str or float, optional
             "mean" for E[y], which is not always ``mu``; "observation" for a new y; a parameter's
-            name, which needs only that parameter's columns; or a probability, for that quantile
-            of y.
+            name, which needs only that parameter's columns; "median"; or a probability, for that
+            quantile of y. By default the mean, or in a quantile regression its quantile.
         scale : {"response", "link"}
             The scale of a parameter.
-        groups : bool
-            If False, group effects are zero and their columns are not needed. If True, a group
-            that the fit never saw is drawn from the population of groups.
+        groups : bool or "average"
+            If True, each row is in its group, and a group that the fit never saw is drawn from the
+            population of groups. If False, group effects are zero: a typical group. "average"
+            integrates them out: the whole population. Only True needs the groups' columns.
         prob : float
             The probability of the central interval.
         seed : int or Generator, optional
-            Decides the effects of unseen groups. Without one they are the same at every call.
+            Decides the effects of unseen groups, and the paths of smooths beyond the data. Without
+            one they are the same at every call.
 
         Returns
         -------
         DataFrame
             Columns ``estimate`` (the posterior mean), ``sd``, ``lower`` and ``upper``. For ordinal
             and categorical families each of these has a column per category, so that
-            ``result["estimate"]`` is the table of probabilities.
+            ``result["estimate"]`` is the table of probabilities. Where a few draws would rule the
+            mean, as for unseen groups under a log link, ``estimate`` is the median and ``sd`` a
+            scaled MAD. The interval of an angle is an arc, whose ends may pass -pi or pi.
         """
         interval, asked = ends(prob), quantity(self.model.family, what, scale, "observation")
         key = 0 if seed is None else int(generator(seed).integers(2**63))
@@ -71,13 +94,9 @@ class Predicting(Fitted):
         query = self._query(new, groups=groups, seed=key, **needs)
 
         def summarise(c: Conditional) -> Array:
-            if what != "observation":
-                return describe(asked.draws(c), interval)
-            mean = asked.draws(c).mean(axis=0)
-            if c.family.levels is None:
-                return np.stack([mean, predictive.sd(c), *predictive.quantiles(c, interval)])
-            # A new observation is in a category, or is not.
-            return np.stack([mean, np.sqrt(mean * (1 - mean)), *(mean > 1 - p for p in interval)])
+            if what == "observation":
+                return new_observation(asked, c, interval)
+            return asked.describe(c, interval)
 
         if asked.categories is None:
             return query.table(summarise, STATISTICS)
@@ -88,7 +107,7 @@ class Predicting(Fitted):
 
     @by_partition
     def quantile(
-        self, new: Any = None, q: Any = (0.025, 0.5, 0.975), *, groups: bool = True
+        self, new: Any = None, q: Any = (0.025, 0.5, 0.975), *, groups: Groups = True
     ) -> pd.DataFrame:
         """Return quantiles of the posterior predictive distribution. They never cross.
 
@@ -98,7 +117,7 @@ class Predicting(Fitted):
             By default the training rows.
         q : float or sequence of float
             Probabilities strictly between 0 and 1.
-        groups : bool
+        groups : bool or "average"
             As for `predict`.
 
         Returns
@@ -112,7 +131,7 @@ class Predicting(Fitted):
         return as_response(self.model.family, table)
 
     @by_partition
-    def cdf(self, new: Any = None, *, groups: bool = True) -> pd.Series:
+    def cdf(self, new: Any = None, *, groups: Groups = True) -> pd.Series:
         """Return the predictive P(Y <= y) at the response in `new`: each row's centile.
 
         A censored row gets the value at its recorded y. Arguments are as for `predict`.
@@ -122,7 +141,7 @@ class Predicting(Fitted):
         return query.series(lambda c: predictive.cdf(c, c.response.y), "cdf")
 
     @by_partition
-    def zscore(self, new: Any = None, *, groups: bool = True) -> pd.Series:
+    def zscore(self, new: Any = None, *, groups: Groups = True) -> pd.Series:
         """Return the standard normal quantile of `cdf`, precise far into both tails.
 
         A value with a probability of its own, such as a count, is placed in the middle of that
@@ -137,7 +156,7 @@ class Predicting(Fitted):
         return self._query(new, response="all", groups=groups, thin=True).series(score, "zscore")
 
     @by_partition
-    def log_density(self, new: Any = None, *, groups: bool = True) -> pd.Series:
+    def log_density(self, new: Any = None, *, groups: Groups = True) -> pd.Series:
         """Return the log posterior predictive density at the response in `new`; higher is better.
 
         A censored row gets the log probability of its range. Rows are not multiplied by their
@@ -147,7 +166,7 @@ class Predicting(Fitted):
         return query.series(lambda c: predictive.log_average(c.log_likelihood()), "log_density")
 
     @by_partition
-    def crps(self, new: Any = None, *, groups: bool = True) -> pd.Series:
+    def crps(self, new: Any = None, *, groups: Groups = True) -> pd.Series:
         """Return the continuous ranked probability score, in the units of y; lower is better.
 
         Ordered categories count as one unit apart. A censored row is scored only outside the
@@ -158,7 +177,7 @@ class Predicting(Fitted):
         return query.series(predictive.crps, "crps")
 
     def simulate(
-        self, new: Any = None, draws: int = 100, seed: Seed = None, *, groups: bool = True
+        self, new: Any = None, draws: int = 100, seed: Seed = None, *, groups: Groups = True
     ) -> pd.DataFrame:
         """Draw responses from the posterior predictive distribution: truncated, never censored.
 
@@ -169,7 +188,7 @@ class Predicting(Fitted):
         draws : int
             The number of data sets.
         seed : int or Generator, optional
-        groups : bool
+        groups : bool or "average"
             As for `predict`.
 
         Returns
@@ -187,8 +206,8 @@ class Predicting(Fitted):
         return as_response(self.model.family, table)
 
     @by_partition
-    def parameters(self, new: Any = None, *, groups: bool = True) -> pd.DataFrame:
-        """Tabulate the posterior mean of every parameter, on its natural scale.
+    def parameters(self, new: Any = None, *, groups: Groups = True) -> pd.DataFrame:
+        """Tabulate the estimate of every parameter, on its natural scale.
 
         With `grid` this gives a reference table, such as L, M and S by age. Arguments are as for
         `predict`, which has the intervals.
@@ -196,11 +215,12 @@ class Predicting(Fitted):
         family = self.model.family
         names = list(dict.fromkeys([*family.parameters, *derived_names(family)]))
 
-        def means(c: Conditional) -> Array:
-            values = c.parameters | family.derived(**c.parameters)
-            return np.stack([np.broadcast_to(values[k].mean(axis=0), c.shape[1]) for k in names])
+        asked, interval = [quantity(family, name) for name in names], ends(0.95)
 
-        return self._query(new, response="none", groups=groups).table(means, names)
+        def estimates(c: Conditional) -> Array:
+            return np.stack([each.describe(c, interval)[0] for each in asked])
+
+        return self._query(new, response="none", groups=groups).table(estimates, names)
 
     def grid(self, /, *columns: str, points: int = 50, **values: Any) -> pd.DataFrame:
         """Make rows to predict at: some columns crossed, and the others at typical values.
@@ -217,8 +237,8 @@ class Predicting(Fitted):
         Returns
         -------
         DataFrame
-            Other predictors are at their median or commonest level. Columns that only group terms
-            read are left out unless named, so predict with ``groups=False``.
+            Other predictors are at their median or commonest level. Groups are left out unless
+            named, and predictions at these rows are then those of a typical group.
         """
         design = self.model.structure
         check_count("points", points, 2)
@@ -231,4 +251,7 @@ class Predicting(Fitted):
             if name in given:
                 raise OptionError(f"{name!r} is named twice. Give its name or its values.")
             given[name] = value if pd.api.types.is_list_like(value) else [value]
-        return grids.make_grid(design, given, grids.inputs(design, groups=False))
+        frame = grids.make_grid(design, given, held := grids.inputs(design, groups=False))
+        if set(grids.inputs(design)) - {*given, *held}:
+            frame.attrs[GRID] = True
+        return frame

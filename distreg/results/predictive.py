@@ -3,6 +3,7 @@
 Nothing here is random, and no row's result depends on another row.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from scipy.special import ndtr, ndtri, ndtri_exp
 from distreg.model.draws import Array
 from distreg.points import GOLDEN
 from distreg.results.conditional import Conditional
+from distreg.results.estimates import scaled_mad
 
 SECANT_STEPS = 8
 
@@ -149,15 +151,29 @@ def _paired_quantiles(c: Conditional, levels: Array) -> tuple[Array, Any]:
 
 def sd(c: Conditional) -> Array:
     """Return the standard deviation, by quadrature out to 5 normal scores."""
+    c = c.sampled()
     z = ((np.arange(c.shape[0]) + 0.5) / c.shape[0] - 0.5) * 10
     x, which = _paired_quantiles(c, ndtr(z))
     weights = (np.exp(-(z**2) / 2) / np.exp(-(z**2) / 2).sum())[which]
     return np.sqrt((weights * (x - (weights * x).sum(axis=0)) ** 2).sum(axis=0))
 
 
+def mad(c: Conditional, centre: Array) -> Array:
+    """Return the median absolute deviation from `centre`, scaled to the sd of a normal."""
+    c = c.sampled()
+    return scaled_mad(_paired_quantiles(c, (np.arange(c.shape[0]) + 0.5) / c.shape[0])[0], centre)
+
+
+def about(c: Conditional, direction: Array) -> tuple[Conditional, Any]:
+    """Measure angles from a direction, so that quantiles bound arcs. Also return the new zero."""
+    if c.response.lower_bound is not None or c.response.upper_bound is not None:
+        return c, 0.0  # Truncation has already cut the circle.
+    return replace(c, origin=direction), direction
+
+
 def crps(c: Conditional) -> Array:
     """Integrate (F(x) - [y <= x])^2, over the x at which censoring leaves the bracket known."""
-    least, most = c.response.extent()
+    c, (least, most) = c.sampled(), c.response.extent()
     if c.family.levels is not None:
         codes = np.arange(len(c.family.levels) - 1)[:, None]
         below = np.stack([cdf(c, code) for code in codes])

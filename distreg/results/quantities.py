@@ -1,17 +1,20 @@
 """What a user can ask for by name: the mean, a parameter, or a quantile."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from distreg.design.columns import Mask
 from distreg.errors import OptionError, check_choice
-from distreg.families import Family
+from distreg.families import Family, Latent
+from distreg.families.links import domain
 from distreg.model.draws import Array
 from distreg.results.conditional import Conditional
+from distreg.results.estimates import estimate
 from distreg.results.intervals import probabilities
 
 
@@ -27,12 +30,47 @@ class Quantity:
     needs : dict
         Keywords for `Fitted._query`.
     categories : tuple or None
+    kind : {"mean", "quantile", "parameter"}
+    exponential : tuple of str
+        The parameters in whose linear predictors it may grow exponentially.
+    bounded, angle : bool
+        Whether it has a finite range, and whether it is a direction.
     """
 
     label: str
     draws: Callable[[Conditional], Array]
     needs: dict[str, Any] = field(default_factory=dict)
     categories: tuple[Any, ...] | None = None
+    kind: str = "parameter"
+    exponential: tuple[str, ...] = ()
+    bounded: bool = False
+    angle: bool = False
+
+    @np.errstate(all="ignore")
+    def depends_on(self, c: Conditional, parameter: str) -> Mask:
+        """Mark the rows where it changes with a parameter. A gaussian mean ignores sigma."""
+        central = c.central()
+        moved = replace(central, eta=central.eta | {parameter: central.eta[parameter] + 0.1})
+        same = np.isclose(self.draws(moved), self.draws(central), rtol=1e-9, atol=0)
+        return ~same.reshape(-1, c.shape[1]).all(axis=0)
+
+    def heavy(self, c: Conditional) -> Mask:
+        """Mark the rows whose posterior mean a few draws would rule.
+
+        An unseen group's effect is normal given its sd, and the posterior of an sd has a tail that
+        falls only as a power. The exponential of such an effect has no mean, and nor has that of a
+        smooth beyond the data.
+        """
+        marks = np.zeros(c.shape[1], bool)
+        for parameter, rows in c.from_prior.items():
+            if parameter in self.exponential:
+                marks |= rows & self.depends_on(c, parameter)
+        return marks
+
+    def describe(self, c: Conditional, interval: Array) -> Array:
+        """Stack its estimate, sd and interval at each row."""
+        kinds = {"bounded": self.bounded, "angle": self.angle}
+        return estimate(self.draws(c), interval, heavy=self.heavy(c), **kinds)
 
 
 def categories_of(family: Family) -> tuple[Any, ...] | None:
@@ -68,35 +106,97 @@ def require_order(family: Family, subject: str) -> None:
 
 
 def quantity(family: Family, what: Any, scale: str = "response", *others: str) -> Quantity:
-    """Look up `what`. `others` are further names that the caller takes, for the error to list."""
+    """Look up `what`. `others` are further names that the caller takes, for the error to list.
+
+    None stands for what the family is fitted for: the mean, or a quantile regression's quantile.
+    """
     check_choice("scale", scale, ("response", "link"))
-    if not isinstance(what, Real):
-        check_choice("what", what, ["mean", *others, *family.parameters, *derived_names(family)])
+    derived = derived_names(family)
+    if what is not None and not isinstance(what, Real):
+        check_choice("what", what, ["mean", "median", *others, *family.parameters, *derived])
     # A parameter may stand for odds, and lend its name to the probability that follows from them.
-    if what in family.parameters and (scale == "link" or what not in derived_names(family)):
-        return Quantity(
-            linked(family, what) if scale == "link" else what,
-            lambda c: np.broadcast_to((c.eta if scale == "link" else c.parameters)[what], c.shape),
-            {"parameters": [what], "response": "none"},
-        )
+    if what in family.parameters and (scale == "link" or what not in derived):
+        return _parameter(family, what) if scale == "response" else _predictor(family, what)
     if scale == "link":
         raise OptionError(
-            f"scale='link' is for a parameter, and {what!r} has no link. "
+            f"scale='link' is for a parameter, and {what or 'mean'!r} has no link. "
             f"Write what={family.parameters[0]!r}."
         )
-    if isinstance(what, Real):
+    if what in derived:
+        return _derived(family, what)
+    if what == "median" or isinstance(what, Real):
         require_order(family, "quantiles")
-        (q,) = probabilities("A quantile's probability", what)
-        return Quantity(f"{q:g} quantile", lambda c: c.quantile(q), {"thin": True})
-    if what not in ("mean", *others):
-        return Quantity(
-            what,
-            lambda c: np.broadcast_to(family.derived(**c.parameters)[what], c.shape),
-            {"parameters": _sources(family, what), "response": "none"},
-        )
+        (q,) = probabilities("A quantile's probability", 0.5 if what == "median" else what)
+        return _of_response(family, f"{q:g} quantile", lambda c: c.quantile(q), thin=True)
+    if what is None and (target := family.distribution.target_quantile):
+        # The rest of such a distribution is a working model, so groups' quantiles are averaged.
+        own = _averaged(lambda c: c.quantile(target))
+        return _of_response(family, f"{target:g} quantile", own)
+    return _mean(family)
+
+
+type _Draws = Callable[[Conditional], Array]
+
+
+def _averaged(function: _Draws) -> _Draws:
+    return lambda c: c.expect(function)
+
+
+def _predictor(family: Family, name: str) -> Quantity:
+    needs = {"parameters": [name], "response": "none"}
+    return Quantity(linked(family, name), lambda c: np.broadcast_to(c.eta[name], c.shape), needs)
+
+
+def _parameter(family: Family, name: str) -> Quantity:
+    def value(c: Conditional) -> Array:
+        return np.broadcast_to(c.parameters[name], c.shape)
+
+    def direction(c: Conditional) -> Array:
+        return np.angle(c.expect(lambda group: np.exp(1j * value(group))))
+
+    return Quantity(
+        name,
+        direction if name in family.angles else _averaged(value),
+        {"parameters": [name], "response": "none"},
+        exponential=(name,) if family.links[name] == "log" else (),
+        bounded=bool(np.isfinite(domain(family.distribution.links[name])).all()),
+        angle=name in family.angles,
+    )
+
+
+def _derived(family: Family, name: str) -> Quantity:
+    return Quantity(
+        name,
+        _averaged(lambda c: np.broadcast_to(family.derived(**c.parameters)[name], c.shape)),
+        {"parameters": _sources(family, name), "response": "none"},
+        bounded=isinstance(family, Latent),  # whose derived quantities are probabilities
+    )
+
+
+def _of_response(family: Family, label: str, draws: _Draws, **needs: Any) -> Quantity:
+    """Return a quantity in the units of y: by default a quantile."""
+    support = family.distribution.support
+    bounded = family.needs_trials or bool(np.isfinite([support.lower, support.upper]).all())
+    # The precision of a proportion has a log link, but cannot make the proportion explode.
+    exponential = [
+        name
+        for name in family.exponential
+        if not bounded or domain(family.distribution.links[name]) == (0, 1)
+    ]
+    return Quantity(
+        label, draws, needs, kind="quantile", exponential=tuple(exponential), bounded=bounded
+    )
+
+
+def _mean(family: Family) -> Quantity:
     if categories := categories_of(family):
-        return Quantity("probability", Conditional.probabilities, categories=categories)
-    return Quantity("mean", Conditional.mean)
+        each = _averaged(Conditional.probabilities)
+        return Quantity("probability", each, categories=categories, kind="mean", bounded=True)
+    if family.angles:
+        return Quantity(
+            "mean", lambda c: np.angle(c.expect(Conditional.resultant)), kind="mean", angle=True
+        )
+    return replace(_of_response(family, "mean", _averaged(Conditional.mean)), kind="mean")
 
 
 def as_response(family: Family, table: pd.DataFrame) -> pd.DataFrame:

@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 
 from distreg.design import as_frame
+from distreg.design.design import Groups
 from distreg.design.frames import select
 from distreg.errors import DataError, OptionError
 from distreg.families import Hidden, Latent, Response
 from distreg.model.draws import Array
 from distreg.model.predictions import Predictions
-from distreg.results.conditional import CHUNK_ELEMENTS, Query
+from distreg.results.conditional import CHUNK_ELEMENTS, Conditional, Query
 from distreg.results.intervals import check_count, check_flag
 from distreg.results.plots.states import plot_states
 from distreg.results.predicting import Predicting
@@ -24,9 +25,16 @@ def _whole(query: Query) -> Iterator[tuple[list[Array], Response]]:
     draws = len(next(iter(query.values.values())))
     step = max(CHUNK_ELEMENTS // max(query.rows.n, 1), 1)
     for start in range(0, draws, step):
-        some = query.under(slice(start, start + step))
-        predictions = Predictions(query.model.structure, some.values, query.rows, start)
-        yield list(predictions.at(slice(None)).values()), query.response
+        eta = query.under(slice(start, start + step), start).predictions().at(slice(None))
+        yield [query.model.family.confine(name, x) for name, x in eta.items()], query.response
+
+
+def _require_own_groups(groups: Any, method: str) -> None:
+    if isinstance(groups, str) and groups == "average":
+        raise OptionError(
+            f"{method}() is about the rows' own responses, and so their own groups. It takes "
+            "groups=True or False."
+        )
 
 
 def _next_rows(past: pd.DataFrame, steps: int, family: Hidden) -> pd.DataFrame:
@@ -72,7 +80,7 @@ class States(Predicting):
         new : DataFrame, optional
             By default the training rows.
         groups : bool
-            As for `predict`.
+            If False, group effects are zero.
 
         Returns
         -------
@@ -80,11 +88,12 @@ class States(Predicting):
             One column for each, from 1.
         """
         family = self._family(Latent, "states")
+        _require_own_groups(groups, "states")
         query = self._query(new, response="steps", groups=groups, thin=True)
-        if not family.coupled:
+        if not family.coupled or not query.rows.n:
             return query.table(
-                lambda c: family.memberships(list(c.eta.values()), c.response).mean(axis=0).T,
-                self._labels("component"),
+                lambda c: family.memberships(list(c.confined.values()), c.response).mean(axis=0).T,
+                self._labels("state" if family.coupled else "component"),
             )
         total = sum(family.memberships(*piece).sum(axis=0) for piece in _whole(query))
         shares = total / np.sum(total, axis=1, keepdims=True)
@@ -96,23 +105,25 @@ class States(Predicting):
         In a mixture it is each row's likeliest component. Arguments are as for `states`.
         """
         family = self._family(Latent, "viterbi")
+        _require_own_groups(groups, "viterbi")
         query = self._query(new, response="steps", groups=groups)
-        if isinstance(family, Hidden):
+        if isinstance(family, Hidden) and query.rows.n:
             means = {name: x.mean(axis=0, keepdims=True) for name, x in query.values.items()}
             eta = Predictions(self.model.structure, means, query.rows, 0).at(slice(None))
-            path = query.spread(family.kernel(query.response).likeliest(list(eta.values())))
+            confined = [family.confine(name, x) for name, x in eta.items()]
+            path = query.spread(family.kernel(query.response).likeliest(confined))
         else:
             shares = self.states(new, groups=groups).to_numpy()
             path = np.where(query.rows.keep, np.nan_to_num(shares).argmax(axis=1), np.nan)
         result = pd.Series(path + 1, query.index, name="state")
         return result.astype(int) if query.rows.keep.all() else result
 
-    def transition(self, new: Any = None, *, groups: bool = True) -> pd.DataFrame:
+    def transition(self, new: Any = None, *, groups: Groups = True) -> pd.DataFrame:
         """Return the posterior mean of the transition matrix: a row is from, a column is to.
 
         With more than one lag, a row is the last few states, oldest first. Where transitions have
         a formula, the matrix is averaged over the rows of `new`; ``predict(new, "transition1_2")``
-        gives one entry at each row, with its interval. Arguments are as for `states`.
+        gives one entry at each row, with its interval. Arguments are as for `predict`.
         """
         d = self._family(Hidden, "transition").distribution
         names, labels = d.aliases["transition"], self._labels("to")
@@ -121,9 +132,14 @@ class States(Predicting):
         query = self._query(new, response="none", parameters=names, groups=groups, thin=True)
         if not query.rows.n:
             raise DataError("No row has all the columns that the transitions depend on.")
-        total = np.zeros((len(d.choices), len(labels)))
-        for _, c in query.chunks():
-            total += d.moves([c.eta.get(name) for name in d.links]).mean(axis=(0, 1)) * c.shape[1]
+
+        def entries(c: Conditional) -> Array:
+            moves = d.moves([c.eta.get(name) for name in d.links])
+            flat = moves.reshape(*moves.shape[:2], -1).mT
+            return np.broadcast_to(flat, (*flat.shape[:2], c.shape[1]))
+
+        sums = (c.expect(entries).mean(axis=0).sum(axis=1) for _, c in query.chunks())
+        total = np.reshape(sum(sums), (len(d.choices), len(labels)))
         lags = ["from"] if d.lags == 1 else [f"lag {d.lags - i}" for i in range(d.lags)]
         index = pd.MultiIndex.from_product([labels] * d.lags, names=lags)
         index = labels.rename("from") if d.lags == 1 else index
@@ -149,6 +165,8 @@ class States(Predicting):
         family = self._family(Hidden, "initial_states")
         check_flag("table", table)
         query, lags = self._query(new, response="steps", thin=True), family.distribution.lags
+        if not query.rows.n:
+            raise DataError("There is no complete row, and so no sequence to start.")
         steps = family.kernel(query.response)
         total = sum(steps.first_states(eta).sum(axis=0) for eta, _ in _whole(query))
         joint = total / np.sum(total, axis=1, keepdims=True)
@@ -221,4 +239,6 @@ class States(Predicting):
         array of Axes
         """
         query = self._query(new, response="steps", warn=False)
+        if not query.rows.n:
+            raise DataError("There is no complete row to plot.")
         return plot_states(query, self.states(new)[query.rows.keep], ax)

@@ -45,7 +45,7 @@ def one_step_ahead(
     length = max(elements // predictions.draws, 1)
     for start in range(0, len(order), length):
         rows, ages = order[start : start + length], age[start : start + length]
-        eta = predictions.at(rows)
+        eta = {name: family.confine(name, x) for name, x in predictions.at(rows).items()}
         moves = d.moves(list(eta.values()))
         if rng is None:
             steps = Steps(d, family.components, response, rows, ages)

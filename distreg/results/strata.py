@@ -24,23 +24,31 @@ def column_of(frame: pd.DataFrame, name: Any) -> pd.Series:
     return frame[name]
 
 
-def strata(fit: Fitted, frame: pd.DataFrame, by: Any, bins: int) -> tuple[Any, pd.Index]:
+def strata(
+    fit: Fitted, frame: pd.DataFrame, by: Any, bins: int, weights: Any = None
+) -> tuple[Any, pd.Index]:
     """Return each row's stratum, -1 where `by` is missing, and the strata's labels.
 
-    Numbers and dates with more than `bins` values are cut into ranges of about equal counts.
+    Numbers and dates with more than `bins` values are cut into ranges of about equal counts, in
+    which a row counts as often as its weight says.
     """
     check_count("bins", bins)
     if by is None:
         return np.zeros(len(frame), int), pd.Index(["all"])
     column, info = column_of(frame, by), fit.model.structure.columns.get(by)
-    present = ~is_missing(column)
+    weights = np.ones(len(frame)) if weights is None else weights
+    present = ~is_missing(column) & (weights > 0)
     values, codes = column[present], np.full(len(frame), -1)
     factor = info is not None and info.levels is not None
     if factor or kind_of(values) not in ("number", "date", "duration") or values.nunique() <= bins:
         codes[present], labels = read_labels(values)
         return codes, pd.Index(labels, name=by)
-    share = (values.rank().to_numpy(float) - 0.5) / len(values)
-    codes[present] = np.unique((share * bins).astype(int), return_inverse=True)[1]
+    places = pd.factorize(values, sort=True)[0]
+    counts = np.bincount(places, weights[present])
+    share = ((counts.cumsum() - counts / 2) / counts.sum())[places]
+    codes[present] = np.unique((share * bins).astype(int).clip(max=bins - 1), return_inverse=True)[
+        1
+    ]
     ranges = values.groupby(codes[present]).agg(["min", "max"]).itertuples(index=False)
     labels = tuple(" to ".join(dict.fromkeys(map(short, ends))) for ends in ranges)
     return codes, pd.Index(labels, name=by)

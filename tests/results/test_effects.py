@@ -115,3 +115,33 @@ def test_categories_each_get_a_row(data):
 def test_bad_options_are_refused(normal, call, message):
     with pytest.raises(distreg.DistregError, match=message):
         call(normal)
+
+
+def test_counts_weights_and_single_trials_give_the_same_effects(data):
+    counts = data[:40].assign(n=np.arange(40) ** 2 // 40 + 1, k=np.arange(40) // 10)
+    fit = laplace("k | trials(n) + weights(w) ~ f * log(x)", counts, "binomial")
+    singles = counts.loc[counts.index.repeat(counts["n"] * counts["w"])].assign(n=1, w=1)
+    for method, column in (fit.contrast, "x"), (fit.contrast, "f"), (fit.slope, "x"):
+        for options in {}, {"by": "x"}, {"what": "mu"}:
+            found = method(column, **options)
+            pd.testing.assert_frame_equal(found, method(column, new=singles, **options))
+    pd.testing.assert_frame_equal(fit.contrast("f"), fit.contrast("f", what="mu"))
+
+
+def test_a_slope_leaves_out_jumps_and_refuses_cusps():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({name: rng.integers(0, 10, 200) for name in "abc"})
+    formula = (
+        "y ~ a * I(a >= 7) + b + I(b == 0) + I(b == 4) + floor(b / 3) + sqrt(c), sigma ~ sqrt(b)"
+    )
+    fit = laplace(formula, rows.assign(y=rng.normal(size=200)))
+    mean = fit.summary().loc["mu", "mean"]
+    (interaction,) = mean[mean.index.str.contains(":")]
+    expected = mean["a"] + interaction * np.mean(rows["a"] >= 7)
+    assert fit.slope("a")["estimate"].item() == pytest.approx(expected)
+    assert fit.slope("b")["estimate"].item() == pytest.approx(mean["b"])
+    with pytest.raises(OptionError, match="infinite at 0"):
+        fit.slope("c")
+    rest = rows.query("c > 0")
+    expected = mean["sqrt(c)"] * np.mean(0.5 / np.sqrt(rest["c"]))
+    assert fit.slope("c", new=rest)["estimate"].item() == pytest.approx(expected, rel=1e-4)

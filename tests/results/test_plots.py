@@ -106,7 +106,7 @@ def test_the_curves_are_the_predictions(simple, data):
     ax = simple.plot("x")
     x, mean = ax.lines[0].get_data()
     np.testing.assert_allclose(mean, simple.predict(simple.grid(x=x), groups=False)["estimate"])
-    assert len(ax.collections[1].get_offsets()) == len(data)
+    assert len(ax.collections[-1].get_offsets()) == len(data)
     # The outer band is for a new group, so it holds the data and not only one group's.
     lower, upper = (np.interp(data["x"], x, line.get_ydata()) for line in ax.lines[1:3])
     assert data["y"].between(lower, upper).mean() > 0.9

@@ -204,7 +204,9 @@ def test_seen_unseen_and_absent_groups(grouped):
     pd.testing.assert_frame_equal(grouped.predict(new[3:], seed=5), found[3:])
     assert not grouped.predict(new, seed=6).equals(found)
     with pytest.raises(DataError, match=r"no column 'g'.*groups=False"):
-        grouped.predict(grouped.grid("x"))
+        grouped.predict(new[["x"]])
+    grid = grouped.grid("x")
+    pd.testing.assert_frame_equal(grouped.predict(grid), grouped.predict(grid, groups=False))
     centile = grouped.quantile(new, 0.9)[0.9]
     np.testing.assert_allclose(grouped.cdf(new.assign(y=centile)), 0.9, atol=1e-5)
 
@@ -263,7 +265,7 @@ def test_a_fit_pickles_without_its_caches(line):
         (lambda fit: fit.predict(scale="link"), "what='mu'"),
         (lambda fit: fit.predict(what="mu", scale="lnk"), "Did you mean 'link'"),
         (lambda fit: fit.predict(prob=95), "write 0.95"),
-        (lambda fit: fit.predict(groups="no"), "True or False"),
+        (lambda fit: fit.predict(groups="no"), "True, False or"),
         (lambda fit: fit.quantile(q=[0.5, 1]), "strictly between"),
         (lambda fit: fit.quantile(q=[]), "strictly between"),
         (lambda fit: fit.simulate(draws=0), "at least 1"),

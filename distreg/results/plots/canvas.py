@@ -23,6 +23,8 @@ MAX_PANELS = 36
 MAX_POINTS = 5000
 MAX_TICKS = 45
 MAX_LEGEND = 12
+FEW_PANELS = 6  # More panels that share their axes are drawn small.
+OWN_FIGURE = "distreg"  # marks a figure that may be resized
 
 
 def colour(i: int) -> str:
@@ -49,14 +51,32 @@ def panels(count: int, ax: Any, *, share: bool = False, advice: str = "") -> Any
     import matplotlib.pyplot as plt
 
     columns = 2 if count == 4 else min(count, 3)
-    rows = math.ceil(count / columns)
-    size = (6.4, 4.2) if count == 1 else (4.2 * columns, 3.3 * rows)
+    small = share and count > FEW_PANELS
+    if small:
+        columns = math.ceil(math.sqrt(count))
+    rows, (width, height) = math.ceil(count / columns), (2.3, 1.9) if small else (4.2, 3.3)
+    size = (6.4, 4.2) if count == 1 else (width * columns, height * rows)
     figure, axes = plt.figure(figsize=size, layout="constrained"), np.empty(count, object)
+    figure.set_gid(OWN_FIGURE)
     for i in range(count):
         first = axes[0] if share and i else None
         axes[i] = figure.add_subplot(rows, columns, i + 1, sharex=first, sharey=first)
         axes[i].spines[["top", "right"]].set_visible(False)
     return axes
+
+
+def trim_labels(axes: Any) -> None:
+    """In a figure of many small panels, keep only the outer labels of the axes."""
+    if len(axes) <= FEW_PANELS or axes[0].figure.get_gid() != OWN_FIGURE:
+        return
+    columns = axes[0].get_gridspec().ncols
+    for i, ax in enumerate(axes):
+        if i % columns:
+            ax.set_ylabel("")
+            ax.tick_params(labelleft=False)
+        if i + columns < len(axes):
+            ax.set_xlabel("")
+            ax.tick_params(labelbottom=False)
 
 
 def label(ax: Axes, x: str | None = None, y: str | None = None, title: str | None = None) -> None:
@@ -71,14 +91,21 @@ def label(ax: Axes, x: str | None = None, y: str | None = None, title: str | Non
 
 
 def legend(ax: Axes, entries: Sequence[tuple[Any, str]], title: str | None = None) -> None:
-    """Add a legend of (artist, text), unless there are too many to read."""
+    """Add a legend of (artist, text) beside the axes, unless there are too many to read."""
     if not 0 < len(entries) <= MAX_LEGEND:
         return
-    # Naming the default place stops matplotlib from warning when a busy machine is slow to find it.
-    style = {"loc": "best", "fontsize": "small", "framealpha": 0.85}
+    figure, style = ax.figure.figure, dict[str, Any](fontsize="small")
+    if figure.get_layout_engine() is None:
+        # Nothing would make room outside. Naming the default place stops matplotlib from warning
+        # when a busy machine is slow to find it.
+        style |= {"loc": "best", "framealpha": 0.85}
+    else:
+        style |= {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False}
     box = ax.legend(*zip(*entries, strict=True), title=title, **style)
     for text in (*box.get_texts(), box.get_title()):
         text.set_parse_math(False)
+    if figure.get_gid() == OWN_FIGURE:
+        figure.set_figwidth(figure.get_figwidth() + box.get_window_extent().width / figure.dpi)
 
 
 def ticks(axis: Any, labels: Sequence[Any]) -> None:
@@ -156,6 +183,17 @@ def band(ax: Axes, info: ColumnInfo, x: Array, stats: Array, i: int = 0, count: 
     ax.vlines(x, lower, upper, color=colour(i), linewidth=2, zorder=3)
     style = {"color": colour(i), "markeredgecolor": "black", "zorder": 4}
     return ax.plot(x, estimate, MARKERS[i % len(MARKERS)], **style)[0]
+
+
+def turns(angles: Array) -> list[Array]:
+    """Return what to add to angles along an axis, once for each pass that they make through view.
+
+    The first row is their centre. With an offset it runs on through pi instead of jumping.
+    """
+    offset = np.unwrap(angles[0]) - angles[0]
+    low, high = (angles + offset).min(), (angles + offset).max()
+    first, last = math.ceil((-np.pi - high) / math.tau), math.floor((np.pi - low) / math.tau)
+    return [offset + math.tau * k for k in sorted(range(first, last + 1), key=abs)]
 
 
 def scatter(ax: Axes, info: ColumnInfo, x: Array, y: Array, **style: Any) -> Any:

@@ -1,81 +1,122 @@
-"""Predictions along one predictor, with the data; and predicted densities."""
+"""Predictions along one predictor, with the data."""
 
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from distreg.design import ColumnInfo
-from distreg.errors import DataError, OptionError
+from distreg.errors import OptionError
 from distreg.model.draws import Array
 from distreg.results import grids, predictive
 from distreg.results.base import Fitted
-from distreg.results.conditional import Conditional
-from distreg.results.intervals import describe, ends
+from distreg.results.intervals import ends
 from distreg.results.plots import canvas
 from distreg.results.plots.canvas import Axes
+from distreg.results.plots.rulers import Ruler, parts_of, ruler
 from distreg.results.quantities import Quantity, quantity, require_order
-from distreg.results.strata import short
 
-MAX_DENSITIES = 12
+MAX_CURVES = 6  # in one panel; more get a panel each
+MAX_OUTER_BANDS = 4  # in one panel
+LABEL_GAP = 0.042  # between the labels of centiles, as a share of the axis
+
+
+@dataclass(frozen=True, eq=False)
+class Stratum:
+    """One value of `by`, with the training rows that lie nearest to it, if they are at hand."""
+
+    given: dict[str, Any]
+    label: str
+    rows: pd.DataFrame | None
+
+    @property
+    def title(self) -> str:
+        """Such as "g = a"; empty without `by`."""
+        return "".join(f"{name} = {self.label}" for name in self.given)
+
+    def numbers(self, info: ColumnInfo) -> Array:
+        """Return a column of the rows."""
+        return np.empty(0) if self.rows is None else info.to_numbers(self.rows[info.name])
+
+
+def split(fit: Fitted, by: str | None) -> list[Stratum]:
+    """Return the strata that a plot shows."""
+    rows = fit.model.data.rename(columns=str) if fit.model.has_data else None
+    if by is None:
+        return [Stratum({}, "", rows)]
+    values = _values_of(fit, info := grids.column_info(fit.model.structure, by))
+    if len(values) > canvas.MAX_PANELS:
+        raise OptionError(f"{by!r} has {len(values):,} levels; by= takes {canvas.MAX_PANELS}.")
+    nearest = np.searchsorted((values[1:] + values[:-1]) / 2, Stratum({}, "", rows).numbers(info))
+    return [
+        Stratum(
+            {by: grids.values_at(info, at)},
+            grids.show(info, at),
+            None if rows is None else rows[nearest == i],
+        )
+        for i, at in enumerate(values)
+    ]
+
+
+def _trials(fit: Fitted, given: Mapping[str, Any]) -> Any:
+    """Return the trials at each point of a grid, by which counts become shares; else 1."""
+    if not fit.model.family.needs_trials:
+        return 1.0
+    return np.maximum(np.asarray(grids.scenario(fit, given, new_groups=False).response.trials), 1)
+
+
+def describe(fit: Fitted, given: Mapping[str, Any], asked: Quantity, interval: Array) -> Array:
+    """Return the statistics of a quantity on a grid: (statistic, category, point)."""
+    query = grids.scenario(fit, given, new_groups=False, **asked.needs)
+    shape = 4, len(asked.categories or [None])
+    stats = query.collect(lambda c: asked.describe(c, interval).reshape(*shape, -1), *shape)
+    return np.moveaxis(stats, 0, -1) / (1 if asked.kind == "parameter" else _trials(fit, given))
 
 
 class _Slice:
-    """One predictor over its range, at one value of `by`, with the rows that belong there."""
+    """One predictor over its range, in one stratum."""
 
-    def __init__(self, fit: Fitted, x: ColumnInfo, by: ColumnInfo | None, at: float) -> None:
-        self.fit, self.x = fit, x
-        self.label = "" if by is None else grids.show(by, at)
-        self.rows = self.numbers = None
-        self.span = canvas.fine_span(fit.model.structure, x)
-        if fit.model.has_data:
-            self.rows = fit.model.data.rename(columns=str)
-            if by is not None:
-                numbers, values = by.to_numbers(self.rows[by.name]), _values_of(fit, by)
-                nearest = values[np.searchsorted((values[1:] + values[:-1]) / 2, numbers)]
-                self.rows = self.rows[nearest == at]
-            self.numbers = x.to_numbers(self.rows[x.name])
-            if x.levels is None and by is not None and by.levels and np.ptp(self.numbers) > 0:
-                low, high = self.numbers.min(), self.numbers.max()
-                self.span = np.unique(self.span.clip(low, high))
-        self.given = {x.name: grids.values_at(x, self.span)}
-        if by is not None:
-            self.given[by.name] = grids.values_at(by, at)
+    def __init__(self, fit: Fitted, x: Ruler, stratum: Stratum) -> None:
+        self.fit, self.stratum = fit, stratum
+        self.places = x.place(stratum.numbers(x.info))
+        of_factor = any(fit.model.structure.columns[name].levels for name in stratum.given)
+        if x.shown.levels is None and of_factor and len(np.unique(self.places)) > 1:
+            x = replace(x, numbers=np.unique(x.numbers.clip(self.places.min(), self.places.max())))
+        self.x, self.given = x, {x.info.name: x.values} | stratum.given
 
-    def describe(self, asked: Quantity, prob: float) -> Array:
-        """Return the statistics of a quantity: (statistic, category, point)."""
-        query = grids.scenario(self.fit, self.given, new_groups=False, **asked.needs)
-        shape = 4, len(asked.categories or [None])
-        stats = query.collect(
-            lambda c: describe(asked.draws(c), ends(prob)).reshape(*shape, -1), *shape
-        )
-        return np.moveaxis(stats, 0, -1)
+    def quantiles(self, q: Array, about: Array | None = None) -> Array:
+        """Return predictive quantiles, for a member of a new group: (quantile, point).
 
-    def quantiles(self, q: Array) -> Array:
-        """Return predictive quantiles, for a member of a new group: (quantile, point)."""
+        Angles are measured `about` a direction at each point, if one is given.
+        """
         query = grids.scenario(self.fit, self.given, new_groups=True, thin=True)
-        return query.collect(lambda c: predictive.quantiles(c, q), len(q)).T / self.trials
+        result = np.empty((len(q), query.rows.n))
+        for rows, c in query.chunks():
+            turned, zero = (c, 0.0) if about is None else predictive.about(c, about[rows])
+            result[:, rows] = zero + predictive.quantiles(turned, q)
+        return result / _trials(self.fit, self.given)
 
-    @property
-    def trials(self) -> Any:
-        """The trials at each point, by which counts become shares; 1 if there are none."""
-        if not self.fit.model.family.needs_trials:
-            return 1.0
-        trials = grids.scenario(self.fit, self.given, new_groups=False).response.trials
-        return np.maximum(np.asarray(trials), 1)
+    def rug(self, ax: Axes) -> None:
+        """Mark where the rows lie."""
+        if self.x.shown.levels is None and len(self.places):
+            canvas.rug(ax, self.x.shown, self.places)
 
     def scatter(self, ax: Axes, shift: float = 0.0, **style: Any) -> list[tuple[Any, str]]:
         """Draw the rows, the censored ones as open marks. Return entries for the legend."""
-        if self.rows is None or self.numbers is None:
+        if self.stratum.rows is None:
             return []
-        response = self.fit._query(self.rows, response="all", warn=False, validate=False).response
+        query = self.fit._query(self.stratum.rows, response="all", warn=False, validate=False)
+        # A step of a series may have no response.
+        response, info, x = query.response, self.x.shown, self.places[query.rows.keep]
         y = response.y if response.trials is None else response.y / np.maximum(response.trials, 1)
-        x, seen = self.numbers + shift * (self.x.levels is not None), response.observed()
-        canvas.scatter(ax, self.x, x[seen], y[seen], **style)
+        x, seen = x if info.levels is None else x + shift, response.observed()
+        canvas.scatter(ax, info, x[seen], y[seen], **style)
         if seen.all():
             return []
         style |= {"marker": "^", "facecolors": "none", "linewidths": 0.7}
-        return [(canvas.scatter(ax, self.x, x[~seen], y[~seen], **style), "Censored")]
+        return [(canvas.scatter(ax, info, x[~seen], y[~seen], **style), "Censored")]
 
 
 def _values_of(fit: Fitted, by: ColumnInfo) -> Array:
@@ -89,22 +130,17 @@ def _values_of(fit: Fitted, by: ColumnInfo) -> Array:
     return np.unique(np.quantile(numbers, [1 / 6, 1 / 2, 5 / 6], method="inverted_cdf"))
 
 
-def _slices(fit: Fitted, x: str, by: str | None) -> list[_Slice]:
-    design = fit.model.structure
-    info = grids.column_info(design, x)
-    if by is None:
-        return [_Slice(fit, info, None, 0.0)]
+def _slices(fit: Fitted, x: str, by: str | None, parameters: Any = None) -> list[_Slice]:
+    along = ruler(fit, grids.column_info(fit.model.structure, x), parts_of(fit, parameters))
     if by == x:
         raise OptionError(f"by= must be another column than {x!r}.")
-    values = _values_of(fit, other := grids.column_info(design, by))
-    if len(values) > canvas.MAX_PANELS:
-        raise OptionError(f"{by!r} has {len(values):,} levels; by= takes {canvas.MAX_PANELS}.")
-    return [_Slice(fit, info, other, at) for at in values]
+    return [_Slice(fit, along, stratum) for stratum in split(fit, by)]
 
 
-def _held(fit: Fitted, x: str, by: str | None, parameters: Any = None) -> str:
+def held(fit: Fitted, shown: Collection[str | None], parameters: Any = None) -> str:
+    """Say where the predictors that are not `shown` are held."""
     design = fit.model.structure
-    names = [name for name in grids.inputs(design, groups=False) if name not in (x, by)]
+    names = [name for name in grids.inputs(design, groups=False) if name not in shown]
     if parameters is not None:
         names = [n for n in names if any(n in design.predictors[p].columns for p in parameters)]
     return grids.typical_text(design, names)
@@ -116,56 +152,99 @@ def response_label(fit: Fitted) -> str:
     return response.name + ("" if response.trials is None else f" / {response.trials.label}")
 
 
-def _title(*parts: str) -> str:
+def quantity_label(fit: Fitted, asked: Quantity) -> str:
+    """Name the axis that shows a quantity."""
+    levels = fit.model.family.levels
+    if asked.kind == "mean" and levels is not None:
+        return f"P({fit.model.structure.response.name} = {levels[1]})"
+    return asked.label if asked.kind == "parameter" else response_label(fit)
+
+
+def title(*parts: str) -> str:
+    """Join the parts of a title that are not empty."""
     return ", ".join(filter(None, parts))
+
+
+def _finish(axes: Any, slices: list[_Slice], y: str, common: str) -> None:
+    """Label a panel for each slice. Of many panels, the figure carries what is `common`."""
+    figure = axes[0].figure
+    if common and len(axes) > canvas.FEW_PANELS and figure.get_gid() == canvas.OWN_FIGURE:
+        figure.suptitle(common, parse_math=False, fontsize="medium")
+        common = ""
+    for part, one in zip(slices, axes, strict=True):
+        part.x.label(one.xaxis)
+        canvas.label(one, y=y, title=title(part.stratum.title, common))
+    canvas.trim_labels(axes)
 
 
 def plot_prediction(fit: Fitted, x: str, by: str | None, what: Any, prob: float, ax: Any) -> Any:
     """Draw a quantity along a predictor; the mean also gets the data and a predictive band."""
-    family, asked = fit.model.family, quantity(fit.model.family, what)
-    slices, held = _slices(fit, x, by), _held(fit, x, by, asked.needs.get("parameters"))
-    info, name = slices[0].x, fit.model.structure.response.name
+    asked = quantity(fit.model.family, what)
+    parameters = asked.needs.get("parameters")
+    slices = _slices(fit, x, by, parameters)
+    common = title(asked.label if asked.kind == "quantile" else "", held(fit, [x, by], parameters))
     if asked.categories is not None:
         axes = canvas.panels(len(slices), ax, share=True)
         for part, one in zip(slices, axes, strict=True):
-            stats, count = part.describe(asked, prob), len(asked.categories)
-            lines = [canvas.band(one, info, part.span, stats[:, i], i, count) for i in range(count)]
-            named = list(zip(lines, map(str, asked.categories), strict=True))
-            canvas.legend(one, named if one is axes[0] else [], name)
-            if info.levels is None and part.numbers is not None:
-                canvas.rug(one, info, part.numbers)
-            canvas.column_axis(one.xaxis, info)
-            canvas.label(
-                one, y="Probability", title=_title(f"{by} = {part.label}" * bool(by), held)
-            )
+            entries = _draw_categories(one, part, asked, prob)
+        _finish(axes, slices, "Probability", common)
+        canvas.legend(axes[-1], entries, fit.model.structure.response.name)
         return axes[0] if by is None else axes
-
+    if len(slices) > MAX_CURVES and (ax is None or np.size(ax) > 1):
+        axes = canvas.panels(len(slices), ax, share=True)
+        for part, one in zip(slices, axes, strict=True):
+            _draw_curves(one, [part], asked, prob)
+        _finish(axes, slices, quantity_label(fit, asked), common)
+        return axes
     (one,) = canvas.panels(1, ax)
-    of_y, count = what == "mean" or not isinstance(what, str), len(slices)
-    entries: list[tuple[Any, str]] = []
-    extra: list[tuple[Any, str]] = []
-    for i, part in enumerate(slices):
-        stats = part.describe(asked, prob)[:, 0] / (part.trials if of_y else 1)
-        entries.append((canvas.band(one, info, part.span, stats, i, count), part.label))
-        if of_y:
-            marks = {"color": canvas.colour(i), "marker": canvas.MARKERS[i % len(canvas.MARKERS)]}
-            style = marks | {"jitter": 0.2 / count} if by else {}
-            censored = part.scatter(one, canvas.dodge(i, count), **style)
-            extra = censored or extra
-        elif info.levels is None and part.numbers is not None:
-            canvas.rug(one, info, part.numbers)
-        if what == "mean" and family.levels is None and count <= 4:
-            outer = _outer_band(one, info, part.span, part.quantiles(ends(prob)), i, count)
-            if by is None:
-                mean = (entries[0][0], f"Mean, with {prob * 100:g}% interval")
-                entries = [mean, (outer, f"{prob * 100:g}% of new observations")]
-    canvas.legend(one, [entry for entry in entries if entry[1]] + extra, by)
-    canvas.column_axis(one.xaxis, info)
-    text = response_label(fit) if of_y else asked.label
-    if what == "mean" and family.levels is not None:
-        text = f"P({name} = {family.levels[1]})"
-    canvas.label(one, y=text, title=_title(asked.label * (not isinstance(what, str)), held))
+    canvas.legend(one, _draw_curves(one, slices, asked, prob), by)
+    slices[0].x.label(one.xaxis)
+    canvas.label(one, y=quantity_label(fit, asked), title=common)
     return one
+
+
+def _draw_categories(ax: Axes, part: _Slice, asked: Quantity, prob: float) -> list[tuple[Any, str]]:
+    """Draw the probability of each category. Return entries for the legend."""
+    stats, names = describe(part.fit, part.given, asked, ends(prob)), asked.categories or ()
+    part.rug(ax)
+    return [
+        (canvas.band(ax, part.x.shown, part.x.at, stats[:, i], i, len(names)), str(name))
+        for i, name in enumerate(names)
+    ]
+
+
+def _draw_curves(
+    ax: Axes, slices: list[_Slice], asked: Quantity, prob: float
+) -> list[tuple[Any, str]]:
+    """Draw a quantity in each slice, over its rows. Return entries for the legend."""
+    family, count = slices[0].fit.model.family, len(slices)
+    with_outer = asked.kind == "mean" and family.levels is None and count <= MAX_OUTER_BANDS
+    entries: list[tuple[Any, str]] = []
+    censored: list[tuple[Any, str]] = []
+    for i, part in enumerate(slices):
+        info, at = part.x.shown, part.x.at
+        stats = describe(part.fit, part.given, asked, ends(prob))[:, 0]
+        limits = stats[2:]
+        if with_outer:
+            limits = part.quantiles(ends(prob), stats[0] if asked.angle else None)
+        for turn in canvas.turns(np.vstack([stats[0], limits])) if asked.angle else [0.0]:
+            line = canvas.band(ax, info, at, stats + turn, i, count)
+            outer = _outer_band(ax, info, at, limits + turn, i, count) if with_outer else None
+        if part.stratum.label:
+            entries.append((line, part.stratum.label))
+        elif with_outer:
+            entries.append((line, f"Mean, with\n{prob * 100:g}% interval"))
+            entries.append((outer, f"{prob * 100:g}% of new\nobservations"))
+        if asked.kind == "parameter":
+            part.rug(ax)
+        else:
+            marks = {"color": canvas.colour(i), "marker": canvas.MARKERS[i % len(canvas.MARKERS)]}
+            style = marks | {"jitter": 0.2 / count} if count > 1 else {}
+            censored = part.scatter(ax, canvas.dodge(i, count), **style) or censored
+    if asked.angle:
+        low, high = ax.get_ylim()
+        ax.set_ylim(max(low, -np.pi), min(high, np.pi))
+    return entries + censored
 
 
 def _outer_band(ax: Axes, info: ColumnInfo, x: Array, limits: Array, i: int, count: int) -> Any:
@@ -181,94 +260,60 @@ def _outer_band(ax: Axes, info: ColumnInfo, x: Array, limits: Array, i: int, cou
 def plot_centiles(fit: Fitted, x: str, by: str | None, q: Array, ax: Any) -> Any:
     """Draw a centile chart, with a panel for each value of `by`."""
     require_order(fit.model.family, "centiles")
-    slices, held, q = _slices(fit, x, by), _held(fit, x, by), np.unique(q)
-    axes, info, last = canvas.panels(len(slices), ax, share=True), slices[0].x, []
+    slices, q, labels = _slices(fit, x, by), np.unique(q), []
+    axes, info = canvas.panels(len(slices), ax, share=True), slices[0].x.shown
+    censored: list[tuple[Any, str]] = []
     for part, one in zip(slices, axes, strict=True):
-        canvas.legend(one, part.scatter(one, alpha=0.45))
-        at, curves = canvas.position(info, part.span), part.quantiles(q)
+        censored = part.scatter(one, alpha=0.45) or censored
+        at, curves = canvas.position(info, part.x.at), part.quantiles(q)
         for level, curve in zip(q, curves, strict=True):
             style = {"color": canvas.BLUE, "linewidth": 2.2 if level == 0.5 else 1.1}
             if info.levels is None:
                 one.plot(at, curve, linestyle="--" if abs(level - 0.5) > 0.45 else "-", **style)
             else:
                 one.hlines(curve, at - 0.35, at + 0.35, **style)
-        canvas.column_axis(one.xaxis, info)
-        title = _title(f"{by} = {part.label}" * bool(by), held)
-        canvas.label(one, y=response_label(fit), title=title)
         if fit.model.family.levels is not None:
             canvas.ticks(one.yaxis, fit.model.family.levels)
-        last.append((at[-1] if info.levels is None else at[-1] + 0.35, curves[:, -1]))
-    for one, (end, heights) in zip(axes, last, strict=True):
-        _name_centiles(one, end, heights, q)
+        if info.levels is not None:  # Each level's marks are flat.
+            at, curves = np.add.outer(at, [-0.35, 0.35]).ravel(), curves.repeat(2, axis=1)
+        labels.append((one, np.asarray(one.convert_xunits(at), float), curves))
+    _finish(axes, slices, response_label(fit), held(fit, [x, by]))
+    canvas.legend(axes[-1], censored)
+    for one, places, curves in labels:
+        _name_centiles(one, places, curves, q)
     return axes[0] if by is None else axes
 
 
-def _name_centiles(ax: Axes, x: Any, heights: Array, q: Array) -> None:
-    """Write each centile at the end of its curve, moved apart where they would overlap."""
-    gap, steps = 0.042 * np.ptp(ax.get_ylim()), np.arange(len(q))
-    up = np.maximum.accumulate(heights - gap * steps)
-    down = np.minimum.accumulate((heights - gap * steps)[::-1])[::-1]
-    for level, y in zip(q, (up + down) / 2 + gap * steps, strict=True):
-        style = {"va": "center", "fontsize": "small", "annotation_clip": False}
-        ax.annotate(f"{level * 100:g}%", (x, y), (3, 0), textcoords="offset points", **style)
+def _name_centiles(ax: Axes, x: Array, curves: Array, q: Array) -> None:
+    """Write each centile where its curve ends or leaves the view, and again after any zoom."""
+    style = {"va": "center", "fontsize": "small", "annotation_clip": False}
+    texts = [
+        ax.annotate(f"{level * 100:g}%", (0, 0), (3, 0), textcoords="offset points", **style)
+        for level in q
+    ]
+
+    def place(_: Any = None) -> None:
+        # Reading the limits may rescale the axes, which calls this again, but only once.
+        (left, right), (bottom, top) = sorted(ax.get_xlim()), sorted(ax.get_ylim())
+        at = np.linspace(max(left, x[0]), min(right, x[-1]), 400)
+        heights = np.array([np.interp(at, x, curve) for curve in curves])
+        in_view = (heights >= bottom) & (heights <= top) & (at[0] <= at[-1])
+        last = len(at) - 1 - in_view[:, ::-1].argmax(axis=1)
+        y = heights[np.arange(len(q)), last]
+        if (at_end := in_view[:, -1]).any():
+            y[at_end] = _spread_out(y[at_end], LABEL_GAP * (top - bottom))
+        for text, shown, *point in zip(texts, in_view.any(axis=1), at[last], y, strict=True):
+            text.xy = tuple(point)
+            text.set_visible(shown)
+
+    place()
+    for event in "xlim_changed", "ylim_changed":
+        ax.callbacks.connect(event, place)
 
 
-def plot_density(fit: Fitted, new: Any, groups: bool, ax: Any) -> Axes:
-    """Draw the posterior predictive distribution of each row of `new`."""
-    family, frame = fit.model.family, fit._frame(new)
-    query = fit._query(frame, groups=groups, thin=True)
-    if not 0 < query.rows.n <= MAX_DENSITIES:
-        raise DataError(f"Give 1 to {MAX_DENSITIES} complete rows to plot, not {query.rows.n:,}.")
-    rows = [c.take([j]) for _, c in query.chunks() for j in range(c.shape[1])]
-    (one,), entries = canvas.panels(1, ax), []
-    for i, (c, text) in enumerate(zip(rows, _row_labels(fit, frame[query.rows.keep]), strict=True)):
-        y = _support(c)
-        height = np.exp(predictive.log_average(c.take(np.zeros(len(y), int)).logpdf(y)))
-        marker = canvas.MARKERS[i % len(canvas.MARKERS)]
-        if family.discrete and len(y) <= 60:
-            y = y + canvas.dodge(i, len(rows))
-            one.vlines(y, 0, height, color=canvas.colour(i), linewidth=1.2)
-            line = one.plot(y, height, marker, color=canvas.colour(i), markersize=4)[0]
-        else:
-            line = one.plot(y, height, **canvas.line_style(i))[0]
-        for atom in family.atoms:
-            text += f"; P({atom:g}) = {np.exp(predictive.log_average(c.logpdf(atom)))[0]:.2g}"
-        entries.append((line, text.removeprefix("; ")))
-    canvas.legend(one, [entry for entry in entries if entry[1]])
-    if family.levels is not None:
-        canvas.ticks(one.xaxis, family.levels)
-    elif family.discrete:
-        one.locator_params(axis="x", integer=True)
-    one.set_ylim(bottom=0)
-    name = fit.model.structure.response.name
-    canvas.label(one, name, "Probability" if family.discrete else "Density")
-    return one
-
-
-def _support(c: Conditional) -> Array:
-    """Return the values at which to draw one row's distribution, its atoms apart."""
-    if c.family.levels is not None:
-        return np.arange(len(c.family.levels), dtype=float)
-    start, end = 0.0, 1.0
-    for atom in c.family.atoms:  # They lie at the ends of the support.
-        before, after = (predictive.cdf(c, y)[0] for y in (predictive.just_below(c, atom), atom))
-        start, end = (after, end) if before == 0 else (start, before)
-    levels = start + (end - start) * np.array([0.001, 0.1, 0.9, 0.999])
-    low, first, third, high = predictive.quantiles(c, levels)[:, 0]
-    if third > first:  # A heavy tail must not squeeze the bulk out of sight.
-        low, high = max(low, first - 3 * (third - first)), min(high, third + 3 * (third - first))
-    if c.family.discrete:
-        return np.unique(np.linspace(low, high, 300).round())
-    # Midpoints, as a density may be infinite at an end.
-    return low + (high - low) * (np.arange(300) + 0.5) / 300
-
-
-def _row_labels(fit: Fitted, frame: pd.DataFrame) -> list[str]:
-    """Tell rows apart by the predictors that differ, or by their index if many do."""
-    design, frame = fit.model.structure, frame.rename(columns=str)
-    names = [name for name in grids.inputs(design) if name in frame]
-    names = [name for name in names if len(frame) == 1 or frame[name].nunique() > 1]
-    if len(names) > 3:
-        return [f"Row {label}" for label in frame.index]
-    cells = [[f"{name} = {short(value)}" for value in frame[name]] for name in names]
-    return [", ".join(column[i] for column in cells) for i in range(len(frame))]
+def _spread_out(heights: Array, gap: float) -> Array:
+    """Move rising heights apart, to at least `gap`, and as far up as down."""
+    steps = gap * np.arange(len(heights))
+    up = np.maximum.accumulate(heights - steps)
+    down = np.minimum.accumulate((heights - steps)[::-1])[::-1]
+    return (up + down) / 2 + steps

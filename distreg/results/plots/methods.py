@@ -1,14 +1,15 @@
 """The plotting methods of `Fit`."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from distreg.design.design import Groups
 from distreg.errors import OptionError
 from distreg.results.checks import CENTILES, Checks
 from distreg.results.intervals import Seed, check_count, ends, generator, probabilities
-from distreg.results.plots import checks, curves
+from distreg.results.plots import checks, curves, densities, maps
 from distreg.results.plots import terms as term_plots
 
 MAX_COUNT = 1000
@@ -19,25 +20,26 @@ class Plots(Checks):
 
     def plot(
         self,
-        x: str | None = None,
+        x: str | Sequence[str] | None = None,
         *,
         by: str | None = None,
-        what: str | float = "mean",
+        what: str | float | None = None,
         prob: float = 0.95,
         ax: Any = None,
     ) -> Any:
-        """Plot every term, or the data and predictions along one predictor.
+        """Plot every term, or the data and predictions along one predictor or over two.
 
         Parameters
         ----------
-        x : str, optional
-            A column of the data. Other predictors are held at their median or commonest level.
-            The mean is that of an average group, and new observations come from a new group.
-            Without `x`, this is `plot_terms`, or `plot_ppc` for a model that has no terms.
+        x : str or pair of str, optional
+            A column of the data, or two for a map. Other predictors are held at their median or
+            commonest level. The mean is that of a typical group, and new observations come from a
+            new group. Without `x`, this is `plot_terms`, or `plot_ppc` for a model without terms.
         by : str, optional
-            Draw a curve for each level of this column, or for three values of a number.
-        what : str or float
-            "mean", a parameter's name, or a probability for that quantile of y.
+            Draw a curve for each level of this column, or for three values of a number. More
+            than six levels get a panel each.
+        what : str or float, optional
+            As for `predict`, but for "observation".
         prob : float
             The probability of the bands.
         ax : Axes or sequence of Axes, optional
@@ -47,9 +49,13 @@ class Plots(Checks):
         Axes or ndarray of Axes
         """
         ends(prob)
+        if isinstance(x, list | tuple):
+            if len(x) != 1:
+                return maps.plot_map(self, x, by, what, prob, ax)
+            (x,) = x
         if x is not None:
-            return curves.plot_prediction(self, x, by, what, prob, ax)
-        if by is not None or what != "mean":
+            return curves.plot_prediction(self, cast(str, x), by, what, prob, ax)
+        if by is not None or what not in (None, "mean"):
             raise OptionError(
                 "by= and what= need a column to plot along, as in plot('x', what='sigma'). For "
                 "the terms of one parameter, use plot_terms(parameter=)."
@@ -96,9 +102,9 @@ class Plots(Checks):
         """
         return curves.plot_centiles(self, x, by, probabilities("q", q), ax)
 
-    def plot_density(self, new: Any, *, groups: bool = True, ax: Any = None) -> Any:
+    def plot_density(self, new: Any, *, groups: Groups = True, ax: Any = None) -> Any:
         """Plot the posterior predictive distribution of each row of `new`, up to 12."""
-        return curves.plot_density(self, new, groups, ax)
+        return densities.plot_density(self, new, groups, ax)
 
     def plot_qq(
         self,

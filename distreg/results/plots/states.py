@@ -35,6 +35,7 @@ def plot_states(query: Query, shares: pd.DataFrame, ax: Any) -> Any:
         import matplotlib.pyplot as plt
 
         figure = plt.figure(figsize=(7.5, 4.6), layout="constrained")
+        figure.set_gid(canvas.OWN_FIGURE)
         ax = figure.subplots(2, sharex=True, height_ratios=(2, 1))
     top, bottom = axes = canvas.panels(2, ax)
     family, name, y = query.model.family, query.model.structure.response.name, query.response.y

@@ -14,14 +14,14 @@ from distreg.formula.specs import columns_of
 from distreg.model.draws import Array, coefficients_of
 from distreg.results import grids
 from distreg.results.base import Fitted
-from distreg.results.plots import canvas
+from distreg.results.plots import canvas, maps
 from distreg.results.plots.canvas import Axes
+from distreg.results.plots.rulers import Ruler, ruler
 from distreg.results.quantities import linked
 from distreg.results.summaries import describe_all
 
 MAX_LINEAR_PANELS = 12  # of one parameter; more become one plot of coefficients
 MAX_INTERVALS = 1000
-TOO_FAR = 0.12  # from any row, as a share of the axes, for a surface to be shown
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,9 @@ class _Painter:
         self, term: LinearTerm, parts: list[str], names: Sequence[str], ax: Axes
     ) -> None:
         at = [j for part in parts for j in term.parts[part]]
-        infos = sorted((self.design.columns[n] for n in names), key=lambda i: i.levels is not None)
+        rulers = [ruler(self.fit, self.design.columns[name], [term]) for name in names]
+        rulers.sort(key=lambda side: side.shown.levels is not None)
+        infos = [side.info for side in rulers]
 
         def columns(given: pd.DataFrame) -> Array:
             typical = grids.make_grid(self.design, {}, term.columns).iloc[[0] * len(given)]
@@ -103,12 +105,16 @@ class _Painter:
 
         # A factor is shown against its reference level, and a number against its average.
         centre: Any = 0.0
-        if infos[0].levels is None:
+        if rulers[0].shown.levels is not None:
+            if numbers := {i.name: [i.limits[0]] for i in infos if i.levels is None}:
+                first = {i.name: grids.values_at(i, 0) for i in infos if i.levels is not None}
+                centre = columns(grids.make_grid(self.design, first | numbers, names))
+        else:
             spans = {i.name: grids.values_at(i, grids.span(self.design, i, 20)) for i in infos[:2]}
             rows = grids.make_grid(self.design, spans, names) if self.data is None else self.data
             centre = columns(rows.iloc[canvas.some(len(rows))].rename(columns=str)).mean(axis=0)
         curve = _Curve(lambda frame: columns(frame) - centre, self._draws(term)[:, at])
-        self._draw_effect(infos, [curve], None, ax)
+        self._draw_effect(rulers, term, [curve], None, ax)
 
     def _smooth(self, title: str, terms: list[SmoothTerm]) -> Panel:
         first = terms[0]
@@ -132,7 +138,8 @@ class _Painter:
             functions = getattr(first.arguments[0], "operations", ("",))
             if functions[0].startswith("log") and canvas.spans_magnitudes(infos[0]):
                 ax.set_xscale("log")
-            self._draw_effect(infos, curves, first.by, ax)
+            rulers = [ruler(self.fit, info, [first]) for info in infos]
+            self._draw_effect(rulers, first, curves, first.by, ax)
             if first.by is not None and first.level is None and len(infos) == 1:
                 canvas.label(ax, y=f"Effect on {self.scale} per unit of {first.by}")
 
@@ -154,58 +161,38 @@ class _Painter:
         return numbers[by.to_numbers(data[by.name]) == by.to_numbers([where[1]])]
 
     def _draw_effect(
-        self, infos: list[ColumnInfo], curves: list[_Curve], by: str | None, ax: Axes
+        self, rulers: list[Ruler], term: Term, curves: list[_Curve], by: str | None, ax: Axes
     ) -> None:
-        x = infos[0]
-        if len(infos) > 1 and x.levels is None and infos[1].levels is None:
-            self._draw_surface(infos, curves[0], ax)
+        x, infos = rulers[0], [side.info for side in rulers]
+        if len(rulers) > 1 and x.shown.levels is None and rulers[1].shown.levels is None:
+            self._draw_surface(infos, term, curves[0], ax)
         else:
-            at = canvas.fine_span(self.design, x)
             series: list[tuple[_Curve, dict[str, Any], str]] = [(c, {}, c.label) for c in curves]
             if len(infos) > 1:
                 by, other = infos[1].name, infos[1]
+                few = rulers[1].shown.levels is not None
                 series = [
                     (curves[0], {by: grids.values_at(other, j)}, grids.show(other, j))
-                    for j in grids.span(self.design, other, 3)
+                    for j in (rulers[1].numbers if few else grids.span(self.design, other, 3))
                 ]
             entries = []
             for i, (curve, fixed, text) in enumerate(series):
-                stats = self._describe(curve, {x.name: grids.values_at(x, at), **fixed}, infos)
-                entries.append((canvas.band(ax, x, at, stats, i, len(series)), text))
-            if x.levels is None:
-                canvas.rug(ax, x, self._numbers(x))
+                stats = self._describe(curve, {x.info.name: x.values, **fixed}, infos)
+                entries.append((canvas.band(ax, x.shown, x.at, stats, i, len(series)), text))
+            if x.shown.levels is None:
+                canvas.rug(ax, x.shown, x.place(self._numbers(x.info)))
             canvas.legend(ax, entries if len(entries) > 1 else [], by)
             canvas.reference(ax)
             canvas.label(ax, y=f"Effect on {self.scale}")
-        canvas.column_axis(ax.xaxis, x)
+            x.label(ax.xaxis)
         if held := grids.typical_text(self.design, [info.name for info in infos[2:]]):
             canvas.label(ax, x=f"{ax.get_xlabel()} ({held})")
 
-    def _draw_surface(self, infos: list[ColumnInfo], curve: _Curve, ax: Axes) -> None:
-        from scipy.ndimage import binary_fill_holes
-        from scipy.spatial import KDTree
-
-        pair = infos[:2]
-        spans = [grids.span(self.design, info, 60) for info in pair]
-        given = {i.name: grids.values_at(i, at) for i, at in zip(pair, spans, strict=True)}
-        estimate, sd = self._describe(curve, given, infos)[:2]
-        rows = np.column_stack([self._numbers(info, curve.where) for info in pair])
-        if len(rows):
-            low, high = np.array([info.limits for info in pair]).T
-            nodes = np.stack(np.meshgrid(*spans, indexing="ij"), axis=-1).reshape(-1, 2)
-            distances, _ = KDTree(rows / (high - low)).query(nodes / (high - low))
-            near = binary_fill_holes(distances.reshape(len(spans[0]), -1) < TOO_FAR)
-            estimate[~near.ravel()] = np.nan
-        x, y = (canvas.position(info, at) for info, at in zip(pair, spans, strict=True))
-        height = np.ma.masked_invalid(estimate.reshape(len(x), len(y)).T)
-        filled = ax.contourf(x, y, height, levels=12, cmap="viridis")
-        ax.contour(filled, colors="white", linewidths=0.5, alpha=0.6)
-        shown = rows[canvas.some(len(rows), 1000)].T
-        ax.plot(*map(canvas.position, pair, shown), ".", color="black", markersize=2, alpha=0.4)
-        sd = sd[~np.isnan(estimate)]
-        text = f"Effect on {self.scale}\n(sd {sd.min():.2g} to {sd.max():.2g})"
-        ax.figure.colorbar(filled, ax=ax).set_label(text, parse_math=False)
-        canvas.column_axis(ax.yaxis, pair[1])
+    def _draw_surface(self, infos: list[ColumnInfo], term: Term, curve: _Curve, ax: Axes) -> None:
+        pair = [ruler(self.fit, info, [term], maps.POINTS) for info in infos[:2]]
+        stats = self._describe(curve, {side.info.name: side.values for side in pair}, infos)
+        rows = np.column_stack([self._numbers(info, curve.where) for info in infos[:2]])
+        maps.draw_surface(ax, pair, stats, rows, f"Effect on {self.scale}")
 
     def _caterpillar(self, term: GroupTerm, j: int) -> Panel:
         def draw(ax: Axes) -> None:

@@ -1,0 +1,65 @@
+"""Which number stands for the draws of a prediction or an effect, and its interval."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri
+
+from distreg.model.draws import Array
+from distreg.results.intervals import describe
+
+# The median absolute deviation of a standard normal.
+NORMAL_MAD = ndtri(0.75)
+# A mean this many interquartile ranges from the median comes from draws that all but overflowed.
+OVERFLOW = 1e6
+_LANDMARKS = np.array([0.025, 0.25, 0.5, 0.75, 0.975])
+
+
+def wrap(angle: Any) -> Array:
+    """Return the same direction, from -pi to pi."""
+    return angle - 2 * np.pi * np.round(angle / (2 * np.pi))
+
+
+def scaled_mad(draws: Array, centre: Array) -> Array:
+    """Return the median absolute deviation, scaled to equal the sd of a normal."""
+    return np.median(np.abs(draws - centre), axis=0) / NORMAL_MAD
+
+
+@np.errstate(all="ignore")
+def estimate(
+    draws: Array, interval: Array, *, heavy: Any = False, bounded: bool = False, angle: bool = False
+) -> Array:
+    """Stack the estimate, sd and interval of draws (the first axis).
+
+    The estimate is the mean, unless a few draws rule it. Then it is the median, and the sd a scaled
+    MAD. The interval is central, but always reaches the estimate.
+
+    Parameters
+    ----------
+    draws : ndarray
+    interval : ndarray
+        From `ends`.
+    heavy : bool or ndarray of bool
+        Marks the quantities that are known to have too heavy a tail for a mean. Others count as
+        such if the mean lies outside the central 95% of their draws.
+    bounded : bool
+        For probabilities and the like, whose mean is what a forecast needs, and is always kept.
+    angle : bool
+        For directions. The estimate is the mean direction, and the interval an arc about it, whose
+        ends may pass -pi or pi.
+    """
+    if angle:
+        direction = np.angle(np.exp(1j * draws).mean(axis=0))
+        _, sd, lower, upper = describe(wrap(draws - direction), interval)
+        return np.stack([direction, sd, direction + lower.clip(max=0), direction + upper.clip(0)])
+    centre, sd, lower, upper, *landmarks = describe(draws, np.append(interval, _LANDMARKS))
+    least, first, median, third, most = landmarks
+    ruled = np.broadcast_to(heavy, centre.shape)
+    if not bounded:
+        overflowed = (third > first) & (np.abs(centre - median) > OVERFLOW * (third - first))
+        # Where nearly all draws are the same, as under a spike, the mean is all that tells more.
+        outside = (most > least) & ((centre < least) | (centre > most))
+        ruled = ruled | overflowed | outside | np.isinf(centre) | np.isinf(most - least)
+    if ruled.any():
+        centre[ruled], sd[ruled] = median[ruled], scaled_mad(draws[:, ruled], median[ruled])
+    return np.stack([centre, sd, np.minimum(lower, centre), np.maximum(upper, centre)])

@@ -1,0 +1,105 @@
+"""Which values of a column a plot shows, and where on its axis they go."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from distreg.design import ColumnInfo, SmoothTerm, Term
+from distreg.design.variables import Column
+from distreg.model.draws import Array
+from distreg.results import grids
+from distreg.results.base import Fitted
+from distreg.results.plots import canvas
+
+POINTS, POINTS_IN_A_CYCLE, MOST_POINTS = 150, 24, 2000
+
+
+@dataclass(frozen=True, eq=False)
+class Ruler:
+    """A column along an axis.
+
+    Attributes
+    ----------
+    info : ColumnInfo
+    shown : ColumnInfo
+        The column as it is drawn: one of two values as a factor, a cyclic one as one cycle.
+    numbers : ndarray
+        Where to evaluate a curve.
+    period : float or None
+        Set if the rows are folded into one cycle.
+    """
+
+    info: ColumnInfo
+    shown: ColumnInfo
+    numbers: Array
+    period: float | None = None
+
+    @property
+    def values(self) -> Any:
+        """The `numbers`, as values of the column."""
+        return grids.values_at(self.info, self.numbers)
+
+    @property
+    def at(self) -> Array:
+        """The places of the `numbers`."""
+        return self.place(self.numbers)
+
+    def place(self, numbers: Array) -> Array:
+        """Return where some of the column's numbers go, as numbers of `shown`."""
+        low, high = self.info.limits
+        if self.period is not None:
+            return np.where(
+                numbers > low + self.period, low + (numbers - low) % self.period, numbers
+            )
+        if self.shown.levels != self.info.levels:
+            return (numbers - low) / (high - low)
+        return numbers
+
+    def label(self, axis: Any) -> None:
+        """Give an axis its ticks and its name."""
+        canvas.column_axis(axis, self.shown)
+        if self.period is not None:
+            unit = "" if self.info.kind == "number" else " days"
+            text = f"{self.info.name} (one cycle of {self.period:g}{unit})"
+            axis.set_label_text(text, parse_math=False)
+
+
+def _period(term: Term, name: str) -> float | None:
+    """Return the period with which a term repeats along a column, if it does."""
+    if not isinstance(term, SmoothTerm):
+        return None
+    for argument, ends, unit in zip(
+        term.arguments, term.smooth.limits, term.smooth.unit, strict=True
+    ):
+        if isinstance(argument, Column) and argument.name == name and np.isinf(ends).all():
+            return float(unit)
+    return None
+
+
+def ruler(fit: Fitted, info: ColumnInfo, terms: Iterable[Any], points: int = POINTS) -> Ruler:
+    """Lay out a column for a plot of some terms and offsets."""
+    design, (low, high) = fit.model.structure, info.limits
+    if info.levels is None and info.kind == "number" and fit.model.has_data:
+        distinct = np.unique(info.to_numbers(fit.model.data.rename(columns=str)[info.name]))
+        if len(distinct) == 2:
+            levels = tuple(grids.show(info, x) for x in distinct)
+            return Ruler(info, replace(info, levels=levels), distinct)
+    periods = [_period(term, info.name) for term in terms if info.name in term.columns]
+    if cycles := [period for period in periods if period is not None and period < high - low]:
+        if len(set(periods)) == 1:
+            shown = replace(info, limits=(low, low + cycles[0]))
+            return Ruler(info, shown, np.linspace(*shown.limits, points), cycles[0])
+        if points == POINTS:  # Beside a trend, every cycle is drawn.
+            wanted = math.ceil(POINTS_IN_A_CYCLE * (high - low) / min(cycles))
+            points = min(max(points, wanted), MOST_POINTS)
+    return Ruler(info, info, canvas.fine_span(design, info, points))
+
+
+def parts_of(fit: Fitted, parameters: Iterable[str] | None) -> list[Any]:
+    """List the terms and offsets of some parameters, by default of all."""
+    predictors = fit.model.structure.predictors
+    chosen = [predictors[name] for name in parameters or predictors]
+    return [part for predictor in chosen for part in (*predictor.terms, *predictor.offsets)]

@@ -93,7 +93,8 @@ class Population(Conditional):
         family, eta = self.family, {name: x[draws] for name, x in self.eta.items()}
         eta |= {name: eta[name] + shift for name, shift in shifts.items()}
         if isinstance(family, Hidden) and self.complete:
-            family, eta = family.step, as_mixture(family, eta, long_run(family, eta))
+            eta = as_mixture(family, eta, long_run(family, eta))
+            family = family.step
         return Conditional(family, eta, self.response, origin=self.origin)
 
     def _at(self, node: _Node, shifts: Mapping[str, Array] | None = None) -> Conditional:

@@ -27,9 +27,7 @@ def laplace(formula, data, family="gaussian"):
 
 
 def without_data(fit):
-    m = fit.model
-    model = type(m).restore(m.structure, m.family, m.user_priors, m.priors, m.nobs, None)
-    return distreg.Fit(model, fit.draws)
+    return distreg.Fit(fit.model.without_data(), fit.draws)
 
 
 @pytest.fixture(scope="module")
@@ -204,3 +202,57 @@ def test_bad_options_are_refused_before_a_figure_opens(simple, call, message):
     with pytest.raises(distreg.DistregError, match=message):
         call(simple)
     assert not plt.get_fignums()
+
+
+def test_many_levels_get_a_panel_each_unless_there_is_one_axes(simple):
+    axes = simple.plot("x", by="id")
+    assert [ax.get_title() for ax in axes] == [f"id = {i}" for i in range(12)]
+    own = plt.subplots()[1]
+    assert simple.plot("x", by="id", ax=own) is own and len(own.lines) == 12
+
+
+def test_a_cycle_is_drawn_once_and_two_values_as_points(data):
+    rows = data.assign(treated=data.index % 2)
+    fit = laplace("y ~ treated + s(day, bs='cc', period=365, k=5)", rows)
+    points, cycle = fit.plot()
+    for ax in cycle, fit.plot("day"):
+        assert np.ptp(dates.date2num(ax.lines[0].get_xdata())) == pytest.approx(365)
+    assert np.ptp(ax.collections[-1].get_offsets()[:, 0]) <= 365
+    slope = fit.summary().loc[("mu", "treated"), "mean"]
+    np.testing.assert_allclose(points.lines[0].get_ydata(), [0, slope])
+    marks = fit.plot("treated").lines[0]
+    assert marks.get_linestyle() == "None"
+    np.testing.assert_allclose(marks.get_ydata(), fit.predict(fit.grid(treated=[0, 1]))["estimate"])
+
+
+def test_a_map_shows_the_predictions(data):
+    fit = laplace("y ~ u * v + f", data)
+    ax = fit.plot(["u", "v"])
+    expected = fit.predict(fit.grid("u", "v"))["estimate"]
+    filled = ax.collections[0]
+    assert (filled.zmin, filled.zmax) == pytest.approx((expected.min(), expected.max()))
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("u", "v")
+    assert len(fit.plot(["u", "v"], by="f")) == 2
+    assert fit.plot(["f", "u"]).get_xlabel() == "u"
+    with pytest.raises(OptionError, match="two different columns"):
+        fit.plot(["u", "v", "f"])
+
+
+def test_centile_labels_follow_a_zoom_and_legends_keep_clear(simple):
+    ax = simple.plot_centiles("x", [0.1, 0.9])
+    ax.set_xlim(1, 2)
+    for text, line in zip(ax.texts, ax.lines, strict=True):
+        assert text.xy == pytest.approx((2, np.interp(2, *line.get_data())))
+    ax = simple.plot("x", by="f")
+    ax.figure.draw_without_rendering()
+    box = ax.get_legend().get_window_extent()
+    assert ax.bbox.x1 <= box.x0 < box.x1 <= ax.figure.bbox.x1
+
+
+def test_a_series_with_a_missing_response_or_no_rows(data):
+    rows = data[:100].assign(y=(data["u"] + 6 * (data.index // 20 % 2)).mask(data.index == 5))
+    fit = laplace("y ~ v", rows, distreg.hmm("gaussian", 2))
+    assert len(fit.plot("v").collections[-1].get_offsets()) == 99
+    assert fit.states(rows[:0]).shape == (0, 2) and fit.viterbi(rows[:0]).empty
+    with pytest.raises(distreg.DataError, match="no complete row"):
+        fit.initial_states(rows[:0])

@@ -26,6 +26,9 @@ _NU = 5.0
 # next round can find what the last one missed (Hesterberg's defensive mixture).
 _WIDER, _WIDE_SHARE = 2.5, 0.12
 _ROUNDS, _ROUND_DRAWS, _EM_STEPS = 8, 2000, 4
+# As a share of all the points' variance. Without it a component would collapse on a point that a
+# stuck chain has repeated.
+_LEAST_VARIANCE, _TINY = 1e-3, 1e-12
 _CANDIDATES = 16
 _SWEEPS_AT_ONCE = 32
 
@@ -48,7 +51,7 @@ class StudentMixture(NamedTuple):
     def around(cls, x: Array, rng: np.random.Generator) -> "StudentMixture":
         """Return a first guess: the covariance of the points `x`, about a few of them."""
         scale = np.atleast_2d(np.cov(x.T))
-        scale += np.diag(1e-6 * np.diag(scale) + 1e-12)
+        scale += np.diag(_LEAST_VARIANCE * np.diag(scale) + _TINY)
         centres = x[rng.choice(len(x), _COMPONENTS)]
         return cls.of(np.ones(_COMPONENTS), centres, np.array([scale] * _COMPONENTS))
 
@@ -92,9 +95,10 @@ class StudentMixture(NamedTuple):
         centres = (pulls @ x + self.centres) / (pulls.sum(axis=1, keepdims=True) + 1)
         gaps = x - centres[:, None]
         scatter = (gaps.mT * pulls[:, None]) @ gaps
-        # As many imagined points as dimensions, at the old scale, keep a component from collapsing.
-        imagined = size + 2
-        scales = scatter + imagined * self.roots @ self.roots.mT
+        # Imagined points at the old scale steady a component that has few real ones.
+        imagined, variances = size + 2, weights @ (x - weights @ x) ** 2
+        floor = np.diag(_LEAST_VARIANCE * variances + _TINY)
+        scales = scatter + imagined * (self.roots @ self.roots.mT + floor)
         scales /= (counts + imagined)[:, None, None]
         return self.of(counts + 0.01 * effective, centres, scales)
 

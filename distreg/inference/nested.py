@@ -14,8 +14,8 @@ from scipy.special import ndtri
 
 from distreg.errors import DataError
 from distreg.inference.dispersion import centred_at, integrated
-from distreg.inference.modes import best_mode
-from distreg.inference.newton import approach, axes_of, climb, find_mode, log_joint, slopes_of
+from distreg.inference.modes import locate, mean_is_mode
+from distreg.inference.newton import approach, axes_of, climb, log_joint, slopes_of
 from distreg.inference.proposal import metropolis, proposals
 from distreg.inference.surrogate import Surrogate, fit_surrogate
 from distreg.model.draws import Array
@@ -159,36 +159,46 @@ def _drift(surrogate: Surrogate, start: Array) -> Array:
     return np.max(np.broadcast_arrays(0.0, *moves), axis=0)
 
 
+def _from_first_parameter(posterior: Posterior, start: Array, points: Array) -> _Corrected:
+    """Start the correction with only the first parameter fitted.
+
+    Where coefficients can fit some rows exactly, the mode runs off to no noise at all, though the
+    mass does not.
+    """
+    surrogate, _ = approach(posterior, start, first_only=True)
+    return _correct(surrogate, posterior.hypers.start[None], points)
+
+
 def _fit(posterior: Posterior, rng: np.random.Generator) -> tuple[Surrogate, Array, list[Array]]:
     """Return the surrogate, the mode of the coordinates, and any rival modes."""
-    start, points = posterior.prior(posterior.hypers.start[None]).mean, _cubature(posterior, rng)
-    # The mean lies about size / sqrt(rows) standard deviations from the mode, at most.
-    near = posterior.size <= 0.1 * np.sqrt(posterior.nobs)
-    if posterior.latent:
-        surrogate, t, rivals = best_mode(posterior, rng)
-        return *((surrogate, t) if near else _correct(surrogate, t, points)[1:]), rivals
+    start = posterior.prior(posterior.hypers.start[None]).mean
+    several = len(posterior.parameters) > 1
+    if several and not posterior.latent and posterior.size > posterior.nobs / 3:
+        # This stands in for the mode, so like that it is found once, whatever the user's seed.
+        if posterior.located is None:
+            points = _cubature(posterior, np.random.default_rng(0))
+            posterior.located = *_from_first_parameter(posterior, start, points)[1:], []
+        return posterior.located
 
-    # Where coefficients can fit some rows exactly, the mode runs off to no noise at all, though
-    # the mass does not. Then the correction starts with only the first parameter fitted.
-    several, fits = len(posterior.parameters) > 1, []
-    if not several or posterior.size <= posterior.nobs / 3:
-        surrogate, t = find_mode(posterior, start, final=near)
-        drift = _drift(surrogate, start)
-        if np.median(drift) > _EXACT:
-            raise DataError(
-                f"The formula reproduces {posterior.response_name!r} exactly, so there is no noise "
-                "to model. Check that the response varies, and is not computed from a predictor."
-            )
-        sane = not several or drift.max() < _SUSPECT
-        # Few coefficients cannot fit all rows exactly, so little noise everywhere is real.
-        if near and (sane or np.ptp(drift) < _SUSPECT / 2):
-            return surrogate, t, []
-        fits.append(_correct(surrogate, t, points))
-        if sane:
-            return *fits[0][1:], []
-    surrogate, _ = approach(posterior, start, first_only=True)
-    fits.append(_correct(surrogate, posterior.hypers.start[None], points))
-    return *max(fits[::-1], key=lambda fit: fit.bound)[1:], []
+    points, near = _cubature(posterior, rng), mean_is_mode(posterior)
+    surrogate, t, rivals = locate(posterior)
+    if posterior.latent:
+        return *((surrogate, t) if near else _correct(surrogate, t, points)[1:]), rivals
+    drift = _drift(surrogate, start)
+    if np.median(drift) > _EXACT:
+        raise DataError(
+            f"The formula reproduces {posterior.response_name!r} exactly, so there is no noise "
+            "to model. Check that the response varies, and is not computed from a predictor."
+        )
+    sane = not several or drift.max() < _SUSPECT
+    # Few coefficients cannot fit all rows exactly, so little noise everywhere is real.
+    if near and (sane or np.ptp(drift) < _SUSPECT / 2):
+        return surrogate, t, rivals
+    from_mode = _correct(surrogate, t, points)
+    if sane:
+        return *from_mode[1:], rivals
+    fits = _from_first_parameter(posterior, start, points), from_mode
+    return *max(fits, key=lambda fit: fit.bound)[1:], []
 
 
 def _normal_coordinates(

@@ -52,7 +52,7 @@ class Run:
         **details: Any,
     ) -> Draws:
         """Make the result. `fit` is the best approximation that the engine has."""
-        if self.posterior.latent:
+        if self.posterior.latent or fit.rivals:
             chains = b.reshape(self.chains, self.draws, -1)
             problems = modes.problems(fit.surrogate.posterior, fit.rivals, chains) + problems
         edf, values = degrees_of_freedom(fit.surrogate, t), self.values(b, t)

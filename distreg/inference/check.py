@@ -18,6 +18,9 @@ NEGLIGIBLE, LIMIT, SERIOUS = 0.2, 0.33, 0.5
 LARGE_ROWS = 20_000
 # With log weights of this sd, half of the draws are effective.
 _REWEIGHABLE = 0.8
+# Weights miss a tail that the approximation lacks, so they underrate an error by up to a third.
+_CLEARLY_NEGLIGIBLE = 0.14
+_MOST_WEIGHED_ROWS = 10_000_000
 _ROUNDS = (3, 3, 6, 12, 24, 48)
 _MOST_WORK = 3e7  # rows evaluated
 # The alternative to a strict check is a whole run of the sampler, so it may take longer.
@@ -38,11 +41,20 @@ class Check(NamedTuple):
         return not self.fault and self.error < NEGLIGIBLE
 
 
+def _watched(posterior: Posterior, b: Array, t: Array) -> dict[str, Array]:
+    """Return the quantities to compare. Beside a smooth, no predictor shows an intercept alone."""
+    watched = posterior.watched(b, t)
+    for k in posterior.parameters:
+        if (at := posterior.intercept(k)) is not None:
+            watched[f"the intercept of {posterior.family.parameters[k]}"] = b[:, [at]]
+    return watched
+
+
 class _Gauge:
     """Reads the watched quantities in standard units of some draws of the approximation."""
 
     def __init__(self, posterior: Posterior, b: Array, t: Array) -> None:
-        claimed = posterior.watched(b, t)
+        claimed = _watched(posterior, b, t)
         names = np.repeat(list(claimed), [x.shape[1] for x in claimed.values()])
         draws = np.concatenate(list(claimed.values()), axis=1)
         self._posterior, self._moving = posterior, draws.std(axis=0) > 1e-13 * np.abs(draws[0])
@@ -50,7 +62,7 @@ class _Gauge:
         self._mean, self._sd = draws.mean(axis=0), draws.std(axis=0)
 
     def __call__(self, b: Array, t: Array) -> Array:
-        values = np.concatenate(list(self._posterior.watched(b, t).values()), axis=1)
+        values = np.concatenate(list(_watched(self._posterior, b, t).values()), axis=1)
         return (values[:, self._moving] - self._mean) / self._sd
 
 
@@ -62,13 +74,16 @@ def check(approximation: Approximation, rng: np.random.Generator, strict: bool =
     posterior = approximation.surrogate.posterior
     large = posterior.nobs > LARGE_ROWS or strict
     b, _ = approximation.draw(24 if posterior.nobs < 100_000 else 8, rng)
-    # While it is small, this bounds the error of every mean.
+    # While it is small, this bounds the error of every mean. So few draws can halve it by chance.
     spread = float(_log_weights(approximation, b).std(ddof=1))
-    if spread < NEGLIGIBLE:
+    if spread < (NEGLIGIBLE / 2 if strict else NEGLIGIBLE):
         return Check(spread)
     if large and spread < _REWEIGHABLE:
-        error = _error_by_weights(approximation, max(int(600 * spread**2), 48), rng)
-        if error < NEGLIGIBLE:
+        count = max(int(600 * spread**2), 48)
+        if strict:
+            count = max(count, min(_MOST_WEIGHED_ROWS // posterior.nobs, 400))
+        error = _error_by_weights(approximation, count, rng)
+        if error < (_CLEARLY_NEGLIGIBLE if strict else NEGLIGIBLE):
             return Check(error)
     return _check_by_chains(approximation, large, strict, rng)
 
@@ -143,7 +158,9 @@ def _check_by_chains(
         still = (error - 2 * noise).max() < NEGLIGIBLE / 2 and error.max() < LIMIT
         settled = still and (error + 2.5 * noise).max() < SERIOUS
         if strict:
-            settled = (error + noise).max() < NEGLIGIBLE
+            # After a few sweeps, chains have made only part of their drift.
+            bound = NEGLIGIBLE if len(path) >= 12 else _CLEARLY_NEGLIGIBLE
+            settled = (error + noise).max() < bound
         if settled and travelled.min() > 0.6:
             break
         if len(path) >= 12 and len(path) * count * posterior.nobs > most_work:

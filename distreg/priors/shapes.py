@@ -47,6 +47,23 @@ class ShapePrior(TermPrior):
         slope = np.where(self._free, 1.0, expit(b @ self._walk.T))
         return self._unit * slope[:, :, None] * self._walk
 
+    def curvature(self, b: Array, gradient: Array, information: Array, average: bool) -> Array:
+        """Return what J'HJ leaves out of minus the Hessian in the internal coefficients.
+
+        `gradient` and `information` (H) are in the basis's coefficients, and J is the Jacobian, or
+        its `average` over the rows of `b`. One part is the bend of the softplus. Where the data ask
+        for a negative coefficient it is all the curvature there is, and without it a lower and
+        lower level would promise endless gain. The other part is the variation of J about its mean.
+        """
+        slope = np.where(self._free, 1.0, expit(b @ self._walk.T))
+        bend = -self._unit * gradient * slope * (1 - slope)
+        in_levels = np.zeros(information.shape)
+        if average:
+            bend, departures = bend.mean(axis=0, keepdims=True), slope - slope.mean(axis=0)
+            in_levels += self._unit**2 * information * (departures.T @ departures) / len(b)
+        in_levels += np.maximum(bend, 0)[:, :, None] * np.eye(self.size)
+        return self._walk.T @ in_levels @ self._walk
+
     def report(self, b: Any, hypers: Any) -> tuple[Any, dict[str, Any]]:  # noqa: D102
         return super().report(self.expand(b), hypers)
 

@@ -124,6 +124,11 @@ class Design:
     predictors: dict[str, Predictor]
     columns: dict[str, ColumnInfo]
 
+    @property
+    def has_groups(self) -> bool:
+        """Whether any parameter has a group term."""
+        return any(isinstance(t, GroupTerm) for p in self.predictors.values() for t in p.terms)
+
     @one_thread
     def transform(
         self,

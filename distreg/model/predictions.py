@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -84,13 +85,16 @@ class Predictions:
         return self._at(rows, self._columns(rows))
 
     def spread(self, rows: Positions) -> dict[str, Array]:
-        """Return the sd between groups of each parameter that is averaged: (draws, rows)."""
-        return {
-            parameter: np.sqrt(
-                sum(np.sum((block.values[rows] @ root) ** 2, axis=-1) for root, block in terms)
-            )
-            for parameter, terms in self._averaged.items()
-        }
+        """Return the sd between groups of each averaged parameter, shaped as in `at`."""
+        result = {}
+        for parameter, terms in self._averaged.items():
+            variance: Any = 0.0
+            for root, block in terms:
+                z = block.values[rows]
+                z = z[:1] if (z == z[:1]).all() else z  # as for intercepts
+                variance = variance + np.sum((z @ root) ** 2, axis=-1)
+            result[parameter] = np.sqrt(variance)
+        return result
 
     def from_prior(self, rows: Positions) -> dict[str, Mask]:
         """Mark, by parameter, the rows with an unseen or averaged group, or beyond a smooth."""

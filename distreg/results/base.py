@@ -87,9 +87,7 @@ class Fitted:
         """Prepare a user's rows. `response`, `parameters` and `warn` go to `Design.transform`."""
         check_groups(groups)
         frame, design, family = self._frame(new), self.model.structure, self.model.family
-        averaged = groups == "average" and any(
-            isinstance(term, GroupTerm) for p in design.predictors.values() for term in p.terms
-        )
+        averaged = groups == "average" and design.has_groups
         if groups and groups != "average" and frame.attrs.get(GRID):
             groups = "named"
         elif groups and groups != "average":

@@ -26,6 +26,9 @@ from distreg.results.quantities import quantity
 from distreg.results.strata import column_of, strata
 
 MAX_CONTRASTS = 200
+# Averaging a probability over groups takes a dozen evaluations. Beyond this many distinct rows,
+# it uses the thinned draws, as a quantile does.
+MANY_ROWS = 1000
 
 
 def _counts(frame: pd.DataFrame, expression: Any, read: Any) -> Array:
@@ -89,6 +92,10 @@ class _Averager:
         self.heavy = np.zeros(len(self.strata), bool)
         if not fit.model.family.coupled:
             self._merge_equal_rows()
+        self.needs = dict(self.quantity.needs)
+        integrated = self.groups == "average" and design.has_groups
+        if integrated and self.quantity.bounded and len(self.frame) > MANY_ROWS:
+            self.needs["thin"] = True
 
     def _merge_equal_rows(self) -> None:
         """Keep one of each set of rows that predict alike, with the weight of them all."""
@@ -110,7 +117,7 @@ class _Averager:
         """Return the rows with the column set to these numbers."""
         values = grids.values_at(self.info, np.broadcast_to(numbers, len(self.frame)))
         frame = self.frame.assign(**{self.info.name: values})
-        query = self.fit._query(frame, groups=self.groups, warn=warn, **self.quantity.needs)
+        query = self.fit._query(frame, groups=self.groups, warn=warn, **self.needs)
         if not self.weights[query.rows.keep].any():
             raise DataError("There is no complete row to average over.")
         return query

@@ -12,7 +12,7 @@ has its own step, so that no row's result depends on the others.
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, Self
 
 import numpy as np
@@ -71,7 +71,7 @@ class Population(Conditional):
     Attributes
     ----------
     spread : mapping of arrays
-        The sd of each parameter that has groups: (draws, rows).
+        The sd of each parameter that has groups: (draws, rows), or (draws, 1).
     complete : bool
         Whether the response's distribution is asked for, and not just some of its parameters. The
         rows of a hidden Markov model are then at their long-run states.
@@ -81,7 +81,9 @@ class Population(Conditional):
     complete: bool = True
 
     def take(self, rows: Any) -> Self:  # noqa: D102
-        spread = {name: x.take(rows, axis=1) for name, x in self.spread.items()}
+        spread = {
+            name: x if x.shape[1] == 1 else x.take(rows, axis=1) for name, x in self.spread.items()
+        }
         return replace(super().take(rows), spread=spread)
 
     def central(self) -> Self:  # noqa: D102
@@ -136,7 +138,7 @@ class Population(Conditional):
             z, radius, weight = {}, 0.0, np.ones((count, 1))[draws]
             for k, (name, step) in zip(places, steps.items(), strict=True):
                 z[name] = (k + phase[draws]) * step[draws]
-                own = np.broadcast_to(reach[name], step.shape)[draws]
+                own = reach[name][draws] if np.ndim(reach[name]) else reach[name]
                 radius = radius + (z[name] / own) ** 2
                 weight = weight * np.exp(-0.5 * z[name] ** 2)
             left = SHORT_REACH * (1 - np.sqrt(radius))
@@ -208,15 +210,16 @@ class Population(Conditional):
         for node in self._nodes(steps, reach):
             value, parts = function(self._at(node, shifts)), {"all": node.weight}
             if unbounded:
-                inner = np.max(np.abs([*node.z.values()]), axis=0) < -ndtri(TRIM)
+                inner = reduce(np.maximum, map(np.abs, node.z.values())) < -ndtri(TRIM)
                 parts |= {"inner": node.weight * inner, "edge": node.weight * (node.left < 1)}
             for part, weight in parts.items():
                 if part not in sums:
                     sums[part] = np.zeros((self.shape[0], *value.shape[1:]), value.dtype)
-                    weights[part] = np.zeros(self.shape)
+                    weights[part] = np.zeros((self.shape[0], weight.shape[1]))
                 weights[part][node.draws] += weight
                 own = _shaped_like(weight, value)
-                sums[part][node.draws] += np.where(own > 0, own * value, 0.0)
+                term = own * value
+                sums[part][node.draws] += np.where(own > 0, term, 0.0) if unbounded else term
         means = {part: x / _shaped_like(weights[part], x) for part, x in sums.items()}
         if not unbounded:
             return means["all"]

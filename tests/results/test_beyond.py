@@ -11,14 +11,12 @@ pytestmark = pytest.mark.filterwarnings("ignore::distreg.DataWarning")
 DRAWS = 2000
 
 
-def from_prior(term, *, flat, sds=(1.0,), skewed=False):
+def from_prior(term, *, flat, sds=(1.0,)):
     """A fit whose smooths are zero (`flat`), or have their penalised parts from the prior."""
     rng = np.random.default_rng(0)
     data = pd.DataFrame(rng.uniform(0, 10, (600, 4)), columns=list("xzwy"))
     data.loc[:1, ["x", "z", "w"]] = [[0.0] * 3, [10.0] * 3]
     data["f"] = np.where(data["x"] < 5, "a", "b")
-    if skewed:
-        data["x"] = 10 * np.exp(data["x"] - 10)
     model = distreg.Model(f"y ~ {term}", data)
     values = {v.name: np.zeros((1, DRAWS, *map(len, v.coords.values()))) for v in model.variables}
     for smooth in model.structure.predictors["mu"].terms[1:]:

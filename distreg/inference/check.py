@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from distreg.inference.blocked import Sampler
 from distreg.inference.chains import Chains
 from distreg.inference.factor import Factor
 from distreg.inference.nested import Approximation
+from distreg.inference.sampler import Sampler
 from distreg.model.draws import Array
 from distreg.model.posterior import Posterior
 

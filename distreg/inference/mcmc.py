@@ -3,9 +3,9 @@
 import numpy as np
 from tqdm import tqdm
 
-from distreg.inference.blocked import Sampler
 from distreg.inference.nested import Approximation
 from distreg.inference.run import Run
+from distreg.inference.sampler import Sampler
 from distreg.inference.verdict import Verdict, judge
 from distreg.model.convergence import MIN_ESS
 from distreg.model.draws import Array, Draws
@@ -42,7 +42,7 @@ def _warm_up(sampler: Sampler, bar: tqdm) -> None:
                 b.append(sampler.chains.b.copy())
             bar.update()
         sampler.relearn(np.concatenate(b), np.concatenate(t))
-        if sampler.struggling and not sampler.jumping:
+        if sampler.needs_jumps:
             sampler.reinforce(np.concatenate(b), np.concatenate(t[::every]))
         sampler.choose_blocks()
     _settle(sampler, bar)
@@ -156,11 +156,13 @@ def sample(run: Run, approximation: Approximation) -> Draws:
         while run.extensible and not verdict.good and 2 * record.thinning <= most:
             record.double(bar)
             verdict = record.verdict()
+    # Jumps give each rival mode its true share of the draws, however small.
+    rivals = [] if sampler.jumping else approximation.rivals
     advice = "simplify the model, give it firmer priors, or try method='nuts'"
     return run.finish(
         "mcmc",
         *record.unknowns(),
-        approximation._replace(surrogate=sampler.surrogate),
+        approximation._replace(surrogate=sampler.surrogate, rivals=rivals),
         verdict.problems(run.draws, advice),
         stats=record.stats(),
         notes={"thinning": record.thinning},

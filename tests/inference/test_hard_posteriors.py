@@ -7,9 +7,10 @@ from scipy import stats
 
 import distreg
 from distreg import Prior
-from distreg.inference import blocked, mcmc, nested
+from distreg.inference import mcmc, nested, sampler
 from distreg.inference.chains import Chains
 from distreg.inference.jumps import Jumps
+from distreg.inference.modes import locate
 from distreg.inference.verdict import Verdict, judge
 
 WIDE = Prior("Normal", mu=0, sigma=2)
@@ -91,9 +92,23 @@ def test_jumps_alone_sample_a_scale_exactly(funnel, assert_follows):
 def test_a_run_that_starts_again_in_strands_is_exact(funnel, monkeypatch, draws_of, assert_follows):
     (model, cdf), first = funnel, [Verdict(1.2, "", 30.0, "")]
     monkeypatch.setattr(mcmc, "judge", lambda *draws: first.pop() if first else judge(*draws))
-    monkeypatch.setattr(blocked, "MOST_UNKNOWNS", 0)
+    monkeypatch.setattr(sampler, "MOST_UNKNOWNS", 0)
     fit = model.fit(draws=1001, seed=1, progress=False)
     draws = draws_of(fit, "mu", "sd(Intercept | g)")
     assert fit.draws.notes["thinning"] > 1
     assert draws.shape == fit.draws.stats["lp"].shape == (4, 1001)
     assert_follows(draws, cdf)
+
+
+def test_two_modes_of_similar_weight_are_both_sampled(draws_of, assert_follows):
+    half = np.random.default_rng(0).normal(1, 0.1, 20)
+    y = np.concatenate([half, -half])
+    priors = {"Intercept": Prior("Normal", mu=0.5, sigma=1), "sigma": 0.1, "nu": 2}
+    model = distreg.Model("y ~ 1", {"y": y}, "student", priors=priors)
+    # One of these is the other mode, and the other is none.
+    surrogate, t, _ = locate(model.posterior)
+    model.posterior.located = surrogate, t, [surrogate.reference - 2, surrogate.reference + 2]
+    fit = model.fit(seed=1, progress=False)
+    grid = np.linspace(-1.5, 1.5, 3000)[:, None]
+    density = stats.t.logpdf(y, 2, grid, 0.1).sum(axis=1, keepdims=True) - (grid - 0.5) ** 2 / 2
+    assert_follows(draws_of(fit, "mu", "Intercept"), cdf_on(grid[:, 0], density, 0))

@@ -6,7 +6,7 @@ import pytest
 
 import distreg
 from distreg.inference import check, choose, nested
-from distreg.inference.blocked import Sampler
+from distreg.inference.sampler import Sampler
 
 
 def error(approximate, exact):

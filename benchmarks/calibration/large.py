@@ -12,6 +12,8 @@ import pandas as pd
 from scipy.special import expit
 
 import distreg
+from distreg.inference.check import NEGLIGIBLE, check
+from distreg.inference.nested import approximate
 
 from .measures import Error, moments, quiet_fit
 from .report import publish_errors
@@ -60,6 +62,14 @@ def compare(name: str, seeds: int) -> tuple[list[Error], bool]:
     return errors, bool(fit.draws.problems)
 
 
+@np.errstate(all="ignore")
+def kept_by_auto(name: str, seeds: int) -> list[bool]:
+    """Return for each seed whether ``method="auto"`` would keep the approximation."""
+    posterior = simulate(name).posterior
+    generators = (np.random.default_rng(seed + 1) for seed in range(seeds))
+    return [check(approximate(posterior, rng), rng, strict=True).close for rng in generators]
+
+
 def main() -> int:
     """Print a Markdown table, and fail if the check was wrong in any fit."""
     parser = argparse.ArgumentParser(description=__doc__)
@@ -69,7 +79,14 @@ def main() -> int:
     parser.add_argument("--docs", action="store_true", help="update the manual's table")
     args = parser.parse_args()
     run = remembered(compare, args.cache)
-    return publish_errors("large", args.cases or CASES, lambda x: run(x, args.seeds), args.docs)
+    names = args.cases or CASES
+    status = publish_errors("large", names, lambda name: run(name, args.seeds), args.docs)
+    for name in names:
+        kept, (errors, _) = kept_by_auto(name, args.seeds), run(name, args.seeds)
+        print(f"{name}: auto keeps Laplace for {sum(kept)} of {args.seeds} seeds", file=sys.stderr)
+        if any(kept) and min(error.low for error in errors) > NEGLIGIBLE:
+            status = 1
+    return status
 
 
 if __name__ == "__main__":

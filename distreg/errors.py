@@ -5,7 +5,9 @@ import os
 import re
 import unicodedata
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 
@@ -65,8 +67,23 @@ class DataWarning(UserWarning):
     """Rows were dropped, or a prediction goes beyond the data."""
 
 
+_SILENCED = ContextVar("silenced", default=False)
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    """Hold back distreg's warnings in this thread. Python's own filters are the whole process's."""
+    token = _SILENCED.set(True)
+    try:
+        yield
+    finally:
+        _SILENCED.reset(token)
+
+
 def warn(message: str, category: type[Warning]) -> None:
     """Raise a warning that points at the user's own line."""
+    if _SILENCED.get():
+        return
     warnings.warn(
         message, category, stacklevel=2, skip_file_prefixes=(f"{Path(__file__).parent}{os.sep}",)
     )

@@ -1,11 +1,12 @@
 """The models of the study, with truths drawn from their priors by hand.
 
 Calibration needs the prior of the fit to be the one that made the truth, so no prior here depends
-on y. Truths, responses and log likelihoods come from NumPy and SciPy, not from distreg's densities.
+on y, and no basis may grow. Truths, responses and log likelihoods come from NumPy and SciPy, not from distreg's densities.
 """
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,10 +20,11 @@ from distreg.families import Default, Sample, counts, inflated, positive, real
 
 from .measures import Array, Values, predictors
 
-LOCATION, SCALE = Default(0.0, 0.5, 1.0), Default(np.log(0.5), 0.2, 0.5)
-PROPORTION, PRECISION = Default(0.0, 0.3, 0.7), Default(np.log(20), 0.2, 0.7)
-RATE, DISPERSION = Default(np.log(4), 0.2, 0.7), Default(np.log(3), 0.2, 0.7)
-INFLATION = Default(-1.0, 0.25, 1.0)
+_fixed = partial(Default, yields=False)
+LOCATION, SCALE = _fixed(0.0, 0.5, 1.0), _fixed(np.log(0.5), 0.2, 0.5)
+PROPORTION, PRECISION = _fixed(0.0, 0.3, 0.7), _fixed(np.log(20), 0.2, 0.7)
+RATE, DISPERSION = _fixed(np.log(4), 0.2, 0.7), _fixed(np.log(3), 0.2, 0.7)
+INFLATION = _fixed(-1.0, 0.25, 1.0)
 SLOPE = 2.5
 COLUMNS, EXPECTED = 15, 3
 
@@ -112,7 +114,7 @@ def _beta_smooth(rng: Generator, model: distreg.Model) -> Values:
 def _slopes(rng: Generator, model: distreg.Model) -> Values:
     x, groups = model.data.x, model.data.g.nunique()
     sd = LOCATION.unit * np.abs(rng.standard_t(3, 2)) / [1, x.std(ddof=0)]
-    correlation = 2 * rng.beta(2, 2) - 1
+    correlation = rng.uniform(-1, 1)
     # The prior is on the effects at the mean of x, and the summary shows those at x = 0.
     centred = sd[:, None] * [[1, 0], [correlation, np.sqrt(1 - correlation**2)]]
     root = np.array([[1, -x.mean()], [0, 1]]) @ centred
@@ -239,10 +241,10 @@ class Scenario:
 
 SCENARIOS = {
     "location_scale": Scenario(
-        "y ~ s(x), sigma ~ s(x, k=6)", Gaussian, 100, _one_covariate, _location_scale, _gaussian
+        "y ~ s(x, k=10), sigma ~ s(x, k=6)", Gaussian, 100, _one_covariate, _location_scale, _gaussian
     ),
     "beta_smooth": Scenario(
-        "y ~ s(x)", Beta, 80, _one_covariate, _beta_smooth, _beta, limits=(1e-12, 1 - 1e-12)
+        "y ~ s(x, k=10)", Beta, 80, _one_covariate, _beta_smooth, _beta, limits=(1e-12, 1 - 1e-12)
     ),
     "slopes": Scenario("y ~ x + (1 + x | g)", Gaussian, 60, _five_groups, _slopes, _gaussian),
     "zero_inflated": Scenario(
@@ -270,6 +272,7 @@ SCENARIOS = {
             "Intercept": Prior("Normal", mu=0, sigma=5),
             "x": Prior("Normal", mu=0, sigma=0.5),
             "sigma": Prior("InverseGamma", alpha=5, beta=3),
+            "weight2": {"Intercept": Prior("Normal", mu=0, sigma=1.5)},
         },
         relabel=_by_intercept,
     ),

@@ -1,7 +1,7 @@
 """Keep results on disk, so that a run that was stopped goes on where it was."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +11,11 @@ import distreg
 
 HERE = Path(__file__).parent
 # What decides a result, beside distreg. Tables and plots can change without a new run.
-_SOURCES = ("large.py", "measures.py", "scenarios.py", "study.py")
+_SOURCES = tuple(HERE / name for name in ("large.py", "measures.py", "scenarios.py", "study.py"))
 
 
-def remembered(function: Callable[..., Any], folder: Path) -> Callable[..., Any]:
+def remembered(function: Callable[..., Any], folder: Path, sources: Iterable[Path] = _SOURCES) -> Callable[..., Any]:
     """Return `function`, with its results kept for as long as no source has changed."""
-    files = sorted(Path(distreg.__file__).parent.rglob("*.py")) + [HERE / f for f in _SOURCES]
+    files = [*sorted(Path(distreg.__file__).parent.rglob("*.py")), *sources]
     digest = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
     return joblib.Memory(folder / digest[:12], verbose=0).cache(function)

@@ -73,3 +73,33 @@ def test_default_effects_follow_the_reported_sds_and_correlation(make_rows, asse
 def test_impossible_priors_are_refused(make_rows, priors, message):
     with pytest.raises(distreg.OptionError, match=message):
         distreg.Model("y ~ (1 + x + z | h)", make_rows(40), priors=priors)
+
+
+SHOWN = ["sd(Intercept | h)", "sd(x | h)", "cor(Intercept, x | h)"]
+
+
+@pytest.fixture(scope="module")
+def off_centre(make_rows):
+    return make_rows(40).assign(x=lambda d: 1 + d.x, faint=1e-7)
+
+
+@pytest.mark.parametrize(
+    "priors", [{SHOWN[2]: Prior("LKJ", eta=8)}, {SHOWN[0]: Prior("Exponential", lam=9)}]
+)
+def test_setting_one_prior_changes_no_other(trusted, off_centre, draws_of, assert_follows, priors):
+    formula, rng = "y | weights(faint) ~ (1 + x | h)", np.random.default_rng(0)
+    fit = trusted(formula, off_centre, priors=priors)
+    table, plain = fit.model.priors, distreg.Model(formula, off_centre).priors
+    assert table[table.source == "default"].equals(plain[table.source == "default"])
+
+    # The default, by hand: half-t sds and a uniform correlation at the mean of x.
+    x, unit = off_centre.x, off_centre.y.std(ddof=0)
+    centred, slope = np.abs(rng.standard_t(3, (2, 100_000))) * unit / [[1], [x.std(ddof=0)]]
+    shared = rng.uniform(-1, 1, len(slope)) * centred
+    at_zero = np.sqrt(centred**2 - 2 * x.mean() * shared * slope + (x.mean() * slope) ** 2)
+    by_hand = dict(zip(SHOWN, [at_zero, slope, (shared - x.mean() * slope) / at_zero], strict=True))
+    drawn = fit.model.prior_predictive(1000, seed=1).prior
+    for label in set(SHOWN) - set(priors):
+        cdf = stats.ecdf(by_hand[label]).cdf.evaluate
+        assert_follows(draws_of(fit, "mu", label), cdf)
+        assert_follows(drawn[f"mu_{label}"].to_numpy(), cdf)

@@ -22,7 +22,7 @@ from pandas.testing import assert_frame_equal
 
 import distreg
 from distreg.design import Design, Term
-from distreg.families import real
+from distreg.families import real, registry
 from distreg.model.defaults import Defaults
 from distreg.model.draws import Draws, Variable
 from distreg.results.storage import FORMAT_VERSION, FileFormatError, netcdf
@@ -388,3 +388,48 @@ def test_no_other_file_is_read(saved):
         file["posterior"] = h5py.ExternalLink(str(other), "posterior")
     with pytest.raises(FileFormatError, match="lacks the variable"):
         distreg.load(saved)
+
+
+def test_a_loaded_fit_keeps_its_priors_when_the_defaults_change(fits, path, monkeypatch):
+    fit = fits["by"]
+    fit.save(path)
+    monkeypatch.setattr("distreg.priors.slopes.SLOPE_SCALE", 0.01)
+    monkeypatch.setattr("distreg.priors.smooths.SLOPE_SCALE", 0.01)
+    assert not fit.model.with_data(fit.model.data).priors.equals(fit.model.priors)
+    assert_frame_equal(distreg.load(path).refit(**QUICK).summary(), fit.summary())
+
+
+@pytest.mark.parametrize("name", ["linear", "ordinal", "shrinkage", "hmm"])
+def test_version_1_refits_under_its_own_priors(name):
+    model = distreg.load(SAVED / "v1" / f"{name}.nc").model
+    rebuilt = [row.prior for part in model.posterior.parts for row in part.prior.describe()]
+    assert rebuilt == list(model.priors["prior"])
+
+
+def test_a_call_that_cannot_honour_the_priors_of_version_1_says_so(monkeypatch):
+    fit = distreg.load(SAVED / "v1" / "ordinal.nc")
+    monkeypatch.setattr("distreg.priors.smooths.SLOPE_SCALE", 5.0)
+    with pytest.raises(distreg.OptionError, match="cannot rebuild the saved prior"):
+        fit.refit(**QUICK)
+    with pytest.warns(distreg.InferenceWarning, match="saved fit had other defaults"):
+        fit.kfold(2, seed=1, progress=False)
+
+
+def test_an_own_family_keeps_a_name_that_a_built_in_one_takes(path, monkeypatch):
+    class Own(real.Gaussian):
+        name = "latecomer"
+
+    class Later(real.Logistic):
+        name = "latecomer"
+
+    rows = cases["simulate"](30, 1)
+    monkeypatch.setattr(registry, "_OWN", {})
+    distreg.fit("y ~ x", rows, Own, **QUICK).save(path)
+    monkeypatch.setitem(registry._REGISTRY, "latecomer", Later())
+    distreg.fit("y ~ x", rows, "latecomer", **QUICK).save(other := path.with_name("later.nc"))
+    with pytest.raises(distreg.OptionError, match="Run its definition again"):
+        distreg.load(path)
+    registry.register(Own)
+    assert distreg.family("latecomer").distribution == Own()
+    assert distreg.load(path).model.family.distribution == Own()
+    assert distreg.load(other).model.family.distribution == Later()

@@ -1,6 +1,5 @@
 """Cross-validation by refitting."""
 
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from distreg.design.variables import Column
-from distreg.errors import DataError, DataWarning, DistregError, InferenceWarning, OptionError, warn
+from distreg.errors import DataError, DataWarning, DistregError, InferenceWarning, OptionError, silenced, warn
 from distreg.families import Hidden
 from distreg.formula.specs import columns_of
 from distreg.model.draws import Array
@@ -73,14 +72,27 @@ def _refit(
     model: Specification, training: pd.DataFrame, rows: pd.DataFrame, options: dict[str, Any]
 ) -> tuple[Array, tuple[str, ...]]:
     """Return the scores of `rows` under a fit to `training`, and that fit's problems."""
-    with warnings.catch_warnings():
-        # The user has seen those about the data, and the others are reported once for all folds.
-        warnings.simplefilter("ignore", DataWarning)
-        warnings.simplefilter("ignore", InferenceWarning)
+    # The user has seen the warnings about the data, and the others are reported once for all folds.
+    with silenced():
         fit = model.with_data(training).fit(**options, progress=False)
     query = fit._query(rows, response="all", warn=False)
     scores = query.collect(_score) + _rescaling(model, fit.model, rows[query.rows.keep], query)
     return query.spread(scores), fit.draws.problems
+
+
+def _warn_of_other_priors(model: Specification) -> None:
+    """Say so if a file of format version 1 has defaults that the refits will not have."""
+    if model.defaults is not None:
+        return
+    with silenced():
+        changed = model.priors_unlike(model.with_data(model.data).priors)
+    if changed:
+        warn(
+            "Each refit learns its default priors from its own rows, by this version's rules. The "
+            f"saved fit had other defaults, such as that of {changed[1]} in {changed[0]}, so the "
+            "scores are those of the model as it would be fitted today.",
+            InferenceWarning,
+        )
 
 
 def cross_validate(
@@ -114,6 +126,7 @@ def cross_validate(
             "predict new levels, the formula needs them as a group term, such as (1 | g)."
         )
 
+    _warn_of_other_priors(model)
     sums, scored, problems = np.zeros(len(data)), np.zeros(len(data)), list[str]()
     steps = bar("Refitting", k, progress, plans)
     for number, ((rows, held), seed) in enumerate(zip(steps, rng.spawn(k), strict=True)):

@@ -1,0 +1,54 @@
+"""The best mode is found, though the climb from the prior's centre ends at a minor one."""
+
+import numpy as np
+import pytest
+
+import distreg
+from distreg import Prior
+from distreg.families import has_one_mode
+
+
+def misrecorded(rows, columns=1):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(columns, rows))
+    y = 2 * x.sum(axis=0) + 0.3 * rng.normal(size=rows)
+    x[:, rng.random(rows) < 0.15] += 6
+    return {f"x{j}": column for j, column in enumerate(x)} | {"y": y, "g": np.arange(rows) % 8}
+
+
+@pytest.mark.parametrize(
+    ("formula", "rows", "columns"),
+    [("y ~ x0", 200, 1), ("y ~ x0 + x1 + x2", 300, 3), ("y ~ x0 + (1 | g)", 5000, 1)],
+)
+def test_student_follows_the_rows_that_are_right(rough, formula, rows, columns):
+    fit = rough(formula, misrecorded(rows, columns), "student")
+    assert fit.summary()["mean"]["mu", "x0"] == pytest.approx(2, abs=0.15)
+
+
+def test_the_same_in_another_family(rough):
+    rows = misrecorded(300)
+    fit = rough("y ~ x0", rows | {"y": np.exp(rows["y"] / 10)}, "bct")
+    assert fit.summary()["mean"]["mu", "x0"] == pytest.approx(0.2, abs=0.015)
+
+
+def test_two_modes_of_equal_weight_are_reported(trusted):
+    y = np.random.default_rng(0).normal(10, 0.1, 40)
+    with pytest.warns(distreg.InferenceWarning, match="another mode of similar weight"):
+        trusted("y ~ 1", {"y": np.r_[y, -y]}, "student", priors={"nu": 1, "sigma": 0.1})
+
+
+def test_only_a_log_concave_likelihood_is_spared_the_search():
+    assert has_one_mode(distreg.family("bernoulli", mu="probit"), {"mu"})
+    assert not has_one_mode(distreg.family("bernoulli", mu="cauchit"), {"mu"})
+    assert not has_one_mode(distreg.family("gaussian"), {"mu", "sigma"})
+    assert not has_one_mode(distreg.family("student"), set())
+
+
+@pytest.mark.parametrize(
+    "prior", [Prior("Beta", alpha=5, beta=5), {"Intercept": Prior("StudentT", nu=3, sigma=1)}]
+)
+def test_an_even_prior_on_a_weight_makes_no_second_mode(trusted, prior):
+    rng = np.random.default_rng(0)
+    y = np.r_[rng.normal(-3, 1, 180), rng.normal(3, 1, 120)]
+    fit = trusted("y ~ 1", {"y": y}, distreg.mixture("gaussian", 2), priors={"weight2": prior})
+    assert fit.parameters()["weight2"].iloc[0] == pytest.approx(0.4, abs=0.02)

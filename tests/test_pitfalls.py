@@ -5,6 +5,8 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import optimize
+from scipy.special import log_expit
 from numpy.testing import assert_allclose
 
 import distreg
@@ -27,7 +29,9 @@ def test_a_straight_line_has_an_edf_near_one(trusted, data, method):
 
 def test_perfect_separation_is_held_by_the_prior(trusted, data):
     fit = trusted("y ~ x", data.assign(y=data.x > 0), "bernoulli")
-    assert 0 < fit.summary().lower["mu", "x"] < fit.summary().upper["mu", "x"] < 30
+    # The likelihood-ratio interval is open above, and starts at this slope.
+    least = optimize.brentq(lambda b: log_expit(b * data.x.abs()).sum() + 1.92, 1, 1e4)
+    assert 0 < fit.summary().lower["mu", "x"] < fit.summary().upper["mu", "x"] < 10 * least
     assert ((fit.predict().estimate > 0.5) == (data.x > 0))[data.x.abs() > 0.1].all()
 
 

@@ -31,7 +31,7 @@ def exact_ranks(index: int, seed: int) -> dict[str, float]:
     line = np.column_stack([np.ones(len(x)), (x - x.mean()) / x.std()])
     columns = np.hstack([line, (np.eye(5)[g][:, :, None] * line[:, None]).reshape(-1, 10)])
     sd = LOCATION.unit * np.abs(rng.standard_t(3, (2, SAMPLES)))
-    cor = 2 * rng.beta(2, 2, SAMPLES) - 1
+    cor = rng.uniform(-1, 1, SAMPLES)
     variance = np.exp(2 * rng.normal(SCALE.centre, SCALE.spread, SAMPLES))
     root, first = np.zeros((SAMPLES, 12, 12)), np.arange(2, 12, 2)
     root[:, 0, 0], root[:, 1, 1] = LOCATION.spread, SLOPE * LOCATION.unit

@@ -1,7 +1,8 @@
 """The models of the study, with truths drawn from their priors by hand.
 
 Calibration needs the prior of the fit to be the one that made the truth, so no prior here depends
-on y, and no basis may grow. Truths, responses and log likelihoods come from NumPy and SciPy, not from distreg's densities.
+on y, and no basis may grow. Truths, responses and log likelihoods come from NumPy and SciPy, not
+from distreg's densities.
 """
 
 from collections.abc import Callable, Mapping
@@ -241,7 +242,12 @@ class Scenario:
 
 SCENARIOS = {
     "location_scale": Scenario(
-        "y ~ s(x, k=10), sigma ~ s(x, k=6)", Gaussian, 100, _one_covariate, _location_scale, _gaussian
+        "y ~ s(x, k=10), sigma ~ s(x, k=6)",
+        Gaussian,
+        100,
+        _one_covariate,
+        _location_scale,
+        _gaussian,
     ),
     "beta_smooth": Scenario(
         "y ~ s(x, k=10)", Beta, 80, _one_covariate, _beta_smooth, _beta, limits=(1e-12, 1 - 1e-12)

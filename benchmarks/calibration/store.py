@@ -14,7 +14,9 @@ HERE = Path(__file__).parent
 _SOURCES = tuple(HERE / name for name in ("large.py", "measures.py", "scenarios.py", "study.py"))
 
 
-def remembered(function: Callable[..., Any], folder: Path, sources: Iterable[Path] = _SOURCES) -> Callable[..., Any]:
+def remembered(
+    function: Callable[..., Any], folder: Path, sources: Iterable[Path] = _SOURCES
+) -> Callable[..., Any]:
     """Return `function`, with its results kept for as long as no source has changed."""
     files = [*sorted(Path(distreg.__file__).parent.rglob("*.py")), *sources]
     digest = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

@@ -7,17 +7,18 @@ The search runs on a subsample, with the scales held, so its cost hardly grows w
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from distreg.inference.newton import newton_step
+from distreg.inference.newton import CONVERGED, newton_step
 from distreg.inference.surrogate import Surrogate, fit_surrogate
 from distreg.model.draws import Array
 from distreg.model.posterior import Posterior
 
 _MOST_STEPS = 30
-# A climb is cautious until a step gains less log density than the first, and ends at the second.
-_ROUGH_GAIN, _FINAL_GAIN = 2.0, 0.05
+# A climb is cautious until a step gains less log density than this.
+_ROUGH_GAIN = 2.0
 _CONCENTRATION_STEPS = 3
 
 
@@ -40,7 +41,9 @@ def _halves(sample: Posterior, b: Array) -> Iterator[Array]:
     rows = sample.row_facts(b)
     yield _central_half(rows.columns)
     yield _lower_half(-rows.log_density)
-    for values in rows.predictor, rows.score:
+    # It orders the rows as a residual would, in any family.
+    misfit = np.sign(rows.score) * (rows.log_density.max() - rows.log_density)
+    for values in rows.predictor, misfit:
         yield _lower_half(values)
         yield _lower_half(-values)
 
@@ -52,9 +55,12 @@ def _is_within(mode: Surrogate, t: Array, b: Array) -> bool:
     return bool(np.square(z).sum() < 1 + z.size)
 
 
-def _roughly_fitted(posterior: Posterior, b: Array, t: Array) -> Array:
+def _roughly_fitted(posterior: Posterior, b: Array, t: Array, held: Any = slice(0)) -> Array:
+    """Take cautious steps from `b`, with no pull from the rows on the coefficients `held`."""
     for _ in range(_MOST_STEPS):
-        b, gain = newton_step(fit_surrogate(posterior, b, t, cautious=True), t)
+        surrogate = fit_surrogate(posterior, b, t, cautious=True)
+        surrogate.gradient[:, held] = 0
+        b, gain = newton_step(surrogate, t)
         if not gain > _ROUGH_GAIN:
             break
     return b
@@ -69,7 +75,7 @@ def _new_mode(sample: Posterior, b: Array, t: Array, known: list[Surrogate]) -> 
         cautious = gain > _ROUGH_GAIN
         surrogate = fit_surrogate(sample, b, t, cautious)
         b, gain = newton_step(surrogate, t)
-        if not cautious and not gain > _FINAL_GAIN:
+        if not cautious and not gain > CONVERGED:
             break
     return surrogate
 
@@ -80,9 +86,12 @@ def other_starts(posterior: Posterior, b: Array, t: Array) -> list[Array]:
         return []
     first = _new_mode(sample, b, t, [])
     assert first is not None
-    known = [first]
+    known, leading = [first], posterior.system(posterior.parameters[:1]).index
     for half in _halves(sample, first.reference):
         if not half.all():
             start = _roughly_fitted(sample.restricted(half), first.reference, t)
+            if len(sample.parameters) > 1:
+                # The scale and the tails must first make room for the rows that were left out.
+                start = _roughly_fitted(sample, start, t, held=leading)
             known += filter(None, [_new_mode(sample, start, t, known)])
     return [mode.reference for mode in known[1:]]

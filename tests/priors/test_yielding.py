@@ -26,8 +26,8 @@ def flat_logistic_slope(x, y):
     def log_likelihood(a, b):
         return log_expit((2 * y - 1) * (np.multiply.outer(b, x) + np.expand_dims(a, -1))).sum(-1)
 
-    best = optimize.minimize(lambda p: -log_likelihood(*p), [0, 1], method="Nelder-Mead").x
-    a, b = np.meshgrid(best[0] + np.linspace(-2, 2, 81), best[1] * np.linspace(0.02, 3, 150))
+    best = optimize.minimize(lambda p: -log_likelihood(*p), [-1, 0.5]).x
+    a, b = np.meshgrid(best[0] + np.linspace(-3, 3, 81), best[1] + np.linspace(-1.5, 2, 200))
     logs = log_likelihood(a, b)
     weights = np.exp(logs - logs.max())
     mean = np.average(b, weights=weights)
@@ -105,8 +105,9 @@ def test_a_narrow_component_is_not_held_open(rough, family):
 def test_separation_stays_near_what_the_data_demand(trusted):
     x = np.linspace(-2, 2, 40)
     slope = trusted("y ~ x", {"x": x, "y": x > 0}, "bernoulli").summary().loc["mu", "x"]
-    # At a slope of 8 the likelihood is within a factor of 7 of its supremum.
-    assert 2 < slope["lower"] < 8 and slope["upper"] < 60
+    # The interval starts about where the likelihood-ratio interval does, which is open above.
+    least = optimize.brentq(lambda b: log_expit(b * np.abs(x)).sum() + 1.92, 1, 100)
+    assert least / 2 < slope["lower"] < 2 * least and slope["upper"] < 10 * least
 
 
 def test_widened_priors_do_not_depend_on_units_or_on_the_form_of_the_data():

@@ -7,7 +7,15 @@ import numpy as np
 import pandas as pd
 
 from distreg.design.variables import Column
-from distreg.errors import DataError, DataWarning, DistregError, InferenceWarning, OptionError, silenced, warn
+from distreg.errors import (
+    DataError,
+    DataWarning,
+    DistregError,
+    InferenceWarning,
+    OptionError,
+    silenced,
+    warn,
+)
 from distreg.families import Hidden
 from distreg.formula.specs import columns_of
 from distreg.model.draws import Array

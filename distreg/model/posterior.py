@@ -266,18 +266,21 @@ class Posterior:
         def pooled(array: Array) -> Array:
             return array.mean(axis=0, keepdims=True) if average else array
 
-        gradient, of_rows = self.likelihood.expand(system, self.expanded(b), average, rough)
-        _, gradient = self._complete(b, np.zeros(len(b)), gradient)
+        in_columns, of_rows = self.likelihood.expand(system, self.expanded(b), average, rough)
+        _, gradient = self._complete(b, np.zeros(len(b)), in_columns.copy())
 
         def information(share: float) -> Symmetric:
             matrix = of_rows(share)
             for part, prior in self.shaped:
                 if part in system.parts:
                     place = system.dense_place(part.coefficients)
-                    jacobian = pooled(prior.jacobian(b[:, part.coefficients]))
+                    own, slope = b[:, part.coefficients], in_columns[:, part.coefficients]
+                    jacobian = pooled(prior.jacobian(own))
+                    extra = prior.curvature(own, slope, matrix.dense[:, place, place], average)
                     matrix.cross[:, :, place] = matrix.cross[:, :, place] @ jacobian
                     matrix.dense[:, :, place] = matrix.dense[:, :, place] @ jacobian
                     matrix.dense[:, place] = jacobian.mT @ matrix.dense[:, place]
+                    matrix.dense[:, place, place] += extra
             for part, kernel, weights, constant in self._explicit:
                 if part in system.parts:
                     unit = self.units[self.family.parameters.index(part.parameter)]

@@ -82,7 +82,19 @@ def _seattle() -> pd.DataFrame:
     rows = _read("vega_datasets", "vega_datasets/_data/seattle-weather.csv")
     rows["date"] = pd.to_datetime(rows.date)
     rows.insert(1, "day", rows.date.dt.day_of_year)
-    return rows
+    return rows.assign(weather=_weather(rows))
+
+
+def _weather(days: pd.DataFrame) -> np.ndarray:
+    """Label each day by its measurements. The source's labels call most wet days fog or sun."""
+    rules = {
+        "dry": days.precipitation == 0,
+        "wintry": days.temp_min <= 0,
+        # 1 mm and 10 mm are the usual bounds of a wet day and of a day of heavy precipitation.
+        "drizzle": days.precipitation < 1,
+        "rain": days.precipitation < 10,
+    }
+    return np.select(list(rules.values()), list(rules), "heavy rain")
 
 
 def _flights() -> pd.DataFrame:

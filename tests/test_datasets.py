@@ -48,6 +48,15 @@ def test_flights_add_up_to_the_years_departures():
     assert (flights.weekday.cat.codes == flights.date.dt.day_of_week).all()
 
 
+def test_seattles_weather_follows_from_the_measurements():
+    days = datasets.load("seattle")
+    amounts = pd.cut(days.precipitation, [0, 0.01, 1, 10, np.inf], right=False, labels=False)
+    expected = np.array(["dry", "drizzle", "rain", "heavy rain"])[amounts]
+    expected[(days.precipitation > 0) & (days.temp_min <= 0)] = "wintry"
+    assert days.weather.tolist() == expected.tolist()
+    assert pd.crosstab(days.date.dt.year, days.weather)["rain"].between(60, 120).all()
+
+
 def test_ranks_are_ordered():
     health = datasets.load("nhanes_health").health
     assert (health.min(), health.max()) == ("poor", "excellent")

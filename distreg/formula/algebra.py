@@ -7,7 +7,7 @@ from itertools import combinations
 
 from distreg.formula import functions as fn
 from distreg.formula import limits
-from distreg.formula.expressions import Resolver, is_number
+from distreg.formula.expressions import Resolver, is_bar, is_number
 from distreg.formula.specs import LinearSpec, Node, Product
 
 type Products = dict[frozenset[Node], Product]  # a:b and b:a are one term
@@ -28,13 +28,8 @@ class Sum:
         )
 
 
-def is_bar(node: Node) -> bool:
-    """Say whether a node is ``a | b`` or ``a || b``."""
-    return node.kind == "chain" and node.value[0] in ("|", "||")
-
-
 class Expander:
-    """Expands the right of a part. `rest` is what '.' stands for, if the formula has one."""
+    """Expands the right of a part. `rest` is what '.' stands for, if the part has one."""
 
     def __init__(self, resolver: Resolver, rest: Sequence[str] | None) -> None:
         self.resolver, self.rest = resolver, rest
@@ -102,7 +97,7 @@ class Expander:
         return total
 
     def _left_out(self, product: Product) -> bool:
-        """Say whether naming this column has already kept it out of '.'."""
+        """Say whether subtracting this column has already kept it out of '.'."""
         return self.rest is not None and len(product) == 1 and product[0].kind == "column"
 
     def _factors(self, node: Node) -> Products:

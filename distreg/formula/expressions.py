@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from distreg.errors import did_you_mean
+from distreg.formula import foreign, limits
 from distreg.formula import functions as fn
-from distreg.formula import limits
 from distreg.formula.specs import Node, Span
 
-_CONSTANTS = {"pi": math.pi, "np.pi": math.pi, **dict.fromkeys(["Inf", "inf", "np.inf"], math.inf)}
+CONSTANTS = {"pi": math.pi, "np.pi": math.pi, **dict.fromkeys(["Inf", "inf", "np.inf"], math.inf)}
 _TERMS = (*fn.SMOOTHS, *fn.SHRINKAGE, "offset")
 _COUNTS = {"df": limits.BASIS, "degree": limits.DEGREE}
 
@@ -25,11 +24,13 @@ def bind(call: Node, names: Sequence[str], *, required: int, positional: int) ->
         name = argument.value if argument.kind == "keyword" else next(unnamed, None)
         if name is None or name not in names:
             known = ", ".join(f"{known}=" for known in names[required:])
-            problem = (
-                f"{call.value}() has no option {name!r}.{did_you_mean(name, names[required:])}"
-                if name
-                else f"{call.value}() has no place for this argument."
-            )
+            if not name:
+                problem = f"{call.value}() has no place for this argument."
+            elif advice := foreign.option_advice(call.value, name):
+                problem = f"{call.value}() has no option {name!r}. {advice}"
+            else:
+                slip = foreign.slip_for(name, names[required:])
+                problem = f"{call.value}() has no option {name!r}.{slip}"
             raise argument.error(f"{problem} Its options are {known}." if known else problem)
         if name in bound:
             raise argument.error(f"{call.value}() is given {name!r} twice.")
@@ -37,6 +38,11 @@ def bind(call: Node, names: Sequence[str], *, required: int, positional: int) ->
     if any(name not in bound for name in names[:required]):
         raise call.error(f"An argument is missing: {call.value}({', '.join(names[:required])}).")
     return bound
+
+
+def is_bar(node: Node) -> bool:
+    """Say whether a node is ``a | b`` or ``a || b``."""
+    return node.kind == "chain" and node.value[0] in ("|", "||")
 
 
 def is_number(value: Any) -> bool:
@@ -105,8 +111,8 @@ class Resolver:
 
     def _resolve(self, node: Node) -> Node:
         match node.kind:
-            case "name" if node.value in _CONSTANTS and node.value not in self.columns:
-                return Node("literal", _CONSTANTS[node.value])
+            case "name" if node.value in CONSTANTS and node.value not in self.columns:
+                return Node("literal", CONSTANTS[node.value])
             case "name" | "column":
                 self.mentions.setdefault(node.value, node.span)
                 return Node("column", node.value)
@@ -161,6 +167,9 @@ class Resolver:
             bound = bind(node, ["x", "base"], required=1, positional=2)
             logs = (_apply(node, "call", "log", self.value(bound[key])) for key in ("x", "base"))
             return _apply(node, "chain", ("/",), *logs)
+        if name == "exp" and any(map(is_bar, node.args)):
+            # In glmmTMB, exp(x + 0 | g) is a covariance that decays with distance.
+            raise node.error(foreign.FUNCTIONS["gau"])
         if name in fn.ELEMENTWISE:
             names = fn.ELEMENTWISE[name].arguments
             bound = bind(node, names, required=len(names), positional=len(names))
@@ -172,8 +181,8 @@ class Resolver:
         if name in fn.RESPONSE_TERMS:
             raise node.error(f"{name}() belongs to the response: 'y | {node.text} ~ ...'.")
         known = ["I", *fn.ELEMENTWISE, *fn.LEARNT, *fn.SPELLINGS, *_TERMS]
-        advice = fn.ADVICE.get(name) or (
-            f"{did_you_mean(name, known)} A formula runs no code: compute anything else as a "
+        advice = foreign.FUNCTIONS.get(name) or (
+            f"{foreign.slip_for(name, known)} A formula runs no code: compute anything else as a "
             "column of the data."
         )
         raise node.error(f"Unknown function {node.value!r}. {advice.strip()}")
@@ -184,6 +193,9 @@ class Resolver:
         names = ("x", *fn.LEARNT[name])
         bound = bind(node, names, required=1, positional=2 if name == "C" else len(names))
         x = self.variable(bound.pop("x"))
+        ref = bound.get("ref")
+        if ref and ref.kind in ("name", "call") and ref.value in foreign.CODINGS:
+            raise ref.error(foreign.CODINGS[ref.value])
         options = {key: self._option(key, value) for key, value in bound.items()}
         if name == "poly" and "degree" not in options:
             raise node.error(f"poly() needs a degree, as in poly({x.text}, 2).")

@@ -115,19 +115,3 @@ RESPONSE_TERMS = {
     "cens": {"x": "censoring", "y2": "upper"},
     "trunc": {"lb": "lower_bound", "ub": "upper_bound"},
 }
-
-# What people bring from other packages, and what to write here.
-ADVICE = {
-    "cbind": "Write 'successes | trials(n) ~ ...' for a binomial response.",
-    "Surv": "Write 'time | cens(1 - event) ~ ...' for a censored response.",
-    "t2": "Write te(x, z) for a tensor product.",
-    "gp": "Write s(x) for a smooth function.",
-    "pb": "Write s(x, bs='ps') for a P-spline.",
-    "cr": "Write s(x, bs='cr') for a penalised cubic spline, or ns(x, 4) for an unpenalised one.",
-    "mo": "Write s(x, shape='increasing') for a monotone effect.",
-    "random": "Write (1 | g) for a group effect.",
-    "Q": "Put the column's name in backticks: `body mass`.",
-    "cut": "Make the bins in the data, with pandas.cut.",
-    "as.numeric": "Convert the column in the data, with pandas.to_numeric.",
-    "se": "For known standard errors, write 'sigma ~ 0 + offset(log(se))'.",
-}

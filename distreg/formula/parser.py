@@ -8,7 +8,7 @@ from formulae.expr import Binary
 from formulae.parser import Parser
 
 from distreg.errors import FormulaError
-from distreg.formula import limits
+from distreg.formula import foreign, limits
 from distreg.formula.specs import Node
 from distreg.formula.tokens import Token, tokenize
 
@@ -36,6 +36,10 @@ class _Parser(Parser):
             if self.at_end() or self.check("~"):
                 raise FormulaError(form, span=self.peek().span)
             left = self.expression()
+            if self.check("[") and not parts:
+                raise self._unexpected("Write I(y == 'yes') ~ ... to say which level is a success.")
+            if self.check("=") and left.value == "nl":
+                raise left.error(foreign.FUNCTIONS["nl"])
             self.consume("~", form)
             parts.append((left, self.expression()))
         if self.check("~"):
@@ -137,6 +141,11 @@ class _Parser(Parser):
             return self._node(start, "list", None, *self._arguments("]"))
         if not self.match(["name", "column", "literal", "dot"]):
             raise self._unexpected("A column, a number or a function should come here.")
+        if [after.lexeme for after in self.tokens[self.current : self.current + 2]] == [":", ":"]:
+            raise FormulaError(
+                f"Leave out '{token.lexeme}::': a formula's functions belong to no package.",
+                span=token.span,
+            )
         if token.kind == "name" and self.match("("):
             kind = "list" if token.value == "c" else "call"
             return self._node(start, kind, token.value, *self._arguments(")"))
@@ -144,7 +153,8 @@ class _Parser(Parser):
 
     def _arguments(self, closer: str) -> list[Node]:
         opener, arguments = self.previous(), []
-        while not self.check(closer) and not self.at_end():
+        function = self.tokens[self.current - 2]
+        while not self.check(closer) and not self.at_end() and not self.check("~"):
             start = self.current
             if self.check("name") and self.tokens[start + 1].kind == "=":
                 name = self.advance().value
@@ -154,6 +164,8 @@ class _Parser(Parser):
                 arguments.append(self._nested(self.expression))
             if not self.match(","):
                 break
+        if self.check("~") and function.lexeme in foreign.WRAPPERS:
+            raise FormulaError(foreign.WRAPPERS[function.lexeme], span=function.span)
         self._close(opener, closer)
         return arguments
 

@@ -1,11 +1,13 @@
 """Read a whole formula: the response and each part."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from distreg.errors import FormulaError, did_you_mean
+from distreg.errors import FormulaError
+from distreg.formula import foreign
 from distreg.formula import functions as fn
-from distreg.formula.algebra import Expander, is_bar
-from distreg.formula.expressions import Resolver, bind
+from distreg.formula.algebra import Expander
+from distreg.formula.dot import Dot, read_dots
+from distreg.formula.expressions import Resolver, bind, is_bar
 from distreg.formula.parser import read_parts
 from distreg.formula.specs import Formula, Node, PredictorSpec, ResponseSpec, TermSpec
 from distreg.formula.terms import read_groups, read_shrinkage, read_smooth
@@ -40,31 +42,21 @@ def parse(text: str, columns: Sequence[str] = ()) -> Formula:
         )
     with pointing_into(text):
         sides = read_parts(text)
-        leaves = [leaf for node in (sides[0][0], *(s[1] for s in sides)) for leaf in _leaves(node)]
-        named = {leaf.value for leaf in leaves if leaf.kind in ("name", "column")}
-        has_dot = any(leaf.kind == "dot" for leaf in leaves)
         resolver = Resolver(set(columns))
-        expander = Expander(resolver, [c for c in columns if c not in named] if has_dot else None)
         response = _read_response(sides[0][0], resolver)
+        dots = read_dots([right for _, right in sides], columns, set(response.columns))
         parts = []
         for position, (left, right) in enumerate(sides):
             if position and left.kind not in ("name", "column"):
                 raise left.error("Each part after a comma starts with one parameter: 'sigma ~ x'.")
-            parts.append(_read_part(left if position else None, right, text, expander))
-    return Formula(response, tuple(parts), resolver.mentions)
-
-
-def _leaves(node: Node) -> Iterator[Node]:
-    if not node.args:
-        yield node
-    signs = ("", *node.value) if node.kind == "chain" else ("",) * len(node.args)
-    for sign, arg in zip(signs, node.args, strict=True):
-        # Removing one interaction, as in ".^2 - a:b", must not take a and b out of the dot.
-        if not (sign == "-" and arg.kind == "chain" and ":" in arg.value):
-            yield from _leaves(arg)
+            parameter = left if position else None
+            parts.append(_read_part(parameter, right, text, resolver, dots[position]))
+    return Formula(response, tuple(parts), resolver.mentions, has_dot=any(dots))
 
 
 def _read_response(left: Node, resolver: Resolver) -> ResponseSpec:
+    if left.kind == "list":
+        raise left.error(foreign.FUNCTIONS["cbind"])
     if not is_bar(left):
         return ResponseSpec(resolver.variable(left))
     if left.value != ("|",):
@@ -74,7 +66,7 @@ def _read_response(left: Node, resolver: Resolver) -> ResponseSpec:
     fields: dict[str, Node] = {}
     for call in extras.args if is_sum else [extras]:
         if call.kind != "call" or call.value not in fn.RESPONSE_TERMS:
-            advice = fn.ADVICE.get(call.value) or did_you_mean(call.value, fn.RESPONSE_TERMS)
+            advice = _response_advice(call.value) if call.kind == "call" else ""
             raise call.error(
                 "After the response's bar come trials(), weights(), cens() and trunc(), joined "
                 f"by +. {advice.strip()}".strip()
@@ -90,8 +82,19 @@ def _read_response(left: Node, resolver: Resolver) -> ResponseSpec:
     return ResponseSpec(y, **fields)
 
 
-def _read_part(parameter: Node | None, right: Node, text: str, expander: Expander) -> PredictorSpec:
-    found = expander.expand(right)
+def _response_advice(name: str) -> str:
+    name = name.removeprefix("resp_")
+    if name in fn.RESPONSE_TERMS:
+        return f"Write {name}()."
+    advice = foreign.RESPONSE_TERMS.get(name) or foreign.FUNCTIONS.get(name)
+    return advice or foreign.slip_for(name, fn.RESPONSE_TERMS)
+
+
+def _read_part(
+    parameter: Node | None, right: Node, text: str, resolver: Resolver, dot: Dot | None
+) -> PredictorSpec:
+    found = Expander(resolver, dot.linear if dot else None).expand(right)
+    expander = Expander(resolver, dot.inside if dot else None)
     terms: dict[TermSpec, None] = {}
     offsets: dict[Node, None] = {}
     for node in found.special:
@@ -99,11 +102,11 @@ def _read_part(parameter: Node | None, right: Node, text: str, expander: Expande
         if node.kind == "brackets":
             new = read_groups(node, expander)
         elif node.value in fn.SMOOTHS:
-            new = [read_smooth(node, expander.resolver)]
+            new = [read_smooth(node, resolver)]
         elif node.value in fn.SHRINKAGE:
             new = [read_shrinkage(node, expander)]
         else:
-            new = [expander.resolver.value(bind(node, ["x"], required=1, positional=1)["x"])]
+            new = [resolver.value(bind(node, ["x"], required=1, positional=1)["x"])]
         for item in new:
             if item in terms or item in offsets:
                 raise node.error(f"{node.text} repeats an earlier term. Remove one of them.")

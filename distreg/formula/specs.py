@@ -155,3 +155,4 @@ class Formula:
     response: ResponseSpec
     parts: tuple[PredictorSpec, ...]
     mentions: dict[str, Span]
+    has_dot: bool

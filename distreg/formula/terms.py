@@ -4,8 +4,8 @@ import math
 from dataclasses import replace
 from typing import Any
 
+from distreg.formula import foreign, limits
 from distreg.formula import functions as fn
-from distreg.formula import limits
 from distreg.formula.algebra import Expander
 from distreg.formula.expressions import Resolver, bind, is_number, whole
 from distreg.formula.specs import GroupSpec, Node, ShrinkageSpec, SmoothSpec
@@ -46,10 +46,9 @@ def read_smooth(call: Node, resolver: Resolver) -> SmoothSpec:
             if not all(isinstance(value, str) for value in values):
                 raise bound[name].error(f"{name} must be text, as in {name}={example}.")
             options[name] = values if name == "bs" else values[0]
-    if {"re", "fs"} & set(options.get("bs", ())):
-        raise bound["bs"].error(
-            "Write (1 | g) for a group effect, s(x, by=g) for a curve by level."
-        )
+    for basis in options.get("bs", ()):
+        if basis in foreign.BASES:
+            raise bound["bs"].error(f"There is no basis {basis!r}. {foreign.BASES[basis]}")
     if "order" in bound:
         options["order"] = whole(bound["order"], each("order", 1)[0], "order", limits.DEGREE)
     if "scale" in bound:
@@ -72,8 +71,8 @@ def read_groups(brackets: Node, expander: Expander) -> list[GroupSpec]:
     bar = brackets.args[0]
     if len(bar.args) > 2:
         raise bar.error(
-            "A group term has one bar, as in (1 + x | g). The effects of different terms cannot "
-            "be correlated."
+            "A group term has one bar, as in (1 + x | g). Correlation between the effects of "
+            "different terms, brms's |ID|, is not supported."
         )
     effects = expander.plain(bar.args[0], "a group effect").linear()
     if not effects.intercept and not effects.products:

@@ -76,6 +76,8 @@ def _token(match: re.Match[str]) -> Token:
         return Token("literal", word, span, _LITERALS[word])
     if word in "`'\"":
         raise FormulaError(f"This {word} is never closed.", span=span)
+    if word == "{":
+        raise FormulaError("Write I(x + z) for arithmetic, in place of {x + z}.", span=span)
     for place, character in enumerate(word, span[0]):
         if character != "." and not f"a{character}".isidentifier():
             raise FormulaError(

@@ -36,7 +36,7 @@ def expanded(right):
         (".", "1 a b c d"),
         (". - b", "1 a c d"),
         (". - (b + c)", "1 a d"),
-        ("log(a) + . + s(b), sigma ~ c", "1 log(a) d"),
+        ("log(a) + . + s(b), sigma ~ c", "1 log(a) a c d"),
         (".^2 - a:b - d", "1 a b c a:c b:c"),
         ("a +\n\tlog(  `b`  )", "1 a log( b )"),
     ],

@@ -1,0 +1,148 @@
+"""What brms, mgcv, gamlss, glmmTMB and Bambi call their families, and what to use here."""
+
+import re
+from collections.abc import Collection
+
+from distreg.errors import OptionError
+from distreg.formula.foreign import by_name, slip_for
+
+# The same distribution under another name. Names are in lower case, and without the "_family" of
+# glmmTMB's. docs/migrating.md converts the parameters.
+SAME = {
+    "gaussian": "normal no no2 gaulss",
+    "student": "t tf tf2 student_t studentt scat",
+    "skew_normal": "sn1 skewnormal",
+    "exgaussian": "exgaus",
+    "logistic": "lo",
+    "gumbel": "rg gumbls",
+    "gev": "gen_extreme_value gevlss",
+    "shash": "shasho shasho2",
+    "asymmetric_laplace": "asym_laplace asymmetriclaplace laplace quantile",
+    "von_mises": "vonmises",
+    "gamma": "ga gammals",
+    "lognormal": "logno logno2",
+    "exponential": "exp",
+    "weibull": "wei wei2 wei3",
+    "inverse_gaussian": "inverse.gaussian ig wald",
+    "loglogistic": "fisk",
+    "generalized_pareto": "gp gpd pareto2 pareto2o",
+    "bccg": "bccgo lms",
+    "bct": "bcto",
+    "bcpe": "bcpeo",
+    "tweedie": "tw twlss",
+    "beta": "be beo betar",
+    "zero_inflated_beta": "bezi beinf0",
+    "one_inflated_beta": "beoi beinf1",
+    "zero_one_inflated_beta": "beinf zoib",
+    "bernoulli": "binary logit",
+    "binomial": "bi",
+    "beta_binomial": "bb betabinomial",
+    "poisson": "po",
+    "negative_binomial": "negbinomial negbinomial2 negativebinomial nbi nb nbinom2 negbin",
+    "zero_inflated_poisson": "zip zip2",
+    "zero_inflated_negative_binomial": "zero_inflated_negbinomial zero_inflated_negativebinomial "
+    "zinbi zinb",
+    "zero_inflated_binomial": "zibi",
+    "hurdle_poisson": "zap ziplss",
+    "hurdle_negative_binomial": "hurdle_negbinomial hurdle_negativebinomial zanbi",
+    "hurdle_gamma": "zaga zigamma",
+    "cumulative": "ordinal ocat",
+    "categorical": "multinom mn3 mn4 mn5",
+}
+_OURS = {theirs: ours for ours, names in SAME.items() for theirs in names.split()}
+
+# Names whose case tells two families apart.
+_BY_CASE = {
+    "ziP": "mgcv's ziP, which ties the zeros to the mean, is not supported. Use 'hurdle_poisson'.",
+    "SHASH": "gamlss's SHASH is not supported. 'shash' is its SHASHo.",
+}
+
+# A family of ours, with something more.
+_WRITTEN = by_name(
+    {
+        "truncated_poisson": "Use 'poisson' with 'y | trunc(lb=1) ~ ...', or 'hurdle_poisson' if "
+        "there are zeros.",
+        "truncated_nbinom2": "Use 'negative_binomial' with 'y | trunc(lb=1) ~ ...', or "
+        "'hurdle_negative_binomial' if there are zeros.",
+        "cnorm tobit": "Use 'gaussian' with 'y | cens(c) ~ ...'.",
+        "clog": "Use 'logistic' with 'y | cens(c) ~ ...'.",
+        "cpois": "Use 'poisson' with 'y | cens(c) ~ ...'.",
+        "probit": "Use distreg.family('bernoulli', mu='probit').",
+        "geometric geom geomo": "Use 'negative_binomial' with priors={'alpha': 1}.",
+        "logitno": "Use 'gaussian' with 'logit(y) ~ ...'.",
+        "gu": "For minima, use 'gumbel' with 'I(-y) ~ ...'.",
+        "rge": "For minima, use 'gev' with 'I(-y) ~ ...'.",
+        "mixture gamlssmx": "Use distreg.mixture('gaussian', 2).",
+        "hmm": "Use distreg.hmm('gaussian', 2).",
+        "custom custom_family": "Derive a class from distreg.families.Distribution.",
+    }
+)
+
+# Families that we lack, by the nearest thing that we have.
+_LACKING = by_name(
+    {
+        "sratio cratio acat hurdle_cumulative": "For ordered categories there is 'cumulative'.",
+        "multinomial": "With a row for each category, use 'categorical' and "
+        "'category | weights(count) ~ ...'.",
+        "dirichlet dirichlet2 dirichlet_multinomial logistic_normal": "For two parts of a whole "
+        "there are 'beta' and 'beta_binomial'.",
+        "cox cox.ph cox.pht coxph": "'weibull' also has proportional hazards.",
+        "gompertz generalized_gamma gengamma gg gig igamma gb2 gaf": "For positive numbers there "
+        "are 'gamma', 'weibull', 'lognormal', 'loglogistic' and 'bccg'.",
+        "shifted_lognormal wiener": "For reaction times there are 'exgaussian' and 'lognormal'.",
+        "frechet": "It is 'gev' with a positive xi and a lower end at zero.",
+        "pareto pareto1 pareto1o": "For excesses over a threshold there is 'generalized_pareto'.",
+        "bcg lno": "For a Box-Cox transformation there is 'bccg'.",
+        "ordbeta ordered_beta xbeta": "For proportions with zeros and ones there is "
+        "'zero_one_inflated_beta'.",
+        "simplex gb1": "For proportions there is 'beta'.",
+        "nbinom1 nbinom12 nbii nbf genpois generalized_poisson gpo compois com_poisson bell "
+        "discrete_weibull quasipoisson pig pig2 si sichel del dpo bnb dburr12 waring yule zipf "
+        "lg": "For counts that vary more than a Poisson's there is 'negative_binomial'.",
+        "truncated_nbinom1 truncated_genpois truncated_compois": "For counts with no zeros there "
+        "is 'negative_binomial' with 'y | trunc(lb=1) ~ ...'.",
+        "zipig zisichel zibnb zinbf": "For counts with extra zeros there is "
+        "'zero_inflated_negative_binomial'.",
+        "zapig zasichel zabnb zalg zazipf": "For counts with a hurdle there is "
+        "'hurdle_negative_binomial'.",
+        "quasibinomial dbi": "For successes that vary more than a binomial's there is "
+        "'beta_binomial'.",
+        "zero_inflated_beta_binomial zibb zabb zabi": "For successes with extra zeros there is "
+        "'zero_inflated_binomial'.",
+        "zaig zero_inflated_tweedie": "For amounts with zeros there are 'hurdle_gamma', "
+        "'hurdle_lognormal' and 'tweedie'.",
+        "jsu jsuo johnson_su sst skew_t st1 st2 st3 st3c st4 st5 sep sep1 sep2 sep3 sep4 sn2 "
+        "egb2": "For skew and heavy tails there is 'shash'.",
+        "pe pe2 power_exponential gt net": "For other tails than a gaussian's there are "
+        "'student' and 'shash'.",
+        "nof lqno quasi": "Use 'gaussian', and give sigma a formula.",
+        "mvn gfam": "Fit each response by itself.",
+        "zero_inflated_asym_laplace": "Without the zeros there is 'asymmetric_laplace'.",
+    }
+)
+
+
+def unknown_family(name: str, known: Collection[str]) -> OptionError:
+    """Return the error for a name that is not among the `known` ones."""
+    # As R writes it: "Gamma(link='log')", "brms::student()".
+    called = re.fullmatch(r"(?:\w+::)?([\w.]+)(\(.*\))?", name.strip())
+    bare = called[1] if called else name
+    key = re.sub("[ -]", "_", bare.casefold())
+    key = key if key in _WRITTEN else key.removesuffix("_family")
+    if bare in _BY_CASE:
+        return OptionError(_BY_CASE[bare])
+    if key in known or key in _OURS:
+        ours = key if key in known else _OURS[key]
+        link = ""
+        if called and called[2] not in (None, "()"):
+            link = f" Links and options go in distreg.family({ours!r}, ...)."
+        return OptionError(
+            f"Unknown family {name!r}. Did you mean {ours!r}? Its parameters and their links may "
+            f"differ from another package's.{link}"
+        )
+    if key in _WRITTEN:
+        return OptionError(f"There is no family {name!r}. {_WRITTEN[key]}")
+    if key in _LACKING:
+        return OptionError(f"The family {name!r} is not supported. {_LACKING[key]}")
+    valid = ", ".join(map(repr, known))
+    return OptionError(f"Unknown family {name!r}.{slip_for(key, known)} Valid: {valid}.")

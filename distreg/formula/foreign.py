@@ -1,0 +1,240 @@
+"""What brms, mgcv, gamlss, glmmTMB and Bambi write in formulas, and what to write here."""
+
+from collections.abc import Iterable
+from difflib import SequenceMatcher
+
+from distreg.errors import did_you_mean
+
+# The share of two names' letters that must agree for one to be a slip for the other. It passes a
+# wrong letter in a name of four, and stops "mvbind" for "min".
+_LEAST_LIKENESS = 0.75
+
+
+def by_name(table: dict[str, str]) -> dict[str, str]:
+    """Return a table whose keys list several names as one with a key for each name."""
+    return {name: advice for names, advice in table.items() for name in names.split()}
+
+
+def slip_for(name: str, choices: Iterable[str]) -> str:
+    """Return " Did you mean 'x'?" if `name` looks mistyped, and "" if it is another word."""
+
+    def is_near(typed: str, choice: str) -> bool:
+        if sorted(typed) == sorted(choice):
+            return True
+        likeness = SequenceMatcher(None, typed, choice).ratio()
+        return len(typed) > 2 and abs(len(typed) - len(choice)) <= 2 and likeness >= _LEAST_LIKENESS
+
+    return did_you_mean(name, [x for x in choices if is_near(name.casefold(), x.casefold())])
+
+
+_BINOMIAL = "Write 'successes | trials(n) ~ ...' for a binomial response."
+_SEVERAL_RESPONSES = "Several responses in one model are not supported: fit each by itself."
+_REFERENCE = "Write C(g, ref='b') for a factor and its reference level."
+_CONTRASTS = f"Contrasts other than with a reference level are not supported. {_REFERENCE}"
+_PENALISED = "Write s(x) for a smooth, whose smoothness is estimated."
+_KNOWN_ERRORS = (
+    "For known standard errors in a column s, write 'y ~ ..., sigma ~ 0 + offset(log(s))'."
+)
+_MISSING = "Estimating missing values is not supported: rows that have any are dropped."
+
+# Codings of a factor, as in S(g), C(g, contr.sum) and C(g, Treatment('b')).
+CODINGS = by_name(
+    {
+        "T Treatment contr.treatment": _REFERENCE,
+        "S Sum Helmert Diff Poly contr.sum contr.helmert contr.poly": _CONTRASTS,
+    }
+)
+
+FUNCTIONS = by_name(
+    {
+        # Responses
+        "cbind": f"{_BINOMIAL} Several responses, or columns of counts, are not supported.",
+        "p prop proportion": _BINOMIAL,
+        "mvbind mvbf mvbrmsformula set_rescor": _SEVERAL_RESPONSES,
+        "counts": "Columns of counts are not supported. Give each category's count a row, and "
+        "write 'category | weights(count) ~ ...' with family='categorical'.",
+        "Surv": "Write 'time | cens(1 - event) ~ ...' for a censored response.",
+        "censored": "Write 'y | cens(c) ~ ...' for a censored response.",
+        "truncated": "Write 'y | trunc(lb=0, ub=10) ~ ...' for a truncated response.",
+        "constrained": "Bounds on predictions alone are not supported. For a truncated response, "
+        "write 'y | trunc(lb=0, ub=10) ~ ...'.",
+        "weighted": "Write 'y | weights(w) ~ ...' for weighted rows.",
+        "se": _KNOWN_ERRORS,
+        # Smooths
+        "t2": "Write te(x, z) for a tensor product.",
+        "gp hsgp": "Gaussian processes are not supported. Write s(x) or s(x, z) for a smooth.",
+        "pb ps pbo pbp": "Write s(x, bs='ps') for a P-spline.",
+        "pbm": "Write s(x, shape='increasing') or shape='decreasing' for a monotone smooth.",
+        "pbc cy cc": "Write s(x, bs='cc', period=12) for a cyclic smooth.",
+        "pvc": "Write s(x, by=z) for a coefficient that varies with x.",
+        "pbz": f"A smooth that shrinks to a constant is not supported. {_PENALISED}",
+        "cr rcs nsk": "Write s(x, bs='cr') for a penalised cubic spline, or ns(x, 4) for an "
+        "unpenalised one.",
+        "scs ga ba": _PENALISED,
+        "lo loess fp bfp pp fk nn tr": f"This kind of smoother is not supported. {_PENALISED}",
+        "polym": "Write poly(x, 2) * poly(z, 2) for a polynomial in two variables.",
+        "mo": "Write s(x, shape='increasing') or shape='decreasing' for a monotone effect of "
+        "numbers. A monotone effect of a factor is not supported.",
+        "cs cse": "Category-specific effects (brms) and compound symmetry (glmmTMB) are not "
+        "supported. For gamlss's cubic spline, write s(x, bs='cr').",
+        # Groups
+        "random re": "Write (1 | g) for a group effect.",
+        "gr": "Write the bare column, as in (1 | g). The options of gr() are not supported.",
+        "us": "Write (1 + x | g) for correlated group effects.",
+        "diag": "Write (1 + x || g) for uncorrelated group effects.",
+        "mm mmc": "Membership of several groups is not supported.",
+        "homdiag homcs toep homtoep hetar1 ou mat gau rr propto equalto": "This covariance of "
+        "group effects is not supported. Write (1 + x | g) for a free one, or (1 + x || g) for "
+        "no correlation.",
+        # Dependence
+        "ar ma arma ar1 cosy unstr fcor acformula cor_ar cor_ma cor_arma cor_cosy": "Correlated "
+        "residuals and autoregressive effects are not supported. s(time) gives a trend, and "
+        "(1 | g) one correlation within a group.",
+        "car sar gmrf": "Effects on a graph of neighbours are not supported. Write (1 | region), "
+        "or s(x, z, scale=False) of coordinates.",
+        # Predictors that are not known exactly, and non-linear ones
+        "me": "Predictors with measurement error are not supported.",
+        "mi": _MISSING,
+        "nl nlf": "Formulas that are non-linear in their parameters are not supported.",
+        # Shrinkage
+        "R2D2": "Write r2d2(a + b) for columns under a prior on R².",
+        "lasso ri ridge gnet": "This penalty is not supported. Write horseshoe(a + b) or "
+        "r2d2(a + b) to shrink columns.",
+        # Factors and columns
+        **CODINGS,
+        "ordered as.ordered": "Write C(g, levels=['low', 'mid', 'high']) to order levels.",
+        "B binary": "Write I(g == 'b') for an indicator of one level.",
+        "interaction": "Write a:b for the combinations of two factors.",
+        "numFactor": "Write s(x, z, scale=False) for a surface over coordinates.",
+        "strata": "Strata are not supported. To let a parameter differ, give it a part, as in "
+        "'time ~ x + g, shape ~ g'.",
+        "Q": "Put the column's name in backticks: `body mass`.",
+        "cut": "Make the bins in the data, with pandas.cut.",
+        "as.numeric as.integer as.double": "Convert the column in the data, with "
+        "pandas.to_numeric.",
+        "exp2": "Write I(2^x).",
+        "inv_logit": "Write expit(x) for the inverse of the logit.",
+    }
+)
+
+# After the response's bar. brms also takes each of these with "resp_" in front.
+RESPONSE_TERMS = by_name(
+    {
+        "se": _KNOWN_ERRORS,
+        "mi": _MISSING,
+        "rate": "Write offset(log(exposure)) among the terms for a rate.",
+        "subset": "subset() is not supported: filter the rows of the data.",
+        "thres cat": "Setting the thresholds is not supported: there is one between each two "
+        "categories that occur.",
+        "index": "index() is not supported.",
+        "dec": "dec() and the wiener family are not supported.",
+        "bhaz": "bhaz() and the cox family are not supported.",
+        "vreal vint": "Further columns for a family of your own are not supported.",
+        "censored": "Write cens(c).",
+        "truncated": "Write trunc(lb=0, ub=10).",
+        "weighted": "Write weights(w).",
+        "offset": "An offset goes among the terms: 'y ~ x + offset(log(exposure))'.",
+    }
+)
+
+# Calls that hold whole formulas.
+WRAPPERS = by_name(
+    {
+        "bf brmsformula lf list formula as.formula Formula bmb.Formula": "Write the parts "
+        "alone, with commas between: 'y ~ x, sigma ~ z'.",
+        "ga ba re nn tr": "Write the terms alone, as in 'y ~ s(x) + (1 | g)'.",
+        "nlf": FUNCTIONS["nlf"],
+        "mvbf mvbrmsformula": _SEVERAL_RESPONSES,
+    }
+)
+
+BASES = by_name(
+    {
+        "re": "Write (1 | g) for a group effect, and (0 + x | g) for a slope.",
+        "fs sz": "Write s(x, by=g) for a curve by level. Curves that share their smoothness, or "
+        "that sum to zero, are not supported.",
+        "ts": "A smooth that can vanish whole is not supported. bs='tp' is the same basis, with "
+        "its straight line left in.",
+        "cs": "A smooth that can vanish whole is not supported. bs='cr' is the same basis, with "
+        "its straight line left in.",
+        "cp": "Write bs='cc' with period= for a cyclic smooth.",
+        "bs": "Write bs='ps' for penalised B-splines. A penalty on their derivatives is not "
+        "supported.",
+        "ds": "Duchon splines are not supported. bs='tp', the thin plate spline, is one of them.",
+        "gp": FUNCTIONS["gp"],
+        "ad": "Adaptive smooths are not supported. Raise k, or transform x.",
+        "sos": "Smooths on the sphere are not supported. For a small area, project the "
+        "coordinates and write s(x, z, scale=False).",
+        "so sf sw": "Soap film smooths are not supported. s(x, z, scale=False) is a surface with "
+        "no boundary.",
+        "mrf": FUNCTIONS["car"],
+        "sc scad": "Write shape='increasing', 'decreasing', 'convex' or 'concave'.",
+        "t2 tensor": "Write te(x, z) for a tensor product.",
+        # From the package scam
+        "mpi": "Write shape='increasing'.",
+        "mpd": "Write shape='decreasing'.",
+        "cx": "Write shape='convex'.",
+        "cv": "Write shape='concave'.",
+        "micx micv mdcx mdcv": "Two shapes at once are not supported. Give one, as in "
+        "shape='increasing'.",
+    }
+)
+
+_SMOOTH_OPTIONS = {
+    "m": "For a P-spline's differences, write bs='ps', order=1. Other orders of basis or penalty "
+    "are not supported.",
+    "fx": "Write ns(x, 4) or bs(x, 6) for a spline with no penalty.",
+    "sp lambda": "Fixing the smoothing parameter is not supported. Give the smooth's sd a prior "
+    "in priors=.",
+    "df": "Write k= for the size of the basis; the degrees of freedom are estimated.",
+    "id": "Smooths that share a smoothing parameter are not supported.",
+    "knots": "Given knots are not supported in a smooth. Write period= for the length of a "
+    "cycle, or ns(x, knots=[10, 20]) for a spline with no penalty.",
+    "pc": "A point constraint is not supported: smooths are centred.",
+    "d": "Margins of several variables are not supported: each variable is one margin.",
+    "select": "A smooth that can vanish whole is not supported.",
+    "xt np mc full ord": "It is not supported.",
+}
+_SPLINE_OPTIONS = {
+    "Boundary.knots lower_bound upper_bound": "Boundary knots are not supported: they are the "
+    "ends of the data.",
+    "intercept include_intercept": "A spline with its own intercept is not supported.",
+}
+_OPTIONS = {
+    **dict.fromkeys(["s", "te", "ti"], by_name(_SMOOTH_OPTIONS)),
+    **dict.fromkeys(["bs", "ns"], by_name(_SPLINE_OPTIONS)),
+    **dict.fromkeys(
+        ["C", "factor", "as.factor", "relevel"],
+        by_name(
+            {
+                "contr contrast contrasts": _CONTRASTS,
+                "base reference": _REFERENCE,
+                "labels exclude": "It is not supported: change the column in the data.",
+                "ordered": "Write levels=['low', 'mid', 'high'] for the order.",
+            }
+        ),
+    ),
+    "weights": {"scale": "It is not supported. Write weights(w / mean(w)) for weights of mean 1."},
+    "trunc": by_name({"lower": "Write lb=.", "upper": "Write ub=."}),
+    "horseshoe": by_name(
+        {
+            "par_ratio scale_global": "Write expected=, the number of columns that matter.",
+            "scale_slab": "Write slab_scale=.",
+            "df_slab": "Write slab_df=.",
+            "df df_global autoscale main": "It is not supported.",
+        }
+    ),
+    "r2d2": by_name(
+        {
+            "mean_R2": "Write r2=.",
+            "prec_R2": "Write r2_std=, the prior sd of R².",
+            "cons_D2": "Write concentration=.",
+            "autoscale main": "It is not supported.",
+        }
+    ),
+}
+
+
+def option_advice(function: str, option: str) -> str | None:
+    """Return what to do about an option that another package's function of this name has."""
+    return _OPTIONS.get(function, {}).get(option)

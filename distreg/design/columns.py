@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from distreg.design import text
+from distreg.design import spelling, text
 from distreg.errors import DataError, did_you_mean
 
 type Array = NDArray[np.float64]
@@ -125,7 +125,21 @@ class Labels(NamedTuple):
     def match(self, levels: dict[str, int]) -> Codes:
         """Return the place of each label among `levels`, or -1."""
         places = [levels.get(x, levels.get(_TWINS.get(x, x), -1)) for x in self.labels]
+        if any(at < 0 and spelling.has_zone(x) for x, at in zip(self.labels, places, strict=True)):
+            instants = {spelling.in_utc(level): place for level, place in levels.items()}
+            places = [
+                instants.get(spelling.in_utc(x), -1) if at < 0 else at
+                for x, at in zip(self.labels, places, strict=True)
+            ]
         return np.array(places, dtype=np.intp)
+
+
+def _is_alphabetical(series: pd.Series) -> bool:
+    """Say whether a Categorical has only the order that pandas gives any text: "1", "10", "2"."""
+    dtype = series.dtype
+    if not isinstance(dtype, pd.CategoricalDtype) or dtype.ordered:
+        return False
+    return dtype.categories.inferred_type == "string" and dtype.categories.is_monotonic_increasing
 
 
 def read_labels(series: pd.Series) -> Labels:
@@ -139,8 +153,8 @@ def read_labels(series: pd.Series) -> Labels:
     distinct = list(dict.fromkeys(labels))
     if kind == "text":
         distinct.sort()
-        if all(map(text.is_plain_number, distinct)):
-            distinct.sort(key=float)
+    if (kind == "text" or _is_alphabetical(series)) and all(map(text.is_plain_number, distinct)):
+        distinct.sort(key=float)
     places = {label: place for place, label in enumerate(distinct)}
     return Labels(np.array([places[x] for x in labels], dtype=np.intp)[codes], tuple(distinct))
 
@@ -150,9 +164,11 @@ def level_codes(name: str, found: Labels, levels: tuple[str, ...]) -> Codes:
     places = found.match({level: place for place, level in enumerate(levels)})
     if (places < 0).any():
         unseen = [label for label, place in zip(found.labels, places, strict=True) if place < 0]
+        twin = spelling.Spellings(levels).twin(unseen[0])
+        hint = f" Did you mean {twin!r}?" if twin else did_you_mean(unseen[0], levels)
         raise DataError(
             f"{name!r} has a level that the fit never saw: {text.listing(unseen)}."
-            f"{did_you_mean(unseen[0], levels)} Its levels are {text.listing(levels, 12)}."
+            f"{hint} Its levels are {text.listing(levels, 12)}."
         )
     return places[found.codes]
 

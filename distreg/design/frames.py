@@ -1,11 +1,12 @@
 """Accept the user's table, find its columns, and say why one is not there."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
+from distreg.design.arrow import Unread, from_arrow, is_arrow, names_of, opened
 from distreg.design.text import fold, is_plain_number, listing
 from distreg.errors import DataError, FormulaError, did_you_mean
 
@@ -19,8 +20,18 @@ def is_partitioned(data: Any) -> bool:
     return hasattr(type(data), "map_partitions") and hasattr(type(data), "columns")
 
 
-def as_frame(data: Any) -> pd.DataFrame:
-    """Return a DataFrame, a dict of columns, or a Polars or Arrow table as a DataFrame."""
+def as_table(data: Any) -> Any:
+    """Return a Dask, Polars or Arrow table with no column read yet, and the rest as a DataFrame."""
+    if is_partitioned(data):
+        return data
+    return opened(data) if is_arrow(data) else as_frame(data)
+
+
+def as_frame(data: Any, used: Collection[str] | None = None) -> pd.DataFrame:
+    """Return a DataFrame, a dict of columns, or a Polars or Arrow table as a DataFrame.
+
+    If `used` is given, a Polars or Arrow table's other columns are there in name only.
+    """
     if isinstance(data, pd.DataFrame):
         return data
     if is_partitioned(data):
@@ -30,13 +41,11 @@ def as_frame(data: Any) -> pd.DataFrame:
     if isinstance(data, Mapping):
         one_row = all(map(pd.api.types.is_scalar, data.values()))
         try:
-            return pd.DataFrame([data] if one_row else dict(data))
+            return pd.DataFrame([data] if one_row else {k: _exact(x) for k, x in data.items()})
         except ValueError as error:
             raise DataError(f"The dict does not make a table: {error}.") from None
-    if hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns"):
-        import pyarrow
-
-        return pyarrow.table(data).to_pandas().apply(sort_dictionary)
+    if is_arrow(data):
+        return from_arrow(data, used)
     advice = " Read a file first, with pandas.read_csv." if isinstance(data, str) else ""
     raise DataError(
         "The data must be a pandas DataFrame, a dict of columns, or a Polars or Arrow table, not "
@@ -44,22 +53,50 @@ def as_frame(data: Any) -> pd.DataFrame:
     )
 
 
+def _exact(values: Any) -> Any:
+    """Keep a list of integers and None from becoming floats, which would merge long ids."""
+    if isinstance(values, list | tuple) and pd.api.types.infer_dtype(values) == "integer":
+        return pd.array(values) if any(value is None for value in values) else values
+    return values
+
+
 def stack(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """Join rows from a Dask DataFrame's partitions as computing it would, categories included."""
+    """Join rows from a Dask DataFrame's partitions, with categories in an order of their own."""
     from dask.dataframe.dispatch import concat
 
-    return concat(list(frames), ignore_index=True)
+    shared = {
+        name: _shared_categories(name, [frame[name].dtype for frame in frames])
+        for name in frames[0]
+        if all(isinstance(frame[name].dtype, pd.CategoricalDtype) for frame in frames)
+    }
+    return concat([frame.astype(shared) for frame in frames], ignore_index=True)
 
 
-def sort_dictionary(series: pd.Series) -> pd.Series:
-    """Sort the levels that came from an Arrow dictionary, whose order is that of the rows."""
-    if isinstance(series.dtype, pd.CategoricalDtype) and not series.dtype.ordered:
-        return series.cat.reorder_categories(series.cat.categories.sort_values())
-    return series
+def _shared_categories(name: str, dtypes: Sequence[pd.CategoricalDtype]) -> pd.CategoricalDtype:
+    """Return the categories of a whole column, whose partitions may each have found their own.
+
+    Dask would join them in the order of the partitions, which means nothing. They are sorted
+    instead, as pandas sorts those that it finds in a whole column.
+    """
+    lists = [dtype.categories for dtype in dtypes]
+    longest, ordered = max(lists, key=len), all(dtype.ordered for dtype in dtypes)
+    if all(own.equals(longest) for own in lists):
+        return pd.CategoricalDtype(longest, ordered)
+    if ordered and all(own.equals(longest[longest.isin(own)]) for own in lists):
+        return pd.CategoricalDtype(longest, ordered)
+    if ordered and not all(own.is_monotonic_increasing for own in lists):
+        raise DataError(
+            f"Column {name!r} has other ordered categories in each partition. Declare them once: "
+            "astype(pandas.CategoricalDtype([lowest, ..., highest], ordered=True))."
+        )
+    found = pd.Categorical(longest.append([own for own in lists if len(own)]))
+    return pd.CategoricalDtype(found.categories, ordered)
 
 
-def column_names(frame: pd.DataFrame) -> list[str]:
-    """Return the columns' names as text, which is how a formula refers to them."""
+def column_names(frame: Any) -> list[str]:
+    """Return the names of a table's columns as text, which is how a formula refers to them."""
+    if is_arrow(frame):
+        return names_of(opened(frame))
     if frame.columns.nlevels > 1:
         raise DataError(
             "The data's column names have several levels. Join them first: "
@@ -79,7 +116,12 @@ def select(frame: pd.DataFrame, names: Iterable[str]) -> dict[str, pd.Series]:
             raise DataError(explain_absence(frame, name))
         if len(labels[name]) > 1:
             raise DataError(f"{len(labels[name])} columns are named {name!r}. Rename all but one.")
-        selected[name] = frame[labels[name][0]]
+        selected[name] = column = frame[labels[name][0]]
+        if column.dtype == object and len(column) and isinstance(cell := column.iloc[0], Unread):
+            raise DataError(
+                f"Column {name!r} cannot be used: {cell.reason}. Cast it to numbers, text, dates "
+                "or durations."
+            )
     return selected
 
 
@@ -94,6 +136,11 @@ def _cause(frame: pd.DataFrame, name: str) -> str:
         if fold(other) == wanted:
             padded = " Strip the names: data.columns = data.columns.str.strip()."
             return f"Did you mean {other!r}?{padded if other != other.strip() else ''}"
+    if name == "Intercept":
+        return (
+            "In place of brms's 0 + Intercept, write 1: a prior on the intercept always acts "
+            "where the columns are zero."
+        )
     if name in frame.index.names:
         return "It is in the index: use data.reset_index()."
     for header in names:

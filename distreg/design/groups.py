@@ -7,9 +7,9 @@ import numpy as np
 
 from distreg.design.learner import Learner, naming
 from distreg.design.linear import LinearTerm, fit_linear
+from distreg.design.spelling import Spellings
 from distreg.design.table import Table
 from distreg.design.term import Block, Term
-from distreg.design.text import fold, is_plain_number
 from distreg.design.variables import Expression, cross
 from distreg.errors import DataError
 from distreg.formula import GroupSpec, limits
@@ -59,10 +59,11 @@ class GroupTerm(Term):
         places[new] = len(self.levels) + np.arange(len(new))
         unseen = tuple(found.labels[place] for place in new)
         for label in unseen:
-            if twin := self._spellings.get(_spelling(label)):
+            if twin := self._spellings.twin(label):
                 raise DataError(
                     f"{self.name}: the group {label!r} is new, but differs from {twin!r} only "
-                    "in spelling. Spell it as in the fit, or give a new group a distinct name."
+                    "in spelling. Give it the spelling and type that it had in the fit, or give "
+                    "a new group a distinct name."
                 )
         return Block(self.effects.block(table).values, places[found.codes], unseen)
 
@@ -71,16 +72,22 @@ class GroupTerm(Term):
         return {level: place for place, level in enumerate(self.levels)}
 
     @cached_property
-    def _spellings(self) -> dict[str, str]:
-        """The levels by their spelling; none if the fit itself told such spellings apart."""
-        found = {_spelling(level): level for level in self.levels}
-        return found if len(found) == len(self.levels) else {}
+    def _spellings(self) -> Spellings:
+        return Spellings(self.levels)
 
 
-def _spelling(label: str) -> str:
-    """Fold a label, and drop the zeros that a number gains or loses in a file: 007, 7.0."""
-    words = [fold(word) for word in label.split(":")]
-    return ":".join(w.removesuffix(".0").lstrip("0") if is_plain_number(w) else w for w in words)
+def _check_digits(name: str, learner: Learner) -> None:
+    """Refuse ids that are floats too large to be exact, as one blank cell makes of long ids."""
+    ids = learner.witnesses(name).series[name]
+    if ids.dtype.kind != "f":
+        return
+    exact = 2.0 ** (np.finfo(np.asarray(ids).dtype).nmant + 1)
+    if (largest := float(ids.abs().max())) > exact:
+        raise DataError(
+            f"The groups in {name!r} are floats as large as {largest:.0f}, which have lost their "
+            "last digits, so different groups may have been merged. Read the ids as text or "
+            f"integers: pandas.read_csv(..., dtype={{{name!r}: 'Int64'}})."
+        )
 
 
 def fit_group(spec: GroupSpec, learner: Learner) -> GroupTerm:
@@ -98,6 +105,9 @@ def fit_group(spec: GroupSpec, learner: Learner) -> GroupTerm:
     name = f"({left} {'|' if spec.correlated else '||'} {group})"
 
     sources = tuple(learner.factor(node, grouping=True).source for node in nodes)
+    for source in sources:
+        if isinstance(source, str):
+            _check_digits(source, learner)
     levels = learner.labels(*sources)
     if len(levels) < 2:
         raise DataError(

@@ -237,7 +237,7 @@ def _fit_y(node: Node, family: Family, learner: Learner) -> tuple[Expression, tu
         return y, (0, 1)
     y = learner.factor(node)
     dtype = learner.example.series[node.value].dtype if learner.kind(node) == "category" else None
-    if kind == "binary" and dtype is not None and len(dtype.categories) == 2:
+    if kind == "binary" and dtype is not None and len(y.levels) < len(dtype.categories) == 2:
         y = Factor(y.label, y.source, tuple(map(label_of, dtype.categories)))
     count, shown = len(y.levels), listing(y.levels)
     takers = "'bernoulli'" if count == 2 else "'categorical' or, if they are ordered, 'cumulative'"

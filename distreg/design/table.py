@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from distreg.design import columns
+from distreg.design.arrow import sort_dictionary
 from distreg.design.columns import Array, Labels, Mask
-from distreg.design.frames import select, sort_dictionary
+from distreg.design.frames import select
 
 
 class Table:

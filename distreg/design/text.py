@@ -55,6 +55,11 @@ def is_plain_number(text: str) -> bool:
     return _PLAIN.fullmatch(text) is not None
 
 
+def is_date(text: str) -> bool:
+    """Say whether text, in lower case, starts as a date or a time of day does."""
+    return _DATE.match(text) is not None
+
+
 def check_spelling(name: str, labels: Sequence[str]) -> None:
     """Refuse labels that differ only in case or spaces, or that stand for a missing value."""
     seen: dict[str, str] = {}

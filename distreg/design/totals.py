@@ -57,7 +57,7 @@ class _Column(NamedTuple):
 
     squares: float
     largest: float  # in size
-    count: int  # of values that are not zero
+    nonzero: int
     repeats: int  # of the suspect value
     step: int  # every value is a multiple of step / 10^_DECIMALS; 0 if they are all zero
     rounded: bool  # False if there is no such step
@@ -67,7 +67,7 @@ class _Column(NamedTuple):
         return _Column(
             self.squares + other.squares,
             max(self.largest, other.largest),
-            self.count + other.count,
+            self.nonzero + other.nonzero,
             self.repeats + other.repeats,
             math.gcd(self.step, other.step),
             self.rounded and other.rounded,
@@ -167,15 +167,15 @@ def _step(values: Array) -> int | None:
 
 def _chance(value: float, total: float, column: _Column) -> float | None:
     """Return the chance that a real value is as near the others' total, or None if it is not."""
-    if column.count < 2:
+    if column.nonzero < 2:
         return None
     size = max(abs(total), math.sqrt(column.squares))
     step = column.step / 10**_DECIMALS if column.rounded else 0.0
     exact = column.error * size
     # A total of unrounded numbers differs from the sum of the rounded ones, with an sd of
-    # step * sqrt(count / 12), of which this allows 3.5. The total may be rounded as well.
+    # step * sqrt(nonzero / 12), of which this allows 3.5. The total may be rounded as well.
     units = (10.0**-digits for digits in range(_DECIMALS + 1) if round(value, digits) == value)
-    slack = exact + step * math.sqrt(column.count) + next(units, 0.0) / 2
+    slack = exact + step * math.sqrt(column.nonzero) + next(units, 0.0) / 2
     gap = abs(value - total)
     if not gap <= slack:
         return None

@@ -45,6 +45,11 @@ def is_bar(node: Node) -> bool:
     return node.kind == "chain" and node.value[0] in ("|", "||")
 
 
+def _is_covariance(node: Node) -> bool:
+    """Tell the inside of glmmTMB's exp(position + 0 | g) from a logical "or" of conditions."""
+    return is_bar(node) and node.args[0].kind == "chain" and node.args[0].value[0] in ("+", "-")
+
+
 def is_number(value: Any) -> bool:
     """Say whether a constant is a finite number, and not a bool."""
     return type(value) in (int, float) and math.isfinite(value)
@@ -167,8 +172,7 @@ class Resolver:
             bound = bind(node, ["x", "base"], required=1, positional=2)
             logs = (_apply(node, "call", "log", self.value(bound[key])) for key in ("x", "base"))
             return _apply(node, "chain", ("/",), *logs)
-        if name == "exp" and any(map(is_bar, node.args)):
-            # In glmmTMB, exp(x + 0 | g) is a covariance that decays with distance.
+        if name == "exp" and any(map(_is_covariance, node.args)):
             raise node.error(foreign.FUNCTIONS["gau"])
         if name in fn.ELEMENTWISE:
             names = fn.ELEMENTWISE[name].arguments

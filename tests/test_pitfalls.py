@@ -5,9 +5,9 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.testing import assert_allclose
 from scipy import optimize
 from scipy.special import log_expit
-from numpy.testing import assert_allclose
 
 import distreg
 from distreg import Prior

@@ -18,6 +18,7 @@ from distreg.families import (
 from distreg.families.base import Family
 from distreg.families.boxcox import BoxCox
 from distreg.families.distribution import Distribution
+from distreg.families.foreign import unknown_family
 from distreg.families.inflated import Hurdle, ZeroInflated
 from distreg.families.links import LINKS, alternatives
 
@@ -81,48 +82,6 @@ RESERVED = frozenset(
 )
 _OWN: dict[str, Distribution] = {}
 
-# What brms, gamlss, mgcv, glmmTMB and Bambi call them, in lower case.
-_ELSEWHERE = {
-    "gaussian": "normal no gaulss",
-    "student": "t tf student_t studentt scat",
-    "skew_normal": "sn1 skewnormal",
-    "exgaussian": "exgaus",
-    "logistic": "lo",
-    "gumbel": "rg gumbls",
-    "gev": "gen_extreme_value gevlss",
-    "shash": "shasho",
-    "asymmetric_laplace": "asym_laplace asymmetriclaplace laplace quantile",
-    "von_mises": "vonmises",
-    "gamma": "ga gammals",
-    "lognormal": "logno",
-    "exponential": "exp",
-    "weibull": "wei wei3",
-    "inverse_gaussian": "inverse.gaussian ig wald",
-    "loglogistic": "fisk",
-    "generalized_pareto": "gp gpd pareto",
-    "bccg": "bccgo lms",
-    "bct": "bcto",
-    "bcpe": "bcpeo",
-    "tweedie": "tw twlss",
-    "beta": "be betar beta_family",
-    "zero_inflated_beta": "bezi beinf0",
-    "one_inflated_beta": "beoi beinf1",
-    "zero_one_inflated_beta": "beinf zoib",
-    "bernoulli": "binary logit probit",
-    "binomial": "bi",
-    "beta_binomial": "bb betabinomial",
-    "poisson": "po",
-    "negative_binomial": "negbinomial negativebinomial nbi nb nbinom2 negbin",
-    "zero_inflated_poisson": "zip",
-    "zero_inflated_negative_binomial": "zero_inflated_negbinomial zinbi zinb",
-    "zero_inflated_binomial": "zibi",
-    "hurdle_poisson": "zap ziplss",
-    "hurdle_negative_binomial": "hurdle_negbinomial zanbi",
-    "hurdle_gamma": "zaga",
-    "cumulative": "ordinal ocat",
-    "categorical": "multinomial multinom mn3",
-}
-
 
 def _is_own(d: Distribution, built_in: Any) -> bool:
     """Say whether a distribution, or one that it wraps, is not the built-in one of its name."""
@@ -160,10 +119,8 @@ def _find(name: Any) -> Distribution:
     if not isinstance(name, str):
         raise OptionError(f"A family is a name such as 'gaussian', or a Family; not {name!r}.")
     known = _REGISTRY | _OWN
-    for ours, theirs in _ELSEWHERE.items():
-        if name not in known and name.casefold() in theirs.split():
-            raise OptionError(f"Unknown family {name!r}. Did you mean {ours!r}?")
-    check_choice("family", name, known)
+    if name not in known:
+        raise unknown_family(name, known)
     return known[name]
 
 

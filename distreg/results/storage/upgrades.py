@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from distreg.families.registry import RESERVED
+from distreg.formula.upgrade import upgrade_dots
 
 type Description = dict[str, Any]
 
@@ -53,6 +54,9 @@ def _from_version_1(description: Description) -> Description:
     records = []
     for name, values in description["records"]:
         tag = _TAGS_OF_VERSION_1.get(name, name)
+        if tag == "design":
+            columns = [column for column, _ in values["columns"]["dict"]]
+            values = values | {"formula": upgrade_dots(values["formula"], columns)}
         records.append([tag, _ADDED_IN_VERSION_2.get(tag, {}) | values])
     content = dict(description["content"]["dict"])
     _mark_own_families(content["family"])

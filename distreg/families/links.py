@@ -152,18 +152,23 @@ def domain(usual: str) -> tuple[float, float]:
     return _REAL if usual == "tan_half" else LINKS[usual].range
 
 
+# A positive parameter within exp(-230) and exp(230) can be cubed without overflow.
+_LOG_HUGE = 230.0
+
+
 def safe_predictors(link: Link, usual: str) -> tuple[float, float] | None:
     """Return the linear predictors that keep a parameter in its range; None if all do.
 
-    They stop just short of the range's ends, where densities are undefined.
+    They stop just short of the range's ends, where densities are undefined, and of overflow.
     """
     lower, upper = domain(usual)
     if lower <= link.range[0] and link.range[1] <= upper:
-        return None
-    inside = (1e-100, 1e100) if upper == math.inf else (lower + 1e-12, upper - 1e-12)
+        return (-_LOG_HUGE, _LOG_HUGE) if link.name == "log" else None
+    inside = (
+        np.exp([-_LOG_HUGE, _LOG_HUGE]) if upper == math.inf else (lower + 1e-12, upper - 1e-12)
+    )
     first, last = np.sort(link.apply(inside))
-    # A link that cannot pass an end needs no limit there.
-    return (-math.inf if link.range[0] >= lower else first), last
+    return (-_LOG_HUGE if link.name == "log" else first), last
 
 
 def alternatives(usual: str) -> list[str]:

@@ -35,7 +35,9 @@ def new_observation(mean: Quantity, c: Conditional, interval: Array) -> Array:
     if mean.angle:
         c, zero = predictive.about(c, centre)
     sd, (lower, upper) = predictive.sd(c), zero + predictive.quantiles(c, interval)
-    if len(heavy := np.flatnonzero(mean.heavy(c) | ~np.isfinite(sd))):
+    # A scale leaves the mean alone, but may still make the sd explode.
+    exploding = [rows for name, rows in c.from_prior.items() if name in mean.exponential]
+    if len(heavy := np.flatnonzero(np.any([~np.isfinite(sd), *exploding], axis=0))):
         sd[heavy] = predictive.mad(c.take(heavy), centre[heavy])
         # Groups may differ so much that nearly all of them lie below their mean.
         if len(far := heavy[(centre > upper)[heavy] & (upper > lower)[heavy]]):

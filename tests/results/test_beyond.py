@@ -113,3 +113,16 @@ def test_a_monotone_smooth_widens_and_keeps_its_shape(rough):
     assert (np.diff(draws) >= 0).all()
     np.testing.assert_allclose(np.diff(draws[:, 30:].mean(axis=0), 2), 0, atol=1e-9)
     assert np.diff(draws[:, 30::10], 2).std() > 0.05
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_an_exponential_far_beyond_the_data_stays_finite(rough, family):
+    x = np.linspace(0, 1, 200)
+    data = {"x": x, "y": np.random.default_rng(0).poisson(np.exp(2 + np.sin(9 * x)))}
+    formula = "y ~ s(x)" if family == "poisson" else "y ~ s(x), sigma ~ s(x)"
+    fit, new = rough(formula, data, family, draws=100), {"x": [1.5, 50.0], "y": 2}
+    for table in fit.predict(new), fit.predict(new, "observation"):
+        assert np.isfinite(table).all(axis=None)
+        assert table["estimate"].between(table["lower"], table["upper"]).all()
+    assert np.isfinite(fit.log_density(new)).all()
+    assert fit.simulate(new, seed=1).notna().all(axis=None)

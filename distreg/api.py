@@ -2,13 +2,16 @@
 
 import os
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from distreg.errors import InferenceWarning, check_choice, warn
+from distreg.errors import DataWarning, InferenceWarning, check_choice, warn
 from distreg.families import Family
-from distreg.inference import METHODS, Run, infer, settle, tuned_model
+from distreg.inference import METHODS, Run, infer, settle, sketch, tuned_model
+from distreg.model.adequacy import complaints, with_verdicts
+from distreg.model.adequacy.growth import Pilot, grow
 from distreg.model.specification import Specification
 from distreg.results import Fit, storage
 from distreg.results.intervals import Seed, check_count, check_flag, generator
@@ -38,7 +41,7 @@ class Model(Specification):
         The number of rows used.
     """
 
-    _settle = staticmethod(settle)
+    _settle = staticmethod(partial(grow, Pilot(settle, sketch)))
 
     def fit(
         self,
@@ -58,7 +61,10 @@ class Model(Specification):
         result = infer(run, method)
         if result.problems:
             warn(" ".join(result.problems), InferenceWarning)
-        return Fit(self, result)
+        verdicts = self.examine(result)
+        if misfits := complaints(verdicts):
+            warn(" ".join(misfits), DataWarning)
+        return Fit(self, with_verdicts(result, verdicts))
 
     def to_pymc(self) -> Any:
         """Return the model as a plain ``pm.Model``, to sample or to extend.
@@ -135,7 +141,8 @@ def fit(
     InferenceWarning
         If the draws cannot be trusted.
     DataWarning
-        If rows were dropped.
+        If rows were dropped, a smooth's `k` is too small, or its residuals are serially
+        correlated.
 
     Examples
     --------

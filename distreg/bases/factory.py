@@ -14,25 +14,36 @@ from distreg.bases.functions import Array, penalty_order
 from distreg.bases.knots import cycle, distinct_points
 from distreg.bases.shapes import SHAPES, shaped
 from distreg.bases.smooth import Smooth, single, tensor
+from distreg.bases.warps import Warp, fit_warp
 from distreg.errors import DataError, OptionError, check_choice
-from distreg.points import Points, Tally
+from distreg.points import Points, Tally, Weighted
 
 
 @dataclass(frozen=True)
 class Basis:
-    """A kind of basis: its builder, its least `k` for one variable, and what it can take."""
+    """A kind of basis: its builders, its least `k` for one variable, and what it can take."""
 
     build: Callable[..., raw.RawBasis]
+    build_skewed: Callable[..., raw.RawBasis] | None = None
     least_k: int = 3
     multivariate: bool = False
     periodic: bool = False
     takes_order: bool = False
 
+    def raw_basis(
+        self, points: Array, k: int, warps: list[Warp | None], options: dict[str, int]
+    ) -> raw.RawBasis:
+        """Build it on the distinct points, given the warp of each variable that is skewed."""
+        options = options if self.takes_order else {}
+        if self.build_skewed is None or not any(warps):
+            return self.build(points, k, **options)
+        return self.build_skewed(points, k, [warp or Warp() for warp in warps], **options)
+
 
 BASES = {
-    "tp": Basis(raw.thin_plate, multivariate=True),
-    "cr": Basis(raw.cubic),
-    "ps": Basis(raw.p_spline, least_k=4, takes_order=True),
+    "tp": Basis(raw.thin_plate, raw.skewed_thin_plate, multivariate=True),
+    "cr": Basis(raw.cubic, raw.skewed_cubic),
+    "ps": Basis(raw.p_spline, raw.skewed_p_spline, least_k=4, takes_order=True),
     "cc": Basis(raw.cyclic, least_k=4, periodic=True),
 }
 
@@ -59,8 +70,8 @@ def make_smooth(
     bs : tuple of str, optional
         Names from `BASES`: one for "s" (default "tp"), else one per variable (default "cr").
     k : tuple of int, optional
-        Likewise, the dimension of each basis. The default is mgcv's, lowered to suit the number
-        of distinct values. A smooth has at most 1,000 columns.
+        Likewise, the dimension of each basis. The default is mgcv's, doubled for a skewed variable
+        and lowered to suit the number of distinct values. A smooth has at most 1,000 columns.
     order : {1, 2}, optional
         The order of the differences that "ps" penalises; 2 by default.
     period : tuple, optional
@@ -102,12 +113,21 @@ def make_smooth(
     if len(groups) == 1:
         points = points.tally()  # every sum is then over distinct values
     origin, unit, distinct, sizes = np.empty(d), np.empty(d), [], []
+    warps: list[Warp | None] = [None] * d
     wanted = _one_each("k", k or (None,), len(groups))
     for axes, basis, length, asked in zip(groups, bases, periods, wanted, strict=True):
         own = points if len(groups) == 1 else points.mapped(itemgetter((slice(None), axes)))
-        origin[axes], unit[axes], found = _standardise(own.tally(), length, scale)
+        tally = own.tally()
+        thinned = tally.thinned()
+        origin[axes], unit[axes], found = _standardise(tally, thinned.x, length, scale)
+        # With scale=False the user has said that distances are to be taken as they are.
+        if basis.build_skewed and scale:
+            columns = ((thinned.x - origin[axes]) / unit[axes]).T
+            for axis, column in zip(axes, columns, strict=True):
+                warps[axis] = fit_warp(Weighted.of(column, thinned.weights))
         where = f" of variable {axes[0] + 1}" if len(groups) > 1 else ""
-        sizes.append(_choose_k(asked, basis, found, margin=kind != "s", where=where))
+        skewed = d <= 2 and any(warps[axis] for axis in axes)  # more would multiply too far
+        sizes.append(_choose_k(asked, basis, found, kind != "s", skewed=skewed, where=where))
         distinct.append(found)
     if prod(sizes) > MAX_COLUMNS:
         raise OptionError(
@@ -117,11 +137,11 @@ def make_smooth(
 
     standard = points.mapped(lambda x: (x - origin) / unit)
     if shape is not None:
-        functions, penalties = shaped(shape, distinct[0], sizes[0], standard)
+        functions, penalties = shaped(shape, distinct[0], sizes[0], standard, warps[0])
     else:
         raws = [
-            basis.build(found, size, **(options if basis.takes_order else {}))
-            for basis, found, size in zip(bases, distinct, sizes, strict=True)
+            basis.raw_basis(found, size, [warps[axis] for axis in axes], options)
+            for axes, basis, found, size in zip(groups, bases, distinct, sizes, strict=True)
         ]
         if len(raws) == 1:
             functions, penalties = single(raws[0], standard)
@@ -131,7 +151,8 @@ def make_smooth(
         functions, penalties = functions.combine(np.eye(functions.size)[:, 1:]), penalties[:, 1:]
     limits = points.extent.T.copy()
     limits[[axis for axis, length in enumerate(periods) if length]] = -inf, inf
-    return Smooth(functions, origin, unit, penalties, tuple(sizes), limits, shape)
+    stored = np.array([warp or Warp() for warp in warps]) if any(warps) else None
+    return Smooth(functions, origin, unit, penalties, tuple(sizes), limits, shape, stored)
 
 
 def _one_each[T](name: str, values: tuple[T, ...], count: int) -> tuple[T, ...]:
@@ -182,10 +203,10 @@ def _periods(
 
 
 def _standardise(
-    tally: Tally, period: float | None, scale: bool
+    tally: Tally, x: Array, period: float | None, scale: bool
 ) -> tuple[Array | float, Array | float, Array]:
     """Return an origin and a unit for the variables of one basis, and their distinct points."""
-    lower, extent, x = tally.extent[0], np.ptp(tally.extent, axis=0), tally.thinned().x
+    lower, extent = tally.extent[0], np.ptp(tally.extent, axis=0)
     if not extent.all():
         raise DataError(f"a variable is constant, at {lower[np.argmin(extent)]:g}. Leave it out.")
     if period is not None:
@@ -201,7 +222,9 @@ def _standardise(
     return origin, unit, distinct_points((x - origin) / unit)
 
 
-def _choose_k(asked: int | None, basis: Basis, points: Array, *, margin: bool, where: str) -> int:
+def _choose_k(
+    asked: int | None, basis: Basis, points: Array, margin: bool, *, skewed: bool, where: str
+) -> int:
     count, d = points.shape
     free = comb(penalty_order(d) + d - 1, d)
     if free >= MAX_COLUMNS:
@@ -216,7 +239,9 @@ def _choose_k(asked: int | None, basis: Basis, points: Array, *, margin: bool, w
     least = max(basis.least_k, free + 1)
     most = max(least, count + basis.periodic)
     if asked is None:
-        return min(5 if margin else free + {1: 8, 2: 27}.get(d, 100), most)
+        usual = 5 if margin else free + {1: 8, 2: 27}.get(d, 100)
+        # A skewed variable has a crowded and a sparse part, and each needs its knots.
+        return min(2 * usual if skewed and d == 1 else usual, most)
     k = whole_number("k", asked, least)
     if k > most:
         raise DataError(

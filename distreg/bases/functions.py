@@ -87,6 +87,11 @@ class Piecewise:
         return Piecewise(self.breaks, result)
 
 
+def warped(x: Array, centre: Array | float, width: Array | float) -> Array:
+    """Return a scale that has a slope of 1 at `centre`, and is logarithmic far from it."""
+    return width * np.arcsinh((x - centre) / width)
+
+
 def radial(x: Array, knots: Array) -> Array:
     """Return the thin-plate kernel between points, up to a positive factor."""
     squared = cdist(x, knots, "sqeuclidean")
@@ -119,11 +124,15 @@ class ThinPlate:
     knots : ndarray of shape (knots, d)
     coefficients : ndarray of shape (monomials + knots, size)
     box : ndarray of shape (d, 2)
+    warps : ndarray of shape (3, d) or None
+        If a variable is skewed, the centre, width and unit of each one's warped scale. The knots
+        are then on those scales, and the warped variables come between monomials and knots.
     """
 
     knots: Array
     coefficients: Array
     box: Array
+    warps: Array | None = None
 
     @property
     def size(self) -> int:
@@ -145,7 +154,12 @@ class ThinPlate:
 
     def _unbounded(self, x: Array) -> Array:
         count = len(self.knots)
-        values = monomials(x) @ self.coefficients[:-count]
+        plain = monomials(x)
+        if self.warps is not None:
+            centre, width, unit = self.warps
+            x = warped(x, centre, width) / unit
+            plain = np.hstack([plain, x])
+        values = plain @ self.coefficients[:-count]
         for rows in chunks(len(x), count):
             values[rows] += radial(x[rows], self.knots) @ self.coefficients[-count:]
         return values

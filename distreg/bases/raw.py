@@ -1,18 +1,21 @@
 """The raw bases: each is a set of functions and a penalty, neither centred nor scaled.
 
 A builder takes the distinct points, sorted and of shape (n, d), and `k`. One variable runs
-from 0 to 1; several are standardised.
+from 0 to 1; several are standardised. Each basis has a second builder for skewed variables, which
+also takes their warps.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import block_diag
+from scipy.linalg import block_diag, eigh
 
 from distreg.bases.algebra import arbitrary, complement, orient
 from distreg.bases.bsplines import clamped_bsplines, difference_matrix, even_bsplines
-from distreg.bases.functions import Array, Piecewise, ThinPlate, monomials, radial
+from distreg.bases.functions import Array, Piecewise, ThinPlate, monomials, radial, warped
 from distreg.bases.knots import quantiles, representatives
+from distreg.bases.warps import Warp
 
 THIN_PLATE_KNOTS = 200
 
@@ -52,6 +55,63 @@ def thin_plate(points: Array, k: int) -> RawBasis:
     box = np.column_stack([points.min(axis=0), points.max(axis=0)])
     functions = ThinPlate(knots, block_diag(np.eye(free.shape[1]), loadings), box)
     return RawBasis(functions, loadings.T @ kernel @ loadings, knots)
+
+
+def skewed_thin_plate(points: Array, k: int, warps: Sequence[Warp]) -> RawBasis:
+    """Thin-plate spline of the warped variables, with polynomials of the raw ones left free."""
+    if points.shape[1] == 1:
+        # The leading eigenvectors would all be spent on the sparse part.
+        return skewed_cubic(points, k, warps)
+    centre, width = np.transpose(warps)
+    even = warped(points, centre, width)
+    unit = np.subtract(*np.quantile(even, [0.95, 0.05], axis=0))
+    raw = thin_plate(even / unit, k)
+    assert isinstance(raw.functions, ThinPlate)
+    d, free = points.shape[1], k - len(raw.penalty)
+    loadings = raw.functions.coefficients[free:, free:]
+    # A warped variable is no longer free. It takes the place of the roughest function, and gets
+    # the penalty of the smoothest one of its size.
+    bent = np.flatnonzero(np.ptp(even, axis=0) < 0.9 * np.ptp(points, axis=0))[: k - free - 1]
+    values = radial(raw.nodes, raw.nodes) @ loadings
+    values -= monomials(raw.nodes) @ np.linalg.lstsq(monomials(raw.nodes), values)[0]
+    gains, rotation = eigh(values.T @ values / len(values), raw.penalty)
+    loadings = loadings @ rotation[:, len(bent) :]
+    penalty = np.append(raw.nodes.var(axis=0)[bent] / gains[-1], np.ones(loadings.shape[1]))
+    functions = ThinPlate(
+        raw.nodes,
+        block_diag(np.eye(free), np.eye(d)[:, bent], loadings),
+        np.column_stack([points.min(axis=0), points.max(axis=0)]),
+        np.array([centre, width, unit]),
+    )
+    return RawBasis(functions, np.diag(penalty), raw.nodes)
+
+
+def skewed_cubic(points: Array, k: int, warps: Sequence[Warp]) -> RawBasis:
+    """Natural cubic spline whose knots and penalty follow the warp."""
+    (warp,) = warps
+    knots = warp.knots(points[:, 0], k)
+    curvatures = np.pad(np.eye(k - 2), _ENDS)
+    # Gauss-Legendre quadrature on each piece.
+    nodes, weights = np.polynomial.legendre.leggauss(4)
+    halves = np.diff(knots)[:, None] / 2
+    x = (knots[:-1, None] + halves * (nodes + 1)).ravel()
+    values = clamped_bsplines(knots, 1).evaluate(x[:, None]) @ curvatures
+    penalty = values.T * ((halves * weights).ravel() * warp.stiffness(x)) @ values
+    return replace(_from_curvatures(knots, curvatures), penalty=penalty)
+
+
+def skewed_p_spline(points: Array, k: int, warps: Sequence[Warp], order: int = 2) -> RawBasis:
+    """P-spline on knots that follow the warp.
+
+    On uneven knots second differences would penalise a line, so the derivative stands for them.
+    """
+    if order == 2:
+        return skewed_cubic(points, k, warps)
+    (warp,) = warps
+    splines = clamped_bsplines(warp.knots(points[:, 0], k - 2), 3)
+    columns = np.column_stack([np.ones(k), np.linalg.pinv(difference_matrix(k, 1))])
+    nodes = quantiles(splines.breaks, 2 * k)[:, None]
+    return RawBasis(splines.combine(columns), np.eye(k - 1), nodes)
 
 
 def cubic(points: Array, k: int) -> RawBasis:

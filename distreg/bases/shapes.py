@@ -6,13 +6,16 @@ from distreg.bases.algebra import data_root, orthogonalise
 from distreg.bases.bsplines import clamped_bsplines
 from distreg.bases.functions import Array, Functions
 from distreg.bases.knots import quantiles
+from distreg.bases.warps import Warp
 from distreg.points import Points
 
 # The derivative that each shape constrains, and its sign.
 SHAPES = {"increasing": (1, 1), "decreasing": (1, -1), "convex": (2, 1), "concave": (2, -1)}
 
 
-def shaped(shape: str, distinct: Array, k: int, points: Points) -> tuple[Functions, Array]:
+def shaped(
+    shape: str, distinct: Array, k: int, points: Points, warp: Warp | None
+) -> tuple[Functions, Array]:
     """Return `k` functions, the constant first, and 1 for each that is constrained, else 0.
 
     The constrained derivative is a sum of B-splines, which are non-negative and sum to one.
@@ -20,7 +23,8 @@ def shaped(shape: str, distinct: Array, k: int, points: Points) -> tuple[Functio
     derivative, sign = SHAPES[shape]
     size = k - derivative
     degree = min(3 - derivative, size - 1)
-    breaks = quantiles(distinct[:, 0], size - degree + 1)
+    place = quantiles if warp is None else warp.knots
+    breaks = place(distinct[:, 0], size - degree + 1)
     functions = clamped_bsplines(breaks, degree).integrate(derivative)
     root = data_root(functions, points)
     matrix = orthogonalise(root, derivative)

@@ -8,6 +8,7 @@ import numpy as np
 from distreg.bases.algebra import arbitrary, data_root, diagonalise, orthogonalise
 from distreg.bases.functions import Array, Functions, Piecewise, Tensor
 from distreg.bases.raw import RawBasis
+from distreg.bases.warps import Warp
 from distreg.points import Points, chunks
 
 
@@ -31,6 +32,8 @@ class Smooth:
     shape : str or None
         Holds when the coefficients of all columns with a penalty are non-negative. With those at
         1 the smooth is a line, or a parabola, with a root mean square of 1 on the data.
+    warps : ndarray of shape (d, 2) or None
+        If a variable is skewed, the centre and width of each one's `Warp`, standardised.
     """
 
     functions: Functions
@@ -40,6 +43,7 @@ class Smooth:
     k: tuple[int, ...]
     limits: Array
     shape: str | None
+    warps: Array | None = None
 
     @property
     def size(self) -> int:
@@ -49,6 +53,10 @@ class Smooth:
     def standardise(self, x: Array) -> Array:
         """Return the arguments of `functions` at `x`, of shape (n, d)."""
         return (x - self.origin) / self.unit
+
+    def stiffness(self, u: Array, axis: int = 0) -> Array:
+        """Return the penalty's weight at standardised values of a variable; 1 unless skewed."""
+        return np.ones_like(u) if self.warps is None else Warp(*self.warps[axis]).stiffness(u)
 
     def evaluate(self, x: Array) -> Array:
         """Return the columns, of shape (n, size), at `x`, of shape (n, d)."""

@@ -122,7 +122,7 @@ def _complete_rows(spec: Formula, data: Any, family: Family) -> tuple[Learner, s
     return learner, report + " The steps around each now count as consecutive." * family.coupled
 
 
-def _assign(spec: Formula, family: Family) -> dict[str, PredictorSpec]:
+def assign_parts(spec: Formula, family: Family) -> dict[str, PredictorSpec]:
     """Give each parameter the part that names it most narrowly."""
     targets = {name: (name,) for name in family.parameters} | dict(family.aliases)
     parts = {family.first: spec.parts[0]}
@@ -155,7 +155,7 @@ def _fit_predictors(spec: Formula, family: Family, learner: Learner) -> dict[str
     predictors: dict[str, Predictor] = {}
     fitted: dict[tuple[int, bool], Predictor] = {}
     smooths: Fitted = {}
-    for name, part in _assign(spec, family).items():
+    for name, part in assign_parts(spec, family).items():
         if len(y.columns) == 1 and y.columns[0] in part.columns:
             raise part.source.error(f"The response {y.columns[0]!r} cannot be its own predictor.")
         implied = name in family.intercept_in

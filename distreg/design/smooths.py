@@ -19,6 +19,7 @@ from distreg.design.variables import Expression, Factor, checked, note_range
 from distreg.errors import DataError
 from distreg.formula import SmoothSpec, limits
 from distreg.formula.specs import columns_of
+from distreg.points import Weighted
 
 BANDED_ROWS, BANDED_CELLS = 50_000, 8_000_000
 _FEW_CELLS = 2**19  # so few are evaluated once, and kept
@@ -60,6 +61,11 @@ class SmoothBlock(Block):
     def take(self, rows: Any) -> Block:  # noqa: D102
         few = len(self.x) * self.smooth.size < _FEW_CELLS
         return super().take(rows) if few else self.part(rows)
+
+    def points(self, weights: Array | None) -> Weighted:
+        """Return the arguments of the rows that the smooth applies to, with their weights."""
+        every = Weighted.of(self.x, weights)
+        return every.take(self.by) if self.by is not None and self.by.dtype == bool else every
 
     def part(self, rows: Any) -> "SmoothBlock":
         """Return some rows, still unevaluated."""

@@ -9,16 +9,18 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from distreg.design import GroupTerm, build_design
+from distreg.design import Design, GroupTerm, build_design
 from distreg.design.frames import as_frame, is_partitioned, select
+from distreg.design.resizing import smooths_of
 from distreg.errors import DataError, OptionError, check_choice
 from distreg.families import Family, as_family
 from distreg.formula import parse
 from distreg.kernels.threads import one_thread
+from distreg.model.adequacy import Verdict, examine
 from distreg.model.choices import resolve_priors
 from distreg.model.chunks import incidence
 from distreg.model.defaults import Choices, Defaults, learn_defaults
-from distreg.model.draws import Variable, variables_of
+from distreg.model.draws import Draws, Variable, variables_of
 from distreg.model.observed import Observed
 from distreg.model.parts import make_parts
 from distreg.model.posterior import Posterior
@@ -41,8 +43,6 @@ class Specification(abc.ABC):
     Attributes
     ----------
     family : Family
-    structure : Design
-        The fitted terms, which turn data into columns.
     user_priors : dict
         The priors as they were given.
     nobs : int
@@ -60,15 +60,18 @@ class Specification(abc.ABC):
     ) -> None:
         self.user_priors = {} if priors is None else copy.deepcopy(priors)
         data = data if is_partitioned(data) else as_frame(data)
-        self.structure, self.family, rows = build_design(formula, data, as_family(family))
+        design, self.family, rows = build_design(formula, data, as_family(family))
         self._data: pd.DataFrame | None = None
         if not rows.remote:
-            self._data = pd.DataFrame(select(data, self.structure.columns))[rows.only.keep]
-        observed = Observed(self.structure, self.family, rows)
-        self.nobs, choices = observed.nobs, self._choices()
+            self._data = pd.DataFrame(select(data, design.columns))[rows.only.keep]
+        observed = Observed(design, self.family, rows)
+        self.nobs, choices = observed.nobs, self._choices(design)
         defaults = learn_defaults(observed, choices)
         make_parts(observed, choices, defaults)  # an impossible prior is refused here and now
         self._unsettled: tuple[Observed, Defaults] | None = observed, defaults
+        self._restored = False
+        if rows.remote:
+            self.posterior = self._settled[1]  # now, while the user's Dask client is current
 
     def state(self) -> dict[str, Any]:
         """Return all that `restore` needs."""
@@ -79,7 +82,7 @@ class Specification(abc.ABC):
     def restore(cls, state: Mapping[str, Any]) -> Self:
         """Rebuild a model from its `state`, learning nothing from the data again."""
         model = cls.__new__(cls)
-        vars(model).update(state, _unsettled=None)
+        vars(model).update(state, _restored=True)
         return model
 
     def without_data(self) -> Self:
@@ -89,28 +92,55 @@ class Specification(abc.ABC):
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self).restore, (self.state(),)
 
-    def _choices(self) -> Choices:
-        return resolve_priors(self.user_priors, self.structure, self.family)
+    def _choices(self, design: Design) -> Choices:
+        return resolve_priors(self.user_priors, design, self.family)
 
     @abc.abstractmethod
-    def _settle(self, observed: Observed, choices: Choices, defaults: Defaults) -> Posterior:
-        """Return the posterior, with the defaults widened where the data conflict with them."""
+    def _settle(
+        self, observed: Observed, choices: Choices, defaults: Defaults
+    ) -> tuple[Design, Posterior, list[Verdict]]:
+        """Suit the default bases and priors to the data. Also return the tests of the smooths."""
+
+    @cached_property
+    @one_thread
+    def _settled(self) -> tuple[Design, Posterior, list[Verdict]]:
+        """What the pilot fits decide. They run when one of these is first wanted."""
+        assert self._unsettled is not None
+        observed, defaults = self._unsettled
+        settled = self._settle(observed, self._choices(observed.design), defaults)
+        self._unsettled = None
+        return settled
+
+    @cached_property
+    def structure(self) -> Design:
+        """The fitted terms, which turn data into columns."""
+        if self._unsettled is not None and not smooths_of(self._unsettled[0].design):
+            return self._unsettled[0].design
+        return self._settled[0]
 
     @cached_property
     @one_thread
     def posterior(self) -> Posterior:
         """The log posterior, in the form that the engines use."""
-        if self._unsettled is None:
-            return self._saved_posterior()
-        observed, defaults = self._unsettled
-        posterior = self._settle(observed, self._choices(), defaults)
-        self._unsettled = None
-        return posterior
+        return self._saved_posterior() if self._restored else self._settled[1]
+
+    def examine(self, draws: Draws) -> list[Verdict]:
+        """Return the tests of each smooth: those of the pilot or, once restored, of `draws`."""
+        if not self._restored:
+            return self._settled[2]
+        if not (self.has_data and smooths_of(self.structure)):
+            return []
+        observed = self._saved_rows()
+        units = [rough.unit for rough in observed.rough.values()]
+        return examine(self.structure, self.family, observed.rows, draws, units)
+
+    def _saved_rows(self) -> Observed:
+        rows = self.structure.transform(self.data, response="steps", warn=False)
+        return Observed(self.structure, self.family, Pieces([rows]))
 
     def _saved_posterior(self) -> Posterior:
         """Build the posterior of a restored model, under the priors that it was saved with."""
-        rows = self.structure.transform(self.data, response="steps", warn=False)
-        observed, choices = Observed(self.structure, self.family, Pieces([rows])), self._choices()
+        observed, choices = self._saved_rows(), self._choices(self.structure)
         defaults = self.defaults or learn_defaults(observed, choices, version_1=True)
         posterior = Posterior(observed, choices, defaults)
         if changed := self.priors_unlike(table := _prior_table(posterior)):

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from distreg.model.adequacy import complaints
 from distreg.model.convergence import convergence
 from distreg.model.draws import Draws
-from distreg.results.basis_check import check_bases
+from distreg.results.basis_check import size_table, verdicts_of
 from distreg.results.pages import Page, Section, number
 from distreg.results.summaries import Summaries, ordered_index
 
@@ -46,7 +47,7 @@ class Diagnostics:
     ----------
     problems : tuple of str
         What is wrong and what to do, in plain words: the engine's findings, then each `k` that is
-        too small.
+        too small, and any serial correlation along a smooth.
     error : float or None
         For a Laplace fit, the largest error that its check found, in posterior sd.
     divergences : int or None
@@ -80,14 +81,8 @@ class Diagnostics:
 
 def diagnose(fit: Summaries) -> Diagnostics:
     """Run every check."""
-    draws, table, smooths = fit.draws, _convergence(fit), check_bases(fit)
-    small = [
-        f"k={k} looks too small for {term} in {parameter}: the residuals have a pattern that it "
-        f"cannot follow (p = {p:.1g}). Double k and fit again."
-        for (parameter, term), k, p in smooths.loc[
-            ~smooths["enough"], ["k", "p_value"]
-        ].itertuples()
-    ]
+    draws, table, verdicts = fit.draws, _convergence(fit), verdicts_of(fit)
+    smooths, small = size_table(fit, verdicts), complaints(verdicts)
     lines = [*verdict(draws, table["ess_bulk"], table["r_hat"]), *small]
     if smooths["p_value"].notna().any() and not small:
         lines.append("No smooth shows a need for a larger k.")

@@ -3,6 +3,7 @@
 import pandas as pd
 
 from distreg.design import GroupTerm, SmoothTerm
+from distreg.model.adequacy import complaints, recorded, show_k
 from distreg.results.diagnostics import verdict
 from distreg.results.pages import Page, Section, estimates, number
 from distreg.results.quantities import derived_names, linked
@@ -42,9 +43,10 @@ def overview(fit: Summaries) -> Page:
     ]
     if natural:
         sections.append(Section("On the natural scale", _COLUMNS, natural))
-    lines = verdict(fit.draws, summary["ess"], summary["r_hat"])
+    misfits = complaints(recorded(fit.draws))
+    lines = [*verdict(fit.draws, summary["ess"], summary["r_hat"]), *misfits]
     title = f"Bayesian regression, {family.name} family"
-    return Page(title, _facts(fit, sampled), not fit.draws.problems, lines, sections)
+    return Page(title, _facts(fit, sampled), not (fit.draws.problems or misfits), lines, sections)
 
 
 def _facts(fit: Summaries, sampled: bool) -> dict[str, str]:
@@ -64,10 +66,15 @@ def _facts(fit: Summaries, sampled: bool) -> dict[str, str]:
     if groups:
         facts["Groups"] = ", ".join(f"{name} ({count:,})" for name, count in groups.items())
     edf = fit.edf()
-    smooths = [(name, term.name) for name, term in terms if isinstance(term, SmoothTerm)]
-    shown = [f"{key[1]} in {key[0]}: {edf[key]:.1f}" for key in smooths if key in edf.index]
+    shown = [
+        f"{term.name} in {name}: {edf[name, term.name]:.1f} ({show_k(term.smooth.k)})"
+        for name, term in terms
+        if isinstance(term, SmoothTerm) and (name, term.name) in edf.index
+    ]
     if shown:
-        facts["Smooth edf"] = "; ".join(shown[:6]) + "; more in edf()" * (len(shown) > 6)
+        facts["Smooth edf"] = "; ".join(
+            shown if len(shown) <= 6 else [*shown[:6], "more in diagnostics()"]
+        )
     chains, draws = fit._shape
     count = f"{chains} chain{'s' * (chains > 1)} of {draws:,}" if sampled else f"{chains * draws:,}"
     facts["Method"] = f"{fit.method}, {count} draws"

@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -70,7 +72,8 @@ def test_residuals_of_censored_rows_are_normal(data):
     ],
 )
 def test_a_k_that_is_too_small_is_named(data, formula, truth, flagged):
-    report = laplace(formula, data.assign(y=truth)).diagnostics()
+    with pytest.warns(distreg.DataWarning, match="too small") if flagged else nullcontext():
+        report = laplace(formula, data.assign(y=truth)).diagnostics()
     assert report.smooths["p_value"].notna().all()
     assert [term for _, term in report.smooths.query("not enough").index] == flagged
     assert ("looks too small" in repr(report)) == bool(flagged)

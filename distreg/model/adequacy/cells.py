@@ -1,0 +1,212 @@
+"""What a fit leaves over, added up in small cells of each smooth's variables.
+
+A row's residual is its score: the derivative of its log likelihood in the smooth's predictor. That
+has a mean of zero in every family and parameter. Sums over cells do not depend on the order of the
+rows or on their partitions, and count a weight as so many repeats.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distreg.bases import Smooth
+from distreg.bases.knots import distinct, representatives
+from distreg.bases.warps import Warp
+from distreg.design import Design, Rows
+from distreg.design.resizing import Place, arguments_of, smooth_block, smooths_of
+from distreg.families import Family
+from distreg.model.draws import Array
+from distreg.model.predictions import Predictions
+from distreg.pieces import Pieces
+from distreg.points import Points
+
+# Cells along each variable, by the number of variables: several for each function to be tested.
+CELLS = {1: 1024, 2: 56, 3: 14, 4: 8}
+# Cells along one variable, for serial correlation. Their sums travel between Dask workers.
+LINE_CELLS = 4096
+# The step that differentiates a score, in its parameter's units. It is wide, to span a kink.
+STEP = 0.05
+# Phases that differ by less than this are the same but for rounding.
+PHASE_RESOLUTION = 1e-9
+
+
+class Cells(NamedTuple):
+    """Weighted sums over the rows of each cell that has any, in lexical order.
+
+    Attributes
+    ----------
+    rows : array
+        The number of rows.
+    size, score, square, information : array
+        The sums of 1, the score, its square and minus its derivative. With a numeric ``by`` the
+        score is multiplied by it, and the others by its square.
+    centres : array of shape (cells, variables)
+        The mean of the standardised variables.
+    """
+
+    rows: Array
+    size: Array
+    score: Array
+    square: Array
+    information: Array
+    centres: Array
+
+    @classmethod
+    def of(cls, sums: Array) -> "Cells":
+        """Take the result of `_Grid.sums`."""
+        rows, size, score, square, information, *moments = sums[:, sums[1] > 0]
+        return cls(rows, size, score, square, information, np.transpose(moments / size))
+
+
+class Residuals(NamedTuple):
+    """The residuals of one smooth.
+
+    Attributes
+    ----------
+    grid : Cells
+        Of all its variables at once, with a cycle folded.
+    lines : list of Cells
+        Along each variable, with a cell for each value, up to `LINE_CELLS`.
+    values : list of arrays
+        The distinct standardised values of each variable, or the phases of a cycle.
+    """
+
+    grid: Cells
+    lines: list[Cells]
+    values: list[Array]
+
+
+def warp_of(smooth: Smooth, axis: int) -> Warp:
+    """Return the scale on which the knots of a variable are spread."""
+    return Warp() if smooth.warps is None else Warp(*smooth.warps[axis])
+
+
+def is_cyclic(smooth: Smooth) -> Any:
+    """Mark the variables that are cycles."""
+    return np.isinf(smooth.limits[:, 0])
+
+
+def _phases(u: Array) -> Array:
+    return (u + PHASE_RESOLUTION) % 1
+
+
+class _Grid:
+    """Assigns each row to the nearest of some values, along each variable."""
+
+    def __init__(self, values: Sequence[Array]) -> None:
+        self.edges = [(own[1:] + own[:-1]) / 2 for own in values]
+        self.shape = [len(own) for own in values]
+
+    def sums(self, u: Array, terms: Sequence[Array]) -> Array:
+        """Add up the `terms` of `Cells`, and the moments of `u`, in every cell."""
+        places = [edges.searchsorted(x) for edges, x in zip(self.edges, u.T, strict=True)]
+        cells, count = np.ravel_multi_index(places, self.shape), math.prod(self.shape)
+        return np.array([np.bincount(cells, x, count) for x in (*terms, *(terms[1] * u.T))])
+
+
+class _Layout:
+    """The cells of one smooth."""
+
+    def __init__(self, smooth: Smooth, points: Points) -> None:
+        self.smooth, self.lines, self.values = smooth, [], []
+        most, coarse = CELLS[len(smooth.origin)], []
+        for axis, cyclic in enumerate(is_cyclic(smooth)):
+            x = points.mapped(itemgetter((slice(None), axis))).tally().thinned().x[:, 0]
+            values = distinct((x - smooth.origin[axis]) / smooth.unit[axis])
+            self.lines.append(_Grid([representatives(values[:, None], LINE_CELLS)[:, 0]]))
+            if cyclic:
+                values = distinct(_phases(values), PHASE_RESOLUTION)
+            self.values.append(values)
+            coarse.append(np.unique(warp_of(smooth, axis).knots(values, min(most, len(values)))))
+        self.grid = _Grid(coarse)
+
+    def sums(self, x: Array, terms: Sequence[Array]) -> list[Array]:
+        """Return the sums of the grid, then those of each line."""
+        u = self.smooth.standardise(x)
+        lines = [line.sums(u[:, [axis]], terms) for axis, line in enumerate(self.lines)]
+        cyclic = is_cyclic(self.smooth)
+        u[:, cyclic] = _phases(u[:, cyclic])
+        return [self.grid.sums(u, terms), *lines]
+
+
+class _Scorer(NamedTuple):
+    """Adds up the residuals of one partition."""
+
+    design: Design
+    family: Family
+    estimates: Mapping[str, Array]
+    units: Sequence[float]
+    layouts: Mapping[Place, _Layout]
+
+    @np.errstate(all="ignore")
+    def __call__(self, rows: Rows) -> list[Array]:
+        predictions = Predictions(self.design, self.estimates, rows, seed=0)
+        every = slice(None)
+        chunks = [(every, predictions.at(every))] if self.family.coupled else predictions.chunks()
+        total: list[Array] = []
+        for some, eta in chunks:
+            sums = list(self._sums(rows, some, [eta[name] for name in self.family.parameters]))
+            total = _add(total, sums) if total else sums
+        return total
+
+    def _sums(self, rows: Rows, some: slice, eta: list[Array]) -> Iterator[Array]:
+        assert rows.response is not None
+        response = rows.response.take(some)
+        kernel = self.family.kernel(response)
+        weights = np.ones(len(response.y)) if response.weights is None else response.weights
+        derivatives = {
+            name: self._derivatives(kernel, eta, self.family.parameters.index(name))
+            for name in {parameter for parameter, _ in self.layouts}
+        }
+        for place, layout in self.layouts.items():
+            block = smooth_block(rows, place).part(some)
+            used = slice(None) if block.by is None else np.flatnonzero(block.by)
+            by = 1.0 if block.by is None else block.by[used].astype(float)
+            score, information = (x[used] for x in derivatives[place[0]])
+            w = weights[used]
+            size = w * by**2
+            terms = w, size, w * by * score, size * score**2, size * information
+            yield from layout.sums(block.x[used], terms)
+
+    def _derivatives(self, kernel: Any, eta: list[Array], k: int) -> tuple[Array, Array]:
+        """Return each row's score in parameter `k`, and its observed information."""
+        step = STEP * self.units[k]
+        below, score, above = (
+            kernel.gradient([*eta[:k], eta[k] + shift, *eta[k + 1 :]], (k,))[1][0][0]
+            for shift in (-step, 0.0, step)
+        )
+        score = np.where(np.isfinite(score), score, 0.0)
+        information = (below - above) / (2 * step)
+        # A step can leave the support; the squared score has the same expectation.
+        return score, np.where(np.isfinite(information), information, score**2)
+
+
+def _add(first: list[Array], second: list[Array]) -> list[Array]:
+    return list(map(np.add, first, second))
+
+
+def residuals_of(
+    design: Design,
+    family: Family,
+    rows: Pieces[Rows],
+    estimates: Mapping[str, Array],
+    units: Sequence[float],
+) -> dict[Place, Residuals]:
+    """Return the residuals of every smooth, from one pass over the rows.
+
+    `estimates` holds one draw of each variable, and `units` those of the parameters.
+    """
+    smooths = smooths_of(design)
+    places = {term: place for place, term in smooths.items()}
+    by_term = {term: _Layout(term.smooth, arguments_of(rows, at)) for term, at in places.items()}
+    layouts = {place: by_term[term] for place, term in smooths.items()}
+    scorer = _Scorer(design, family, estimates, units, layouts)
+    cells = map(Cells.of, rows.reduce(partial(_Scorer.__call__, scorer), _add))
+    return {
+        place: Residuals(next(cells), [next(cells) for _ in layout.lines], layout.values)
+        for place, layout in layouts.items()
+    }

@@ -1,0 +1,160 @@
+"""Grow each basis whose `k` the user left out, until the pilot fit leaves no pattern for it."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from distreg.bases import Smooth
+from distreg.design import Design
+from distreg.design.resizing import Place, resized, smooths_of, specs_of
+from distreg.errors import DistregError
+from distreg.formula import limits
+from distreg.model.adequacy.verdicts import MAX_COLUMNS, Verdict, examine, per_variable, shrunk_to
+from distreg.model.defaults import Choices, Defaults
+from distreg.model.draws import Draws, Variable, variables_of
+from distreg.model.observed import Observed
+from distreg.model.posterior import Posterior
+from distreg.priors.smooths import SmoothDefault
+
+# The caps on `k`: of one variable, and of a smooth with a shape, which is far dearer to sample.
+MAX_K, MAX_SHAPED_K = 160, 40
+# Growth does not take all smooths together past this many columns.
+MAX_TOTAL_COLUMNS = 2000
+# A basis that is too large costs only time, so growth asks for less evidence than a warning does.
+GROW_BELOW = 0.01
+# Where the edf is this share of the columns, `k` smooths and not the penalty. Then a hint of a
+# pattern is enough to double it, and a basis that has had to grow needs no hint.
+FULL, HINT_BELOW = 0.93, 0.5
+# A larger basis that adds fewer degrees of freedom than this was not what the fit lacked.
+LEAST_GAIN = 0.5
+MAX_ROUNDS = 8
+
+type Sizes = Mapping[Place, tuple[int, ...]]
+
+
+class Pilot(NamedTuple):
+    """The engines' quick look at a model: its priors suited to the data, and draws at its mode."""
+
+    settle: Callable[[Observed, Choices, Defaults], Posterior]
+    sketch: Callable[[Posterior, Sequence[Variable]], Draws]
+
+
+class Trial(NamedTuple):
+    """A model with some sizes of its bases, and what its pilot fit says of each smooth."""
+
+    observed: Observed
+    defaults: Defaults
+    posterior: Posterior
+    verdicts: dict[Place, Verdict]
+    edf: dict[Place, float]
+
+    @classmethod
+    def of(cls, pilot: Pilot, observed: Observed, choices: Choices, defaults: Defaults) -> "Trial":
+        """Run the pilot fit, and test its smooths."""
+        design, posterior = observed.design, pilot.settle(observed, choices, defaults)
+        untested = cls(observed, defaults, posterior, {}, {})
+        if not (smooths := smooths_of(design)):
+            return untested
+        try:
+            draws = pilot.sketch(posterior, variables_of(design))
+        except DistregError:
+            return untested  # It can still be inspected. Fitting it gives the error.
+        # The median of these draws is the mode even of a shaped smooth, whose mean is far off.
+        mode = {name: np.median(x, axis=1, keepdims=True) for name, x in draws.values.items()}
+        verdicts = examine(
+            design, observed.family, observed.rows, replace(draws, values=mode), posterior.units
+        )
+        edf = {place: draws.edf[place[0]][term.name] for place, term in smooths.items()}
+        return untested._replace(verdicts=dict(zip(smooths, verdicts, strict=True)), edf=edf)
+
+
+def grow(
+    pilot: Pilot, observed: Observed, choices: Choices, defaults: Defaults
+) -> tuple[Design, Posterior, list[Verdict]]:
+    """Return the model whose default bases are large enough, or at their caps, and its tests."""
+    trial = Trial.of(pilot, observed, choices, defaults)
+    smooths = smooths_of(observed.design)
+    specs = specs_of(observed.design, observed.family) if smooths else {}
+    free = {place for place, term in smooths.items() if "k" not in dict(specs[term].options)}
+    grown: set[Place] = set()
+    for _ in range(MAX_ROUNDS):
+        if not (sizes := _larger_sizes(trial, free, grown)):
+            break
+        family = observed.family
+        design, rows = resized(trial.observed.design, family, trial.observed.rows, sizes)
+        larger = Trial.of(pilot, Observed(design, family, rows), choices, _rougher(trial, design))
+        if not larger.verdicts:
+            break
+        if futile := {place for place in sizes if _is_futile(trial, larger, place)}:
+            free -= futile
+        else:
+            trial, grown = larger, grown | {*sizes}
+    return trial.observed.design, trial.posterior, list(trial.verdicts.values())
+
+
+def _larger_sizes(trial: Trial, free: set[Place], grown: set[Place]) -> Sizes:
+    """Return the next `k` of each smooth that needs one and has room for it, the largest last."""
+    smooths, family, sizes = smooths_of(trial.observed.design), trial.observed.family, {}
+    spare = MAX_TOTAL_COLUMNS - sum(term.smooth.size for term in smooths.values())
+    for place, verdict in trial.verdicts.items():
+        smooth = smooths[place].smooth
+        if place not in free or verdict.p_value is None:
+            continue
+        columns = math.prod(smooth.k)
+        cap = min(_cap(smooth, max(trial.observed.sizes) * len(smooths)), columns + spare)
+        if verdict.p_value >= GROW_BELOW:
+            if not _is_cramped(smooth, verdict, trial.edf[place], place in grown):
+                continue
+            cap = min(cap, 2 * columns)
+        if (k := shrunk_to(verdict.wanted, smooth.k, cap)) != tuple(smooth.k):
+            sizes[place] = k
+            spare -= math.prod(k) - columns
+    # A misfit of the location shows in the spread and shape too, so the location grows first.
+    location = family.aliases.get(family.first, (family.first,))
+    places = [place for place in sizes if place[0] in location] or list(sizes)
+    return {place: sizes[place] for place in sorted(places, key=lambda at: math.prod(sizes[at]))}
+
+
+def _is_cramped(smooth: Smooth, verdict: Verdict, edf: float, grown: bool) -> bool:
+    """Say whether a smooth that passes its test has too little room to spare all the same."""
+    if verdict.correlated or verdict.overdispersed:
+        return False  # noise that the model does not expect fills any basis
+    hinted = verdict.p_value is not None and verdict.p_value < HINT_BELOW
+    if edf > FULL * smooth.size:
+        return grown or hinted
+    # In a tensor product one margin can be full while the whole is not.
+    return hinted and len(smooth.k) > 1 and edf > max(smooth.k)
+
+
+def _cap(smooth: Smooth, cells_per_column: int) -> int:
+    """Return the most columns that a smooth grows to."""
+    if len(smooth.origin) > 1:  # its columns are held in memory
+        return min(MAX_COLUMNS, limits.CELLS // cells_per_column)
+    return MAX_K if smooth.shape is None else MAX_SHAPED_K
+
+
+def _rougher(trial: Trial, design: Design) -> Defaults:
+    """Widen the default prior of each scale whose basis has grown for a clear pattern.
+
+    A wave of the j-th function needs a scale of about (j / 2)^2 times its height. From a scale near
+    1 the search would stop at a false mode, where the curve is flat and the wave is noise.
+    """
+    defaults, before = dict(trial.defaults), smooths_of(trial.observed.design)
+    larger = smooths_of(design)
+    clear = {larger[place] for place, verdict in trial.verdicts.items() if not verdict.enough}
+    for place, term in larger.items():
+        old, new, default = before[place].smooth, term.smooth, defaults[place[0], term.name]
+        if term in clear and new.shape is None:
+            assert isinstance(default, SmoothDefault)
+            counts = np.array(per_variable(new, new.k)[: len(new.k)])
+            stretch = np.where(np.greater(new.k, old.k), (counts / 2) ** 2, default.scale_stretch)
+            defaults[place[0], term.name] = replace(default, scale_stretch=stretch)
+    return defaults
+
+
+def _is_futile(before: Trial, after: Trial, place: Place) -> bool:
+    """Say whether a smooth left its new room unused and still fails, as a wrong shape does."""
+    return after.edf[place] < before.edf[place] + LEAST_GAIN and not after.verdicts[place].enough

@@ -1,0 +1,140 @@
+"""A score test of whether a larger basis would explain what a smooth left over.
+
+Cosines of rising frequency stand for the larger basis. With A those of their combinations that
+the smooth lacks, made orthonormal, and s the scores, the statistic is |A's|^2. If the scores have
+the variances v, it is close to a scaled chi-squared whose mean is the trace of A' diag(v) A and
+whose variance is twice the trace of its square (Satterthwaite).
+
+The variances are found in two ways, and the more cautious counts: from the model's information,
+which withstands skew and rare events, and from the rows' own scores, so that outliers and a wrong
+family are not blamed on `k`.
+"""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.ndimage import uniform_filter1d
+from scipy.special import chdtri
+
+from distreg.bases import Smooth
+from distreg.bases.warps import Warp
+from distreg.model.adequacy.cells import Cells, Residuals, warp_of
+from distreg.model.draws import Array
+
+# Observed information can be zero or negative, so each cell gets this share of the average too.
+INFORMATION_FLOOR = 0.05
+# It also varies with a row's own noise, so it is averaged over about so many neighbouring rows.
+WINDOW_ROWS = 60
+# With fewer cells, neighbours differ by the curve as well as by noise.
+FEWEST_NEIGHBOURS = 50
+# A squared difference counts for at most this many medians, which is 3 sd: more is a jump.
+JUMP = 20.0
+# Scores with so many times the variance that the model gives them show a wrong family.
+OVERDISPERSED = 1.5
+# With more knots than this, the chance spacing of the rows would blur a regular wave.
+ANGLE_KNOTS = 10
+
+
+def expected_information(cells: Cells) -> Array:
+    """Estimate each cell's expected information, scaled to the total of the squared scores."""
+    window = 2 * int(WINDOW_ROWS / 2 / cells.rows.mean() + 1e-9) + 1
+    local = uniform_filter1d(cells.information, window) / uniform_filter1d(cells.size, window)
+    positive = np.maximum(local, 0.0) * cells.size
+    floor = cells.size / cells.size.sum()
+    shares = positive / positive.sum() + INFORMATION_FLOOR * floor if positive.any() else floor
+    return shares / shares.sum() * cells.square.sum()
+
+
+def dispersion(cells: Cells) -> tuple[float, float]:
+    """Return the variance of the cells' scores over what their rows imply, and its df.
+
+    It is above 1 where rows that share a value also share their noise, and below 1 where group
+    effects have taken up the differences between cells. Differences between neighbours estimate
+    it, since a smooth misfit cancels in them. It is taken as 1 unless they refute that.
+    """
+    before = cells.size[:-1] / (cells.size[:-1] + cells.size[1:])
+    found = (before * cells.score[1:] - (1 - before) * cells.score[:-1]) ** 2
+    expected = before**2 * cells.square[1:] + (1 - before) ** 2 * cells.square[:-1]
+    found, expected = found[expected > 0], expected[expected > 0]
+    if len(found) < FEWEST_NEIGHBOURS:
+        return 1.0, np.inf
+    limit = JUMP * max(np.median(found / expected), 0.5)
+    ratio = np.minimum(found, limit * expected).sum() / expected.sum()
+    df = 2 / 3 * expected.sum() ** 2 / np.sum(expected**2)  # successive differences overlap
+    if not ratio > 0 or chdtri(df, 0.995) < ratio * df < chdtri(df, 0.005):
+        return 1.0, np.inf
+    return float(ratio), float(df)
+
+
+def angles_of(x: Array, values: Array, warp: Warp) -> Array:
+    """Spread `x` from 0 to pi, about as the knots are spread over its distinct `values`."""
+    knots = warp.knots(values, min(len(values), ANGLE_KNOTS))
+    margin = np.pi / 2 / len(values)  # as in the discrete cosine transform
+    return np.interp(x, knots, np.linspace(margin, np.pi - margin, len(knots)))
+
+
+class SizeTest:
+    """Tests one smooth against larger bases. An interaction alone has no `main_effects`.
+
+    Attributes
+    ----------
+    overdispersed : bool
+        Whether the cells vary far more than the family allows, so that the smooth follows noise.
+    """
+
+    def __init__(self, smooth: Smooth, residuals: Residuals, main_effects: bool) -> None:
+        cells = residuals.grid
+        information = expected_information(cells)
+        self._root = np.sqrt(information)[:, None]
+        self._scores = cells.score / self._root[:, 0]
+        self._dispersion, self._dispersion_df = dispersion(cells)
+        observed = cells.information.sum()
+        self.overdispersed = bool(self._dispersion * cells.square.sum() > OVERDISPERSED * observed)
+        self._variances = cells.square / information
+        own = np.column_stack([np.ones(len(information)), smooth.functions.evaluate(cells.centres)])
+        own = self._root * own
+        norms = np.linalg.norm(own, axis=0).clip(min=1e-300)
+        vectors, sizes, _ = np.linalg.svd(own / norms, full_matrices=False)
+        self._own = vectors[:, sizes > 1e-8]
+        self._lowest = 0 if main_effects else 1
+        self._angles = [
+            angles_of(cells.centres[:, axis], values, warp_of(smooth, axis))
+            for axis, values in enumerate(residuals.values)
+        ]
+
+    def _lacking(self, counts: Sequence[int]) -> Array:
+        """Return orthonormal columns for what so many cosines a variable add to the smooth."""
+        margins = [
+            np.cos(angles[:, None] * np.arange(self._lowest, count))
+            for angles, count in zip(self._angles, counts, strict=True)
+        ]
+        columns = functools.reduce(_row_products, margins, self._root)
+        columns -= self._own @ (self._own.T @ columns)
+        values, vectors = np.linalg.eigh(columns.T @ columns)
+        wanted = len(values) - self._own.shape[1] + self._lowest
+        kept = (np.arange(len(values))[::-1] < wanted) & (values > 1e-8 * np.sum(self._root**2))
+        return columns @ (vectors[:, kept] / np.sqrt(values[kept]))
+
+    def deviate(self, counts: Sequence[int]) -> float:
+        """Return the evidence for so many functions a variable, as a standard normal deviate."""
+        lacking = self._lacking(counts)
+        if not (count := lacking.shape[1]):
+            return np.nan
+        statistic = np.sum((self._scores @ lacking) ** 2) / self._dispersion
+        rooted = lacking * np.sqrt(self._variances)[:, None]
+        covariance = rooted.T @ rooted
+        mean = np.trace(covariance)
+        by_model = _deviate(statistic / count, count, self._dispersion_df)
+        by_rows = _deviate(statistic / mean, mean**2 / np.sum(covariance**2), self._dispersion_df)
+        return min(by_model, by_rows)
+
+
+def _row_products(left: Array, right: Array) -> Array:
+    return (left[:, :, None] * right[:, None, :]).reshape(len(left), -1)
+
+
+def _deviate(ratio: float, df: float, residual_df: float) -> float:
+    """Turn an F ratio into a normal deviate (Paulson), which unlike a p-value cannot underflow."""
+    a, b, root = 2 / (9 * df), 2 / (9 * residual_df), np.cbrt(ratio)
+    return float(((1 - b) * root - (1 - a)) / np.sqrt(a + b * root**2))

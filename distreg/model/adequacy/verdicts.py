@@ -1,0 +1,200 @@
+"""Put the tests together: for each smooth, what `k` it needs, and what to tell the user."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtr
+
+from distreg.bases import Smooth
+from distreg.design import Design, Rows, SmoothTerm
+from distreg.design.resizing import smooths_of
+from distreg.families import Family
+from distreg.kernels.threads import one_thread
+from distreg.model.adequacy.cells import LINE_CELLS, Residuals, is_cyclic, residuals_of, warp_of
+from distreg.model.adequacy.serial import Series
+from distreg.model.adequacy.size import SizeTest
+from distreg.model.draws import Draws
+from distreg.pieces import Pieces
+
+# The p-value below which either test objects.
+ALARM = 0.001
+# A weaker correlation widens no interval by more than a tenth, however many rows prove it.
+LEAST_CORRELATION = 0.1
+# From this deviate on, a pattern must stand out from serial correlation to count.
+SUSPECT_DEVIATE = 2.5
+# The most columns that are tested, unless the smooth itself has half as many.
+MAX_COLUMNS = 400
+# A basis needs this many rows for each of its functions, or no residuals are left to judge it by.
+ROWS_PER_FUNCTION = 2
+
+
+class Verdict(NamedTuple):
+    """What the residuals say of one smooth, in JSON values.
+
+    Attributes
+    ----------
+    parameter, term : str
+    k : list of int
+    p_value : float or None
+        For a pattern that only a larger basis could follow; None if none is possible.
+    wanted : list of int
+        The `k` for which the evidence is strongest.
+    correlated : dict
+        The correlation of neighbouring residuals, for each variable along which it is clear.
+    overdispersed : bool
+        Whether the residuals vary far more than the family allows.
+    """
+
+    parameter: str
+    term: str
+    k: Sequence[int]
+    p_value: float | None
+    wanted: Sequence[int]
+    correlated: Mapping[str, float]
+    overdispersed: bool = False
+
+    @property
+    def enough(self) -> bool:
+        """Whether the test of `k` has no objection."""
+        return self.p_value is None or self.p_value >= ALARM
+
+
+@one_thread
+def examine(
+    design: Design, family: Family, rows: Pieces[Rows], draws: Draws, units: Sequence[float]
+) -> list[Verdict]:
+    """Test every smooth at the posterior mean. `units` are those of the parameters."""
+    if not (smooths := smooths_of(design)):
+        return []
+    estimates = {name: x.mean(axis=(0, 1))[None] for name, x in draws.values.items()}
+    # The scores of a hidden Markov model are correlated through its states.
+    serial, weighted = not family.coupled, design.response.weights is not None
+    verdicts = []
+    for place, residuals in residuals_of(design, family, rows, estimates, units).items():
+        parameter, term = place[0], smooths[place]
+        edf = draws.edf.get(parameter, {}).get(term.name, term.smooth.size)
+        verdicts.append(_judge(parameter, term, residuals, edf, serial, weighted))
+    return verdicts
+
+
+def _judge(
+    parameter: str, term: SmoothTerm, residuals: Residuals, edf: float, serial: bool, weighted: bool
+) -> Verdict:
+    smooth = term.smooth
+    if not residuals.grid.square.sum() > 0:
+        return Verdict(parameter, term.name, list(smooth.k), None, list(smooth.k), {})
+    now = per_variable(smooth, smooth.k)
+    # Weights inflate the variance of a cell as a correlation within it would.
+    merged = [len(values) > LINE_CELLS and not weighted for values in residuals.values]
+    series = {
+        axis: Series(line, warp_of(smooth, axis), min(edf + 1, now[axis]), merged[axis])
+        for axis, line in enumerate(residuals.lines)
+        if serial
+    }
+    test = SizeTest(smooth, residuals, main_effects=not term.name.startswith("ti("))
+    # A cycle that the data go through several times has as many more waves along its variable.
+    cycles = [
+        max(round(np.ptp(line.centres)), 1) if cyclic else 1
+        for line, cyclic in zip(residuals.lines, is_cyclic(smooth), strict=True)
+    ]
+    deviates = {}
+    for k in _larger_sizes(smooth, residuals):
+        counts = per_variable(smooth, k)
+        if np.isnan(deviate := test.deviate(counts)):
+            continue
+        for axis, own in series.items():
+            if own.deviate > SUSPECT_DEVIATE and counts[axis] > now[axis]:
+                excess = own.excess(now[axis] * cycles[axis], counts[axis] * cycles[axis])
+                deviate = min(deviate, excess)
+        deviates[k] = deviate
+    wanted = max(deviates, key=deviates.__getitem__, default=smooth.k)
+    p_value = min(len(deviates) * float(ndtr(-deviates[wanted])), 1.0) if deviates else None
+    correlated = {
+        term.variables[axis]: own.correlation
+        for axis, own in series.items()
+        if ndtr(-own.deviate) < ALARM / len(series) and own.correlation > LEAST_CORRELATION
+    }
+    return Verdict(
+        parameter, term.name, list(smooth.k), p_value, list(wanted), correlated, test.overdispersed
+    )
+
+
+def per_variable(smooth: Smooth, k: Sequence[int]) -> list[int]:
+    """Return how many functions of each variable a basis of this `k` amounts to."""
+    d = len(smooth.origin)
+    return list(k) if len(k) == d else [round(k[0] ** (1 / d))] * d
+
+
+def _larger_sizes(smooth: Smooth, residuals: Residuals) -> list[tuple[int, ...]]:
+    """List the values of `k` to test: up to 16 times each margin, and twice and 3 times all.
+
+    Doubling alone would miss a curve that is far wigglier than the doubled basis.
+    """
+    k, cells = np.array(smooth.k), residuals.grid
+    room = cells.rows.sum() / ROWS_PER_FUNCTION
+    if len(k) == len(smooth.origin):
+        distinct = [len(values) for values in residuals.values] + is_cyclic(smooth)
+    else:
+        distinct = np.array([len(cells.rows)])
+    axes = np.eye(len(k), dtype=bool)
+    factors = [np.where(axis, factor, 1) for factor in (2, 4, 8, 16) for axis in axes]
+    if len(k) > 1:
+        factors += [np.full(len(k), factor) for factor in (1.4, 2, 3)]
+    # Even a basis at its cap is tested against one that is larger.
+    most = min(room, max(MAX_COLUMNS, k.prod() + MAX_COLUMNS / 2))
+    sizes = {shrunk_to(np.minimum(np.round(k * f), distinct), smooth.k, most) for f in factors}
+    return sorted(size for size in sizes if math.prod(size) > k.prod())
+
+
+def shrunk_to(wanted: Iterable[float], k: Sequence[int], columns: float) -> tuple[int, ...]:
+    """Lower `wanted` until its product is at most `columns`, but no margin below that of `k`."""
+    sizes = np.maximum(np.fromiter(wanted, int), k)
+    while sizes.prod() > columns and (sizes > k).any():
+        sizes[np.argmax(sizes / k)] -= 1
+    return tuple(sizes.tolist())
+
+
+def with_verdicts(draws: Draws, verdicts: Sequence[Verdict]) -> Draws:
+    """Note the verdicts with the draws, so that they outlast the training rows."""
+    if not verdicts:
+        return draws
+    return replace(draws, notes=draws.notes | {"smooths": [each._asdict() for each in verdicts]})
+
+
+def recorded(draws: Draws) -> list[Verdict]:
+    """Return the verdicts that were noted with the draws."""
+    return [Verdict(**fields) for fields in draws.notes.get("smooths", ())]
+
+
+def show_k(k: Sequence[int]) -> str:
+    """Write `k` as a formula takes it."""
+    return f"k={k[0] if len(k) == 1 else list(k)}"
+
+
+def complaints(verdicts: Iterable[Verdict]) -> list[str]:
+    """Say in plain words what the tests found, and what to do."""
+    found, named = [], set()
+    for verdict in verdicts:
+        where = f"{verdict.term} in {verdict.parameter}"
+        if not verdict.enough:
+            named |= {*verdict.correlated}
+            found.append(
+                f"{show_k(verdict.k)} looks too small for {where}: the residuals have a pattern "
+                f"that it cannot follow. Try {show_k(verdict.wanted)}. Serial correlation, a "
+                "missing term or a wrong shape= leaves such a pattern too, which no k mends."
+            )
+        for variable, correlation in verdict.correlated.items():
+            if variable not in named:
+                named.add(variable)
+                found.append(
+                    f"The residuals of {where} are correlated along {variable} "
+                    f"({correlation:.2f} between neighbours), so the intervals are too narrow. The "
+                    "cause is serial correlation, which the model takes to be absent, or a pattern "
+                    f"that the smooth cannot follow with {show_k(verdict.k)}. "
+                    "Add what neighbouring rows share (a "
+                    "season, a group, the previous response), average them, or raise k."
+                )
+    return found

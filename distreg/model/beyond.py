@@ -5,12 +5,13 @@ Given the curve over the data, the curve at a distance d beyond them is its tang
 walk, of variance ``rate^2 d^3 / 3``. A penalty on first differences gives a plain random walk, of
 variance ``rate^2 d``. Each posterior draw gets one such path at each end of each variable.
 
-Distances are in the standardised units of `Smooth.functions`.
+For a skewed variable the penalty has a weight, `Smooth.stiffness`, which divides the walk's
+intensity. Distances are in the standardised units of `Smooth.functions`.
 """
 
 import math
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -69,7 +70,7 @@ class Continuation:
         self._smooth, self._centred, self._draws = smooth, centred, len(coefficients)
         self._ends: dict[tuple[int, int], Departure] = {}
         for axis, end in np.argwhere(farthest > 0).tolist():
-            walks = _Walks(farthest[axis, end], self._draws, [*key, axis, end])
+            walks = _Walks(smooth, axis, end, farthest[axis, end], self._draws, [*key, axis, end])
             if smooth.shape is not None:
                 departure = _shaped(smooth, coefficients, end, walks, centred=centred)
             elif isinstance(smooth.functions, ThinPlate):
@@ -91,21 +92,35 @@ class Continuation:
 
 
 class _Walks:
-    """Standard random walks from zero, one or several for each draw."""
+    """Random walks of rate 1 from one end of one variable, one or several for each draw."""
 
-    def __init__(self, farthest: float, draws: int, key: Sequence[int]) -> None:
+    def __init__(
+        self, smooth: Smooth, axis: int, end: int, farthest: float, draws: int, key: Sequence[int]
+    ) -> None:
         count = max(math.ceil(math.log(farthest / FIRST_NODE, NODE_RATIO)), 0) + 1
         self.nodes = np.append(0.0, FIRST_NODE * NODE_RATIO ** np.arange(count))
         self._draws, self._key = draws, key
+        self.axis, self._stiffness = axis, partial(smooth.stiffness, axis=axis)
+        self.edge = (smooth.limits[axis, end] - smooth.origin[axis]) / smooth.unit[axis]
+        self._middles = self.edge + (-1, 1)[end] * (self.nodes[1:] + self.nodes[:-1]) / 2
+
+    def weight(self, u: Array, order: int) -> Array:
+        """Return the penalty's weight on the square of a derivative of this order."""
+        return self._stiffness(u) ** ((2 * order - 1) / 3)
+
+    def variance(self, order: int, integrals: int) -> PPoly:
+        """Return the variance of a walk integrated 0 or 1 times, as a function of the distance."""
+        intensity = math.factorial(2 * integrals) / self.weight(self._middles, order)
+        return PPoly(intensity[None], self.nodes).antiderivative(2 * integrals + 1)
 
     def normals(self, count: int, each: int = 1) -> Array:
         """Return (count, draws, each) numbers. A larger count only adds to them."""
         return np.random.default_rng(self._key).standard_normal((count, self._draws, each))
 
-    def heights(self, each: int = 1) -> Array:
+    def heights(self, order: int, each: int = 1) -> Array:
         """Return the walks at the nodes: (nodes, draws, each)."""
-        widths = np.diff(self.nodes)[:, None, None]
-        steps = np.sqrt(widths) * self.normals(len(widths), each)
+        variances = np.diff(self.nodes) / self.weight(self._middles, order)
+        steps = np.sqrt(variances)[:, None, None] * self.normals(len(variances), each)
         return np.pad(steps.cumsum(axis=0), ((1, 0), (0, 0), (0, 0)))
 
     def through(self, heights: Array) -> PPoly:
@@ -115,24 +130,29 @@ class _Walks:
 
     def paths(self, order: int, each: int = 1) -> PPoly:
         """Return plain (order 1) or integrated (2) walks, as functions of the distance."""
-        return self.through(self.heights(each)).antiderivative(order - 1)
+        return self.through(self.heights(order, each)).antiderivative(order - 1)
 
 
-def _derivatives(functions: Piecewise, order: int) -> Array:
-    """Return a matrix whose columns' inner products are the integrals of derivatives' products."""
-    points, weights = np.polynomial.legendre.leggauss(3)  # exact for a cubic's squared slope
+def _quadrature(functions: Piecewise) -> tuple[Array, Array]:
+    """Return Gauss-Legendre points and weights, four to a piece."""
+    points, weights = np.polynomial.legendre.leggauss(4)
     half = np.diff(functions.breaks)[:, None] / 2
-    at = (functions.breaks[:-1, None] + half * (1 + points)).ravel()
+    return (functions.breaks[:-1, None] + half * (1 + points)).ravel(), (half * weights).ravel()
+
+
+def _derivatives(functions: Piecewise, order: int, walks: _Walks) -> Array:
+    """Return a matrix whose columns' squared norms are the functions' weighted roughness."""
+    at, weights = _quadrature(functions)
     values = PPoly(functions.coefficients, functions.breaks)(at, order)
-    return np.sqrt(half * weights).reshape(-1, 1) * values
+    return np.sqrt(weights * walks.weight(at, order))[:, None] * values
 
 
-def _order_and_rate(functions: Piecewise, penalty: Array) -> tuple[int, float]:
+def _order_and_rate(functions: Piecewise, penalty: Array, walks: _Walks) -> tuple[int, float]:
     """Return which derivative a diagonal penalty acts on, and the walk's rate when sd is 1."""
-    penalised, slopes = penalty > 0, np.linalg.norm(_derivatives(functions, 1), axis=0)
-    line_is_free = (slopes[~penalised] > 1e-6 * slopes.max()).any()
+    penalised, values = penalty > 0, functions.evaluate(functions.breaks[:, None])
+    line_is_free = (np.ptp(values, axis=0) > 1e-6 * np.abs(values).max(axis=0))[~penalised].any()
     order = 2 if line_is_free else 1
-    roughness = np.sum(_derivatives(functions, order) ** 2, axis=0)
+    roughness = np.sum(_derivatives(functions, order, walks) ** 2, axis=0)
     # The ratio is the same for every column of a cubic spline. A difference penalty matches the
     # integral only for slow columns, where the ratio is largest.
     return order, math.sqrt(np.max(roughness[penalised] / penalty[penalised]))
@@ -140,7 +160,7 @@ def _order_and_rate(functions: Piecewise, penalty: Array) -> tuple[int, float]:
 
 def _curve(functions: Piecewise, penalty: Array, scales: Array, walks: _Walks) -> Departure:
     """Continue a smooth of one variable."""
-    order, rate = _order_and_rate(functions, penalty)
+    order, rate = _order_and_rate(functions, penalty, walks)
     path = walks.paths(order)
     return lambda _, distance: rate * scales * path(distance)[:, :, 0].T
 
@@ -166,18 +186,20 @@ def _tensor(
     others = [a for a in range(len(functions.margins)) if a != axis]
     table = np.moveaxis(_margin_penalties(functions, penalties), axis + 1, 1)
     table = table.reshape(*table.shape[:2], -1)
-    order, unit_rate = _order_and_rate(functions.margins[axis], table[axis, :, 0])
+    order, unit_rate = _order_and_rate(functions.margins[axis], table[axis, :, 0], walks)
     rate, precision = unit_rate * scales[:, [axis]], scales[:, others] ** -2.0 @ table[others, 0]
     root = 1 / (2 * order)
     # The variance of a walk of rate 1, over that at which it levels off.
     levelling = 2 * order * math.sin(math.pi * root) * (rate**2 * precision) ** (1 - root)
-    path = walks.paths(order, table.shape[2])
+    # That holds on the scale where the margin is evenly spread, on which its range is this long.
+    at, weights = _quadrature(functions.margins[axis])
+    levelling /= (weights @ (1 / walks.weight(at, 1))) ** (1 - root)
+    path, variance = walks.paths(order, table.shape[2]), walks.variance(order, order - 1)
 
     def departure(x: Array, distance: Array) -> Array:
         margins = [functions.margins[a].evaluate(x[:, [a]]) for a in others]
         across = reduce(lambda a, b: (a[:, :, None] * b[:, None]).reshape(len(x), -1), margins)
-        variance = distance[:, None, None] ** (2 * order - 1) / (2 * order - 1)
-        along = path(distance) / np.sqrt(1 + variance * levelling)
+        along = path(distance) / np.sqrt(1 + variance(distance)[:, None, None] * levelling)
         return rate * np.einsum("rdj,rj->dr", along, across)
 
     return departure
@@ -190,10 +212,14 @@ def _plate(functions: ThinPlate, penalty: Array, scales: Array, walks: _Walks) -
     distance r from it is the diagonal of Boggio's Green function: a multiple of ``s^2 r^2`` with
     an even number of variables, and of ``s^2 r^3`` with an odd number.
     """
-    (count, d), j = functions.knots.shape, int(np.flatnonzero(penalty)[0])
-    loadings, m = functions.coefficients[-count:, j], penalty_order(d)
-    energy = abs(loadings @ radial(functions.knots, functions.knots) @ loadings)
-    s = scales * math.sqrt(energy / penalty[j])
+    (count, d), penalised = functions.knots.shape, penalty > 0
+    loadings, m = functions.coefficients[-count:, penalised], penalty_order(d)
+    energies = np.sum(loadings * (radial(functions.knots, functions.knots) @ loadings), axis=0)
+    s = scales * math.sqrt(np.max(np.abs(energies) / penalty[penalised]))
+    if functions.warps is not None:
+        # The knots are on warped scales. With an odd d the walk itself allows for the stiffness.
+        _, _, unit = functions.warps[:, walks.axis]
+        s = s / (unit**1.5 if d % 2 else unit * walks.weight(np.array(walks.edge), 1))
     if d % 2 == 0:
         slopes = 2 / math.sqrt(m - 1) * s * walks.normals(1)[0]
         return lambda _, distance: slopes * distance
@@ -212,14 +238,16 @@ def _shaped(
     scaled to keep its mean.
     """
     functions: Any = smooth.functions
-    roughness = np.sum((coefficients @ _derivatives(functions, 2).T) ** 2, axis=1, keepdims=True)
+    roughness = np.sum(
+        (coefficients @ _derivatives(functions, 2, walks).T) ** 2, axis=1, keepdims=True
+    )
     rate = np.sqrt(roughness / np.count_nonzero(smooth.penalties))
-    change = rate * walks.heights()
+    change = rate * walks.heights(2)
     derivative, _ = SHAPES[str(smooth.shape)]
     if derivative == 1:
         edge = PPoly(functions.coefficients, functions.breaks)(functions.breaks[[0, -1][end]], 1)
         outwards = (coefficients @ edge)[:, None] * (-1, 1)[end]
-        sd = rate * np.sqrt(walks.nodes)[:, None, None]
+        sd = rate * np.sqrt(walks.variance(2, 0)(walks.nodes))[:, None, None]
         slopes = outwards * _ratio(np.abs(outwards + change), _folded_mean(np.abs(outwards), sd))
         if centred:
             slopes *= _ratio(outwards.mean(), slopes.mean(axis=1, keepdims=True))

@@ -11,12 +11,14 @@ pytestmark = pytest.mark.filterwarnings("ignore::distreg.DataWarning")
 DRAWS = 2000
 
 
-def from_prior(term, *, flat, sds=(1.0,)):
+def from_prior(term, *, flat, sds=(1.0,), skewed=False):
     """A fit whose smooths are zero (`flat`), or have their penalised parts from the prior."""
     rng = np.random.default_rng(0)
     data = pd.DataFrame(rng.uniform(0, 10, (600, 4)), columns=list("xzwy"))
     data.loc[:1, ["x", "z", "w"]] = [[0.0] * 3, [10.0] * 3]
     data["f"] = np.where(data["x"] < 5, "a", "b")
+    if skewed:
+        data["x"] = np.exp(data["x"] - 10)
     model = distreg.Model(f"y ~ {term}", data)
     values = {v.name: np.zeros((1, DRAWS, *map(len, v.coords.values()))) for v in model.variables}
     for smooth in model.structure.predictors["mu"].terms[1:]:
@@ -24,7 +26,7 @@ def from_prior(term, *, flat, sds=(1.0,)):
         for name, sd in zip(scales, sds, strict=True):
             values[name] += sd
         if not flat:
-            precision = np.array(sds) ** -2 @ smooth.smooth.penalties
+            precision = np.array(sds, float) ** -2 @ smooth.smooth.penalties
             draws = values[coefficients_of("mu", smooth).name]
             draws[..., precision > 0] = rng.normal(
                 0, precision[precision > 0] ** -0.5, (DRAWS, np.count_nonzero(precision))
@@ -56,6 +58,23 @@ def test_the_walk_beyond_the_data_is_that_within_them(term, order):
         table = from_prior(term, flat=True).predict({"x": x})
         np.testing.assert_allclose(table["sd"], expected, rtol=0.08)
         np.testing.assert_allclose(table["estimate"], 0, atol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("term", "sds"),
+    [
+        ("s(x, k=60)", [1]),
+        ("s(x, k=60, bs='ps', order=1)", [1]),
+        ("te(x, z, k=[40, 4])", [1, 1]),
+        ("s(x, z, k=100)", [1]),
+    ],
+)
+def test_a_long_tail_goes_on_as_it_ended(term, sds):
+    fits = [from_prior(term, flat=flat, sds=sds, skewed=True) for flat in (False, True)]
+    inside = draws_at(fits[0], x=[0.2, 0.6, 1.0], z=3.0)
+    beyond = draws_at(fits[1], x=[0.6, 1.0, 1.4], z=3.0)
+    # Half of the second difference is beyond the data, and the curve grows stiffer with x.
+    assert 0.15 < np.diff(beyond, 2).std() / np.diff(inside, 2).std() < 1
 
 
 @pytest.mark.parametrize("sds", [(1.0, 1.0), (0.2, 3.0)])

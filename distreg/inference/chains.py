@@ -28,7 +28,7 @@ class Chains:
         likelihood, _ = posterior.log_likelihood(b, ())
         return cls(b, t, prior, likelihood, likelihood + posterior.log_prior(prior, b)[0])
 
-    def take(self, other: "Chains", accept: Array) -> None:
+    def take(self, other: "Chains", accept: Any) -> None:
         """Move the chains that accept to their state in `other`."""
         overwrite(tuple(vars(self).values()), tuple(vars(other).values()), accept)
 

@@ -52,7 +52,7 @@ def infer(run: Run, method: str) -> Draws:
             approximation = approximate(posterior, run.rng)
             bar.update()
             if method == "laplace" or (method == "auto" and large):
-                checked = check(approximation, *run.rng.spawn(1), strict=method == "auto")
+                checked = check(approximation, run.rng.spawn(1)[0], strict=method == "auto")
                 if method == "laplace" or checked.close:
                     return laplace.sample(run, approximation, checked)
                 if posterior.distributed and posterior.nobs > MOST_ROWS_SAMPLED_ON_DASK:

@@ -42,7 +42,8 @@ def _spread_out(t: Array, rng: np.random.Generator) -> Array:
 
 def sample(run: Run, approximation: Approximation, checked: Check) -> Draws:
     """Return independent draws from the approximation, with the result of its check."""
-    if checked.fault:
+    # Wider levels under a shaped smooth's softplus would move the mean of its curve.
+    if checked.fault and not run.posterior.shaped:
         approximation = _widened(approximation)
     b, t = approximation.draw(run.chains * run.draws, run.rng)
     problems = []

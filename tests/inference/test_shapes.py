@@ -21,6 +21,15 @@ def test_a_steep_rise_is_followed(trusted, rough, method):
     assert np.sqrt(np.mean((table["estimate"] - truth) ** 2)) < 0.015
 
 
+def test_a_failed_check_leaves_the_curve_alone(rough):
+    data, _ = rise(300)
+    truth = expit(40 * (data["x"] - 0.5))
+    data["y"] = np.random.default_rng(2).normal(truth, 0.03)
+    fit = rough("y ~ s(x, k=20, shape='increasing')", data)
+    assert fit.draws.problems
+    assert np.sqrt(np.mean((fit.predict()["estimate"] - truth) ** 2)) < 0.02
+
+
 def test_the_information_is_the_hessian_where_the_data_ask_for_less():
     data, _ = rise()
     data["y"] = -data["x"]

@@ -28,6 +28,8 @@ from distreg.points import Points
 CELLS = {1: 1024, 2: 56, 3: 14, 4: 8}
 # Cells along one variable, for serial correlation. Their sums travel between Dask workers.
 LINE_CELLS = 4096
+# Rows are taken to be no repeats if their distinct values are this share of their number.
+UNTIED = 0.98
 # The step that differentiates a score, in its parameter's units. It is wide, to span a kink.
 STEP = 0.05
 # Phases that differ by less than this are the same but for rounding.
@@ -73,11 +75,14 @@ class Residuals(NamedTuple):
         Along each variable, with a cell for each value, up to `LINE_CELLS`.
     values : list of arrays
         The distinct standardised values of each variable, or the phases of a cycle.
+    merged : list of bool
+        Whether each line's cells hold several rows, which are not repeats of one another.
     """
 
     grid: Cells
     lines: list[Cells]
     values: list[Array]
+    merged: list[bool]
 
 
 def warp_of(smooth: Smooth, axis: int) -> Warp:
@@ -113,9 +118,12 @@ class _Layout:
 
     def __init__(self, smooth: Smooth, points: Points) -> None:
         self.smooth, self.lines, self.values = smooth, [], []
+        self.merged: list[bool] = []
         most, coarse = CELLS[len(smooth.origin)], []
         for axis, cyclic in enumerate(is_cyclic(smooth)):
-            x = points.mapped(itemgetter((slice(None), axis))).tally().thinned().x[:, 0]
+            tally = points.mapped(itemgetter((slice(None), axis))).tally()
+            self.merged.append(tally.count > max(LINE_CELLS, UNTIED * points.count))
+            x = tally.thinned().x[:, 0]
             values = distinct((x - smooth.origin[axis]) / smooth.unit[axis])
             self.lines.append(_Grid([representatives(values[:, None], LINE_CELLS)[:, 0]]))
             if cyclic:
@@ -207,6 +215,8 @@ def residuals_of(
     scorer = _Scorer(design, family, estimates, units, layouts)
     cells = map(Cells.of, rows.reduce(partial(_Scorer.__call__, scorer), _add))
     return {
-        place: Residuals(next(cells), [next(cells) for _ in layout.lines], layout.values)
+        place: Residuals(
+            next(cells), [next(cells) for _ in layout.lines], layout.values, layout.merged
+        )
         for place, layout in layouts.items()
     }

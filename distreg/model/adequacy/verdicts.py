@@ -13,7 +13,7 @@ from distreg.design import Design, Rows, SmoothTerm
 from distreg.design.resizing import smooths_of
 from distreg.families import Family
 from distreg.kernels.threads import one_thread
-from distreg.model.adequacy.cells import LINE_CELLS, Residuals, is_cyclic, residuals_of, warp_of
+from distreg.model.adequacy.cells import Residuals, is_cyclic, residuals_of, warp_of
 from distreg.model.adequacy.serial import Series
 from distreg.model.adequacy.size import SizeTest
 from distreg.model.draws import Draws
@@ -88,7 +88,7 @@ def _judge(
         return Verdict(parameter, term.name, list(smooth.k), None, list(smooth.k), {})
     now = per_variable(smooth, smooth.k)
     # Weights inflate the variance of a cell as a correlation within it would.
-    merged = [len(values) > LINE_CELLS and not weighted for values in residuals.values]
+    merged = [several and not weighted for several in residuals.merged]
     series = {
         axis: Series(line, warp_of(smooth, axis), min(edf + 1, now[axis]), merged[axis])
         for axis, line in enumerate(residuals.lines)

@@ -11,6 +11,7 @@ from distreg.design.design import Design, Predictor, Rows
 from distreg.design.frames import (
     UnknownColumnError,
     as_frame,
+    as_table,
     check_layout,
     column_names,
     explain_absence,
@@ -21,6 +22,7 @@ from distreg.design.learner import Learner
 from distreg.design.predictors import Fitted, fit_predictor
 from distreg.design.response import fit_response, read_weights
 from distreg.design.table import Table
+from distreg.design.totals import check_totals
 from distreg.errors import DataError, DataWarning, did_you_mean, warn
 from distreg.families import Family, Hidden
 from distreg.formula import Formula, LinearSpec, Node, PredictorSpec, parse, pointing_into
@@ -47,7 +49,7 @@ def build_design(formula: str, data: Any, family: Family) -> tuple[Design, Famil
     rows : Pieces of Rows
         The training rows: those with no missing value, and a weight above zero.
     """
-    data = data if is_partitioned(data) else as_frame(data)
+    data = as_table(data)
     spec = parse(formula, column_names(data))
     with pointing_into(formula):
         learner, dropped = _complete_rows(spec, data, family)
@@ -83,8 +85,9 @@ def _tables(spec: Formula, data: Any, used: Sequence[str]) -> Pieces[Table]:
     present = set(names)
     for name, span in spec.mentions.items():
         if name not in present:
-            head = data.partitions[0].compute() if remote else data
+            head = data.partitions[0].compute() if remote else as_frame(data)
             raise UnknownColumnError(explain_absence(head, name), span=span)
+    data = data if remote else as_frame(data, set(used))
     check_layout(data._meta if remote else data, [x for x in used if x not in spec.mentions])
     if remote:
         data = data[[label for label, x in zip(data.columns, names, strict=True) if x in used]]
@@ -97,7 +100,11 @@ def _complete_rows(spec: Formula, data: Any, family: Family) -> tuple[Learner, s
     if family.coupled and is_partitioned(data):
         raise DataError("A Markov chain cannot cross partitions: pass data.compute().")
     series = [*filter(None, [family.sequence, family.time])] if isinstance(family, Hidden) else []
-    tables = _tables(spec, data, (*columns_of([spec.response, *spec.parts]), *series))
+    used = dict.fromkeys([*columns_of([spec.response, *spec.parts]), *series])
+    if spec.has_dot:
+        # A refit reads the dot from these columns, and options such as importance= need its order.
+        used = dict.fromkeys([*(name for name in column_names(data) if name in used), *used])
+    tables = _tables(spec, data, list(used))
     if not (total := tables.reduce(lambda table: table.n)):
         raise DataError("The data has no rows.")
     # Only the rows that are intervals need an upper end.
@@ -111,6 +118,8 @@ def _complete_rows(spec: Formula, data: Any, family: Family) -> tuple[Learner, s
         and not learner.example.complete(spec.response.y.columns)[0].any()
     ):
         raise DataError(f"The response {spec.response.y.text!r} is missing in every row.")
+    if learner.n:
+        check_totals(data, tables, learner.tables)
     if learner.n == total:
         return learner, ""
     missing = tables.reduce(lambda table: Counter(table.complete(needed)[1]))

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from distreg.design import Design, GroupTerm, build_design
-from distreg.design.frames import as_frame, is_partitioned, select
+from distreg.design.frames import as_frame, as_table, select
 from distreg.design.resizing import smooths_of
 from distreg.errors import DataError, OptionError, check_choice
 from distreg.families import Family, as_family
@@ -59,11 +59,12 @@ class Specification(abc.ABC):
         priors: Mapping[str, Any] | None = None,
     ) -> None:
         self.user_priors = {} if priors is None else copy.deepcopy(priors)
-        data = data if is_partitioned(data) else as_frame(data)
+        data = as_table(data)
         design, self.family, rows = build_design(formula, data, as_family(family))
         self._data: pd.DataFrame | None = None
         if not rows.remote:
-            self._data = pd.DataFrame(select(data, design.columns))[rows.only.keep]
+            used = design.columns
+            self._data = pd.DataFrame(select(as_frame(data, used), used))[rows.only.keep]
         observed = Observed(design, self.family, rows)
         self.nobs, choices = observed.nobs, self._choices(design)
         defaults = learn_defaults(observed, choices)

@@ -86,7 +86,8 @@ class Fitted:
     ) -> Query:
         """Prepare a user's rows. `response`, `parameters` and `warn` go to `Design.transform`."""
         check_groups(groups)
-        frame, design, family = self._frame(new), self.model.structure, self.model.family
+        design, family = self.model.structure, self.model.family
+        frame = self.model.data if new is None else as_frame(new, design.columns)
         averaged = groups == "average" and design.has_groups
         if groups and groups != "average" and frame.attrs.get(GRID):
             groups = "named"

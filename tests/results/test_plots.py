@@ -180,7 +180,7 @@ def test_a_fit_without_its_data_still_plots_its_curves(rich):
         bare.plot("u").lines[0].get_data(), rich.plot("u").lines[0].get_data()
     )
     assert len(bare.plot_centiles("u", 0.5, by="z")) == 3
-    assert "observed_data" not in bare.idata and "untested" in repr(bare.diagnostics())
+    assert "observed_data" not in bare.idata and "untested" not in repr(bare.diagnostics())
     with pytest.raises(distreg.DataError, match="include_data=False"):
         bare.plot_qq()
 

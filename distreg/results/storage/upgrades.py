@@ -38,7 +38,10 @@ _TAGS_OF_VERSION_1 = {
     "Draws": "draws",
 }
 # The fields that version 2 adds, with what their absence meant.
-_ADDED_IN_VERSION_2: dict[str, dict[str, Any]] = {}
+_ADDED_IN_VERSION_2: dict[str, dict[str, Any]] = {
+    "smooth": {"warps": None},
+    "thin-plate functions": {"warps": None},
+}
 
 
 def _mark_own_families(state: dict[str, Any]) -> None:

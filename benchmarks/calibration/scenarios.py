@@ -97,9 +97,12 @@ def _smooth(rng: Generator, model: distreg.Model, parameter: str, default: Defau
     (penalty,), sd = term.smooth.penalties, default.unit * rng.weibull(0.5)
     spread = np.full(len(penalty), SLOPE * default.unit)
     spread[penalty > 0] = sd / np.sqrt(penalty[penalty > 0])
+    level, coefficients = _linear(rng, default), rng.normal(0, spread)
+    curve = model.design(parameter)[list(term.labels)].to_numpy() @ coefficients
     return {
-        f"{parameter}_coef": _linear(rng, default),
-        f"{parameter}_{term.name}": rng.normal(0, spread),
+        f"{parameter}_coef": level,
+        f"{parameter}_{term.name}": coefficients,
+        f"{parameter}_rms({term.name})": np.sqrt(np.mean(curve**2)),
         f"{parameter}_sd({term.name})": np.array(sd),
     }
 

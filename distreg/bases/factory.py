@@ -9,6 +9,7 @@ from operator import itemgetter
 import numpy as np
 
 from distreg.bases import raw
+from distreg.bases.algebra import data_root
 from distreg.bases.checks import MAX_COLUMNS, whole_number
 from distreg.bases.functions import Array, penalty_order
 from distreg.bases.knots import cycle, distinct_points
@@ -152,7 +153,10 @@ def make_smooth(
     limits = points.extent.T.copy()
     limits[[axis for axis, length in enumerate(periods) if length]] = -inf, inf
     stored = np.array([warp or Warp() for warp in warps]) if any(warps) else None
-    return Smooth(functions, origin, unit, penalties, tuple(sizes), limits, shape, stored)
+    if len(groups) == 1:  # a spread of the values will do
+        standard = Points.of((thinned.x - origin) / unit, thinned.weights)
+    root = data_root(functions, standard)
+    return Smooth(functions, origin, unit, penalties, tuple(sizes), limits, shape, stored, root)
 
 
 def _one_each[T](name: str, values: tuple[T, ...], count: int) -> tuple[T, ...]:

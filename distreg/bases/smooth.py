@@ -34,6 +34,11 @@ class Smooth:
         1 the smooth is a line, or a parabola, with a root mean square of 1 on the data.
     warps : ndarray of shape (d, 2) or None
         If a variable is skewed, the centre and width of each one's `Warp`, standardised.
+    root : ndarray of shape (size, size) or None
+        The length of ``root @ coefficients`` is the curve's root mean square over the data. A file
+        of format version 1 has none.
+    widens : bool
+        Whether intervals widen beyond the data. A file of format version 1 keeps its own numbers.
     """
 
     functions: Functions
@@ -44,6 +49,8 @@ class Smooth:
     limits: Array
     shape: str | None
     warps: Array | None = None
+    root: Array | None = None
+    widens: bool = True
 
     @property
     def size(self) -> int:

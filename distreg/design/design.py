@@ -183,8 +183,7 @@ class Design:
             notes = list(dict.fromkeys(table.beyond))
             errors.warn(
                 f"Extrapolating beyond the data of the fit: {'; '.join(notes[:5])}"
-                f"{'; and more' * (len(notes) > 5)}. Curves continue there as straight lines, "
-                "and the intervals of smooths widen.",
+                f"{'; and more' * (len(notes) > 5)}. Curves continue there as straight lines.",
                 errors.DataWarning,
             )
         return rows

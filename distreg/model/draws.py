@@ -110,6 +110,14 @@ def summaries_of(parameter: str, term: Term) -> list[Variable]:
     return variables
 
 
+def size_of(parameter: str, term: Term) -> Variable | None:
+    """Return a smooth's root mean square over the rows. Its sd measures only its bends."""
+    if not isinstance(term, SmoothTerm) or term.smooth.root is None:
+        return None
+    label = f"rms({term.name})"
+    return Variable(variable_name(parameter, label), parameter, term.name, {}, (label,))
+
+
 def variables_of(design: Design) -> tuple[Variable, ...]:
     """List a model's variables, in the order of its summary."""
     variables = []
@@ -117,6 +125,8 @@ def variables_of(design: Design) -> tuple[Variable, ...]:
         for term in predictor.terms:
             if term.labels:
                 variables.append(coefficients_of(parameter, term))
+            if size := size_of(parameter, term):
+                variables.append(size)
             variables += [
                 Variable(variable_name(parameter, label), parameter, term.name, {}, (label,))
                 for label in scales_of(term)

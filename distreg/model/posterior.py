@@ -14,7 +14,7 @@ import numpy as np
 from distreg.families import Latent
 from distreg.model.chunks import RowFacts
 from distreg.model.defaults import Choices, Defaults
-from distreg.model.draws import Array, coefficients_of, summaries_of, variable_name
+from distreg.model.draws import Array, coefficients_of, size_of, summaries_of, variable_name
 from distreg.model.information import blend
 from distreg.model.likelihood import Likelihood
 from distreg.model.observed import Observed
@@ -307,6 +307,9 @@ class Posterior:
             if part.term.labels:
                 values[coefficients_of(part.parameter, part.term).name] = coefficients
             values |= {variable_name(part.parameter, label): v for label, v in scales.items()}
+            if size := size_of(part.parameter, part.term):
+                root: Any = part.term.smooth.root  # type: ignore[attr-defined]
+                values[size.name] = ((coefficients @ root.T) ** 2).sum(axis=-1) ** 0.5
             if isinstance(part.prior, ShrinkagePrior):
                 summaries = part.prior.summaries(own, own_hypers, part.noise.log_sigma(b))
                 names = [variable.name for variable in summaries_of(part.parameter, part.term)]

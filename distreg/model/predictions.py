@@ -118,7 +118,7 @@ class Predictions:
         self, parameter: str, term: Term, block: Block, *, centred: bool
     ) -> tuple[Continuation, SmoothBlock, Mask] | None:
         """Prepare a smooth's paths, and mark the rows that need them, if any do."""
-        if not isinstance(block, SmoothBlock):
+        if not (isinstance(block, SmoothBlock) and block.smooth.widens):
             return None
         outside = distances(block.smooth, block.x)
         if block.by is not None:

@@ -139,3 +139,11 @@ slow = {"xarray", "arviz", "matplotlib"}
 assert not slow & (set(sys.modules) - before) and "matplotlib.pyplot" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("term", ["s(x)", "te(x, z)", "s(x, shape='increasing')"])
+def test_the_summary_shows_the_size_of_a_straight_smooth(rough, make_rows, term):
+    rows = make_rows().assign(y=lambda d: 50 * d.x + d.y - d.signal)
+    summary = rough(f"y ~ {term}", rows).summary().loc["mu"]
+    (size,) = summary.loc[summary.index.str.startswith("rms("), "mean"]
+    assert size == pytest.approx(50 * rows.x.std(ddof=0), rel=0.01)

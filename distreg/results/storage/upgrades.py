@@ -39,7 +39,7 @@ _TAGS_OF_VERSION_1 = {
 }
 # The fields that version 2 adds, with what their absence meant.
 _ADDED_IN_VERSION_2: dict[str, dict[str, Any]] = {
-    "smooth": {"warps": None},
+    "smooth": {"warps": None, "root": None, "widens": False},
     "thin-plate functions": {"warps": None},
 }
 

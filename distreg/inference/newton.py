@@ -87,12 +87,12 @@ def climb(surrogate: Surrogate, t: Array) -> tuple[Array, float]:
 def _scan(surrogate: Surrogate, t: Array) -> Array:
     """Try each smooth's scale widely, since a very rough curve has a false mode at the flat one."""
     posterior = surrogate.posterior
-    smooths = [
-        at for part in posterior.parts if not part.levels for at in posterior.coordinates(part)
-    ]
-    for axis in axes_of(surrogate, t)[np.isin(posterior.scales, smooths)]:
-        tries = t + np.array([[0.0], [-2.0], [2.0], [4.0]]) * axis
-        t = tries[[surrogate.marginal(tries).argmax()]]
+    for part in (part for part in posterior.parts if not part.levels):
+        # The j-th function's wave needs a scale of about j² times its height.
+        steps = np.arange(-2, max(2 * np.log(max(part.prior.size, 1)), 4) + 1, 2)
+        for axis in axes_of(surrogate, t)[np.isin(posterior.scales, posterior.coordinates(part))]:
+            tries = t + steps[:, None] * axis
+            t = tries[[surrogate.marginal(tries).argmax()]]
     return t
 
 

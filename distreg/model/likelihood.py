@@ -51,6 +51,7 @@ class Likelihood:
         self.order: Indices | None = None
         if some is not None:
             self.chunks = [Chunk(family, parts, rows, some, ())]
+            self.response = self.chunks[0].response
             return
         count = 1 if family.coupled else -(-rows.n // CHUNK_ROWS)
         pieces: list[Any] = [

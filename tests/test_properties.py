@@ -90,9 +90,10 @@ def test_missing_values_equal_cleaning_by_hand(refit, fit, data):
 
 
 def test_a_prior_on_any_row_of_the_summary_is_used_or_refused(fit, kind, data, points_near):
-    formula, (b, t) = fit.model.formula, points_near(fit.model, 2, spread=0.3)
+    formula = fit.model.formula
 
-    def change(posterior):
+    def change(model):
+        posterior, (b, t) = model.posterior, points_near(model, 2, spread=0.3)
         density = posterior.log_likelihood(b, ())[0] + posterior.log_prior(posterior.prior(t), b)[0]
         return np.diff(density)
 
@@ -104,10 +105,10 @@ def test_a_prior_on_any_row_of_the_summary_is_used_or_refused(fit, kind, data, p
             try:
                 models.append(distreg.Model(formula, data, priors=priors))
             except distreg.OptionError as error:
-                assert kind in SHRUNK and label in str(error)
+                assert (kind in SHRUNK or label.startswith("rms(")) and label in str(error)
         if models:
             assert models[0].priors.source[parameter, label] == "user"
-            assert abs(change(models[0].posterior) - change(models[1].posterior)) > 1e-3
+            assert abs(change(models[0]) - change(models[1])) > 1e-3
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,7 @@ def both(data, monkeypatch):
     def build(formula):
         monkeypatch.setattr(likelihood, "CHUNK_ROWS", 600)
         dense = distreg.Model(formula, data)
+        assert not has_bands(dense)  # which builds its posterior before the limits change
         monkeypatch.setattr(smooths, "BANDED_ROWS", 0)
         monkeypatch.setattr(smooths, "BANDED_CELLS", 0)
         return distreg.Model(formula, data), dense

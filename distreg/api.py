@@ -7,14 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from distreg.errors import DataWarning, InferenceWarning, check_choice, warn
+from distreg.errors import DataWarning, InferenceWarning, OptionError, check_choice, warn
 from distreg.families import Family
-from distreg.inference import METHODS, Run, infer, settle, sketch, tuned_model
+from distreg.inference import METHODS, Run, check_memory, hint_at_mode, infer, settle, sketch
 from distreg.model.adequacy import complaints, with_verdicts
 from distreg.model.adequacy.growth import Pilot, grow
+from distreg.model.pymc_model import vague_hint, write
 from distreg.model.specification import Specification
 from distreg.results import Fit, storage
 from distreg.results.intervals import Seed, check_count, check_flag, generator
+from distreg.results.tree import row_labels
 
 
 class Model(Specification):
@@ -42,6 +44,7 @@ class Model(Specification):
     """
 
     _settle = staticmethod(partial(grow, Pilot(settle, sketch)))
+    _hint_of = staticmethod(hint_at_mode)
 
     def fit(
         self,
@@ -57,6 +60,7 @@ class Model(Specification):
         check_count("draws", draws)
         check_count("chains", chains)
         check_flag("progress", progress)
+        check_memory(self._first_parts, draws, chains)  # before the pilot fits take any time
         run = Run(self.posterior, self.variables, draws, chains, generator(seed), progress)
         result = infer(run, method)
         if result.problems:
@@ -69,10 +73,10 @@ class Model(Specification):
     def to_pymc(self) -> Any:
         """Return the model as a plain ``pm.Model``, to sample or to extend.
 
-        Its deterministic variables are those of ``fit.idata``. The free variables, whose names
-        hold ``_raw``, are rescaled so that NUTS samples them easily.
+        Its variables are those of ``fit.idata``. The free ones, whose names hold ``_raw``, are
+        rescaled so that NUTS samples them easily.
         """
-        return tuned_model(self.posterior, self.variables).model
+        return write(self.posterior, self.variables, self.hint, row_labels(self)).model
 
     def prior_predictive(self, draws: int = 500, *, seed: Seed = None) -> Any:
         """Draw the parameters and the response from the priors alone.
@@ -86,11 +90,25 @@ class Model(Specification):
         -------
         xarray.DataTree
             With the groups ``prior``, ``prior_predictive`` and ``observed_data``.
+
+        Raises
+        ------
+        OptionError
+            If a prior is improper.
         """
         import pymc as pm
 
         check_count("draws", draws)
-        model = self.to_pymc()
+        hint = vague_hint(self.posterior)
+        model = write(self.posterior, self.variables, hint, row_labels(self)).model
+        improper = pm.Flat.rv_type, pm.HalfFlat.rv_type
+        if any(isinstance(variable.owner.op, improper) for variable in model.free_RVs):
+            flat = self.priors.index[self.priors["prior"].str.match(r"(Half)?Flat\(")]
+            listed = ", ".join(f"{term!r} in {parameter}" for parameter, term in flat)
+            raise OptionError(
+                f"Nothing can be drawn from the Flat or HalfFlat prior of {listed}, which is "
+                "improper. Give a proper prior, such as a wide Normal, or leave the default."
+            )
         names = [variable.name for variable in (*model.deterministics, *model.observed_RVs)]
         with np.errstate(all="ignore"):
             return pm.sample_prior_predictive(

@@ -67,7 +67,7 @@ def test_bad_options_are_refused(rough, data, options, message):
 def test_the_table_of_priors_has_every_default(model, data):
     table = model.priors
     shown = [(v.parameter, row) for v in model.variables for row in v.rows]
-    assert set(table.index) == {*shown, ("mu", "s(z)")}
+    assert set(table.index) == {*shown, ("mu", "s(z)")} - {("mu", "rms(s(z))")}
     assert set(table.source) == {"default"}
     assert table.prior["nu", "Intercept"] == "Gamma(alpha=2, beta=0.1)"
     assert table.acts_on["nu", "Intercept"] == "natural scale"

@@ -156,6 +156,7 @@ def make_smooth(
     if len(groups) == 1:  # a spread of the values will do
         standard = Points.of((thinned.x - origin) / unit, thinned.weights)
     root = data_root(functions, standard)
+    root *= np.copysign(1, np.diag(root))[:, None]  # whatever the order of the rows
     return Smooth(functions, origin, unit, penalties, tuple(sizes), limits, shape, stored, root)
 
 

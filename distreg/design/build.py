@@ -1,12 +1,15 @@
 """From a formula, data and a family to a fitted design and its training rows."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from distreg.design.cells import drop_aliased, with_typical_cell
 from distreg.design.design import Design, Predictor, Rows
 from distreg.design.frames import (
     UnknownColumnError,
@@ -17,22 +20,38 @@ from distreg.design.frames import (
     explain_absence,
     is_partitioned,
 )
-from distreg.design.identification import check_design
+from distreg.design.identification import Anchored, check_design
 from distreg.design.learner import Learner
 from distreg.design.predictors import Fitted, fit_predictor
-from distreg.design.response import fit_response, read_weights
+from distreg.design.response import fit_response
 from distreg.design.table import Table
+from distreg.design.text import join_names
 from distreg.design.totals import check_totals
 from distreg.errors import DataError, DataWarning, did_you_mean, warn
 from distreg.families import Family, Hidden
-from distreg.formula import Formula, LinearSpec, Node, PredictorSpec, parse, pointing_into
+from distreg.families.response import INTERVAL, LEFT, RIGHT
+from distreg.formula import (
+    Formula,
+    GroupSpec,
+    LinearSpec,
+    Node,
+    PredictorSpec,
+    SmoothSpec,
+    parse,
+    pointing_into,
+)
 from distreg.formula.specs import columns_of
 from distreg.pieces import Pieces
 
 _CONSTANT = PredictorSpec(None, Node("literal", 1), "1", LinearSpec(True, ()))
 
 
-def build_design(formula: str, data: Any, family: Family) -> tuple[Design, Family, Pieces[Rows]]:
+def build_design(
+    formula: str,
+    data: Any,
+    family: Family,
+    anchors: Callable[[Design, Family], Anchored] | None = None,
+) -> tuple[Design, Family, Pieces[Rows]]:
     """Fit a formula's terms to the data.
 
     Parameters
@@ -40,6 +59,8 @@ def build_design(formula: str, data: Any, family: Family) -> tuple[Design, Famil
     formula : str
     data : DataFrame, dict of columns, Polars or Arrow table, or Dask DataFrame
     family : Family
+    anchors : callable, optional
+        Names the columns that the data need not determine, since the user's priors do.
 
     Returns
     -------
@@ -53,23 +74,54 @@ def build_design(formula: str, data: Any, family: Family) -> tuple[Design, Famil
     spec = parse(formula, column_names(data))
     with pointing_into(formula):
         learner, dropped = _complete_rows(spec, data, family)
-        weights = learner.number(spec.response.weights) if spec.response.weights else None
-        if weights:
-            learner.weigh(weights, read_weights)
-            if not learner.n:
-                raise DataError(f"weights({weights.label}) is zero in every row.")
-        response = fit_response(spec.response, weights, family, learner)
+        response = fit_response(spec.response, family, learner)
         if response.levels is not None:
             family = family.bind(response.levels)
         predictors = _fit_predictors(spec, family, learner)
     columns = {name: learner.describe(name) for name in learner.example.series}
     design = Design(formula, response, predictors, columns)
+    anchored = anchors(design, family) if anchors else dict.fromkeys(predictors, frozenset[str]())
+    design = _without_aliases(design, family, learner, anchored)
     rows = learner.tables.map(partial(_training_rows, design, family)).kept()
-    rows.gather(lambda own: own.n)  # a fault of the response comes before those of the terms
-    check_design(design, family, rows, learner.n)
+    censored = rows.reduce(_count_censored)  # a fault of the response comes before the terms'
+    if response.censoring:
+        design = replace(design, response=replace(response, censored=tuple(censored.tolist())))
+    check_design(design, family, rows, learner.n, anchored)
     if dropped:
         warn(dropped, DataWarning)
+    if aliased := [
+        f"{x} in {name}" for name, own in design.predictors.items() for x in own.linear.dropped
+    ]:
+        warn(
+            f"Some combinations of levels have no rows, so {join_names(aliased)} cannot be "
+            f"estimated, and {'is' if len(aliased) == 1 else 'are'} dropped. The other "
+            "coefficients describe the cells that have rows; the empty ones cannot be predicted.",
+            DataWarning,
+        )
     return design, family, rows
+
+
+def _without_aliases(
+    design: Design, family: Family, learner: Learner, anchored: Anchored
+) -> Design:
+    """Drop what empty cells make redundant. Parameters that share a formula go on sharing it."""
+    new: dict[Predictor, Predictor] = {}
+    for name, old in design.predictors.items():
+        if old not in new:
+            sharing = [anchored[other] for other, own in design.predictors.items() if own is old]
+            implied = name in family.intercept_in
+            linear = drop_aliased(old.linear, learner, implied, frozenset.intersection(*sharing))
+            new[old] = replace(old, terms=(linear, *old.terms[1:]))
+    if not (reduced := [own.linear for own in new.values() if own.linear.aliased]):
+        return design
+    predictors = {name: new[old] for name, old in design.predictors.items()}
+    columns = with_typical_cell(design.columns, reduced, learner)
+    return replace(design, predictors=predictors, columns=columns)
+
+
+def _count_censored(rows: Rows) -> Any:
+    assert rows.response is not None
+    return np.array([np.sum(rows.response.censoring == kind) for kind in (LEFT, RIGHT, INTERVAL)])
 
 
 def _training_rows(design: Design, family: Family, table: Table) -> Rows:
@@ -159,7 +211,22 @@ def assign_parts(spec: Formula, family: Family) -> dict[str, PredictorSpec]:
     return {p: parts[owners[p]] if p in owners else _CONSTANT for p in family.parameters}
 
 
+def _check_numeric_by(spec: Formula, learner: Learner) -> None:
+    """Refuse to multiply a smooth by the numbers that name some groups."""
+    terms = [term for part in spec.parts for term in part.terms]
+    groups = {
+        name for t in terms if isinstance(t, GroupSpec) for node in t.group for name in node.columns
+    }
+    for by in (term.by for term in terms if isinstance(term, SmoothSpec)):
+        if by is not None and learner.kind(by) == "number" and by.value in groups:
+            raise by.error(
+                f"{by.text} names groups, but it holds numbers, so by={by.text} would multiply one "
+                f"curve by them. Write by=C({by.text}) for a curve in each group."
+            )
+
+
 def _fit_predictors(spec: Formula, family: Family, learner: Learner) -> dict[str, Predictor]:
+    _check_numeric_by(spec, learner)
     y = spec.response.y
     predictors: dict[str, Predictor] = {}
     fitted: dict[tuple[int, bool], Predictor] = {}

@@ -3,14 +3,16 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from distreg import errors
+from distreg.design.cells import in_empty_cell, refuse_empty_cells
 from distreg.design.columns import Array, ColumnInfo, Mask
 from distreg.design.frames import as_frame, column_names
 from distreg.design.groups import GroupTerm
+from distreg.design.linear import LinearTerm
 from distreg.design.response import ResponseTerm
 from distreg.design.table import Table
 from distreg.design.term import Block, Term
@@ -49,6 +51,11 @@ class Predictor:
         return columns_of([*self.terms, *self.offsets])
 
     @property
+    def linear(self) -> LinearTerm:
+        """Its first term."""
+        return cast(LinearTerm, self.terms[0])
+
+    @property
     def constant(self) -> bool:
         """Whether it is an intercept and nothing else."""
         return not self.columns and not self.offsets and self.terms[0].labels == ("Intercept",)
@@ -69,7 +76,7 @@ class Rows:
         For each parameter, a block for each term; None for a group term that was left out, and
         a block without codes for one that is to be averaged over.
     offsets : dict
-        For each parameter, the sum of its offsets, or None.
+        For each parameter, the sum of its offsets and of what precision weights add, or None.
     """
 
     keep: Mask
@@ -117,17 +124,25 @@ class Design:
         One for every parameter, in the family's order.
     columns : dict of str to ColumnInfo
         Each data column that the formula uses.
+    coarse : bool
+        Whether its knots, ranges and typical values have been moved off those of the rows.
     """
 
     formula: str
     response: ResponseTerm
     predictors: dict[str, Predictor]
     columns: dict[str, ColumnInfo]
+    coarse: bool = False
 
     @property
     def has_groups(self) -> bool:
         """Whether any parameter has a group term."""
-        return any(isinstance(t, GroupTerm) for p in self.predictors.values() for t in p.terms)
+        return bool(self.group_terms())
+
+    def group_terms(self, parameters: Iterable[str] | None = None) -> list[GroupTerm]:
+        """Return the group terms of some parameters, by default of all."""
+        predictors = [self.predictors[name] for name in parameters or self.predictors]
+        return [term for own in predictors for term in own.terms if isinstance(term, GroupTerm)]
 
     @one_thread
     def transform(
@@ -138,6 +153,7 @@ class Design:
         response: str = "none",
         groups: Groups = True,
         warn: bool = True,
+        skip_empty_cells: bool = False,
     ) -> Rows:
         """Return the arrays for the rows of `data` that have every input needed.
 
@@ -156,16 +172,21 @@ class Design:
             data lack.
         warn : bool
             Whether to raise a `DataWarning` for rows beyond the range of a smooth or spline.
+        skip_empty_cells : bool
+            Whether rows in an empty cell of a factorial are left out. Otherwise they are an error.
         """
         errors.check_choice("response", response, ("none", "aux", "all", "steps"))
         response = "all" if response == "steps" and not self.response.series else response
         frame, names = as_frame(data), list(self.predictors if parameters is None else parameters)
         needed: list[str] = []
+        weighting = self.response.weighting
         for name in names:
             errors.check_choice("parameter", name, self.predictors)
             predictor = self.predictors[name]
             terms = [_as_used(term, groups, column_names(frame)) for term in predictor.terms]
             needed += columns_of([*terms, *predictor.offsets])
+            precisions = weighting.columns_of(name) if weighting else ()
+            needed += precisions if set(precisions) <= set(column_names(frame)) else ()
         optional: set[str] = set()
         if response != "none":
             needed += self.response.required(observed=response == "all")
@@ -178,6 +199,10 @@ class Design:
             optional = {*self.response.columns} & {*column_names(frame)}
         table = Table.of(frame, [*needed, *optional])
         table = table.take(table.complete(dict.fromkeys(needed))[0])
+        linears = dict.fromkeys(self.predictors[name].linear for name in names)
+        if skip_empty_cells:
+            table = table.take(~in_empty_cell(linears, table))
+        refuse_empty_cells(linears, table)
         rows = self.rows(table, names, response=response, groups=groups)
         if warn and table.beyond:
             notes = list(dict.fromkeys(table.beyond))
@@ -193,7 +218,7 @@ class Design:
     ) -> Rows:
         """Return the arrays for a table of complete rows: the one path for fits and predictions."""
         made: dict[Term, Block | None] = {}
-        blocks, offsets = {}, {}
+        blocks, offsets, weighting = {}, {}, self.response.weighting
         for name in parameters:
             predictor = self.predictors[name]
             for term in predictor.terms:
@@ -202,6 +227,8 @@ class Design:
                     made[term] = None if used is None else used.block(table)
             blocks[name] = tuple(made[term] for term in predictor.terms)
             values = [checked(offset, table) for offset in predictor.offsets]
+            if weighting and (by_precision := weighting.offset(name, table)) is not None:
+                values.append(by_precision)
             offsets[name] = np.sum(values, axis=0) if values else None
         read = None
         if response == "steps" and self.response.series:

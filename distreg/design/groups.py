@@ -10,7 +10,7 @@ from distreg.design.linear import LinearTerm, fit_linear
 from distreg.design.spelling import Spellings
 from distreg.design.table import Table
 from distreg.design.term import Block, Term
-from distreg.design.variables import Expression, cross
+from distreg.design.variables import Source, cross
 from distreg.errors import DataError
 from distreg.formula import GroupSpec, limits
 from distreg.formula.functions import MATRICES
@@ -30,6 +30,8 @@ class GroupTerm(Term):
         The groups of the training rows.
     correlated : bool
         False for ``||``, and for a single effect.
+    withheld : int
+        The number of groups, if the fit was saved without them. It then has no `levels`.
     """
 
     name: str
@@ -37,7 +39,22 @@ class GroupTerm(Term):
     levels: tuple[str, ...]
     correlated: bool
     effects: LinearTerm
-    sources: tuple[str | Expression, ...]
+    sources: tuple[Source, ...]
+    withheld: int = 0
+
+    @property
+    def count(self) -> int:
+        """The number of groups in the training rows."""
+        return self.withheld or len(self.levels)
+
+    def require_effects(self) -> None:
+        """Raise a `DataError` if the groups were not saved."""
+        if self.withheld:
+            raise DataError(
+                f"This fit was saved without the labels and effects of the groups in {self.name}. "
+                "Predict with groups=False for a typical group, or groups='average' for the "
+                "population; or save the full fit again with include_groups=True."
+            )
 
     @cached_property
     def columns(self) -> tuple[str, ...]:

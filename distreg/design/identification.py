@@ -1,7 +1,7 @@
 """Refuse effects that the training rows cannot tell apart."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import cast
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from distreg.design import rank
 from distreg.design.design import Design, Rows, block_points
 from distreg.design.groups import GroupTerm
-from distreg.design.linear import LinearTerm
+from distreg.design.linear import LinearTerm, too_wide
 from distreg.design.shrinkage import ShrinkageTerm
 from distreg.design.smooths import SmoothTerm
 from distreg.design.term import Term
@@ -21,28 +21,44 @@ from distreg.pieces import Pieces
 
 _BASIS_NOISE = 1e-8  # the error of a column that came out of a decomposition
 _POWER = r"\^|\*\*"
+_OR_PRIORS = " To keep them all, give them proper priors of your own."
 
 
-def check_design(design: Design, family: Family, rows: Pieces[Rows], n: int) -> None:
+# By parameter, the labels of the columns that the user has fixed or given a proper prior.
+type Anchored = Mapping[str, frozenset[str]]
+
+
+def check_design(
+    design: Design, family: Family, rows: Pieces[Rows], n: int, anchored: Anchored
+) -> None:
     """Check every term on the `n` training rows."""
     _check_replication(design, family, rows, n)
     for name, predictor in design.predictors.items():
-        terms, implied = predictor.terms, name in family.intercept_in
+        terms, implied, linear = predictor.terms, name in family.intercept_in, predictor.linear
+        free = [j for j, label in enumerate(linear.labels) if label not in anchored[name]]
+        if linear.pieces and len(free) + implied > n:
+            widest = max(linear.pieces, key=linear.width)
+            raise DataError(too_wide(linear, widest, f"there are only {n:,} rows"))
+        if linear.pieces:
+            found = rank.find_collinear(rows, name, {0: free}, implied)
+            _refuse(found, _labels(linear, free, implied), f"the formula of {name}", _OR_PRIORS)
         smooths: dict[int, list[int]] = {}
         for place, term in enumerate(terms):
             if isinstance(term, SmoothTerm):
                 # The levels of one smooth share their arguments.
                 smooths.setdefault(id(term.arguments), []).append(place)
-            elif isinstance(term, LinearTerm) and term.pieces:
-                found = rank.find_collinear(rows, name, {place: term.size}, implied)
-                _refuse(found, ["Intercept"] * implied + [*term.labels], f"the formula of {name}")
             elif isinstance(term, GroupTerm) and term.effects.pieces:
-                found = rank.find_collinear(rows, name, {place: term.effects.size}, False)
-                _refuse(found, term.labels, term.name)
+                found = rank.find_collinear(rows, name, {place: range(term.effects.size)}, False)
+                _refuse(found, term.labels, term.name, "")
             elif isinstance(term, ShrinkageTerm):
                 _check_varying(term, np.equal(*block_points(rows, name, place).extent))
         for places in smooths.values():
-            _check_overlap(rows, name, terms, places, implied)
+            _check_overlap(rows, name, terms, places, implied, free)
+
+
+def _labels(linear: LinearTerm, columns: Sequence[int], add_constant: bool) -> list[str]:
+    labels = [linear.labels[j] for j in columns]
+    return ["Intercept", *labels] if add_constant else labels
 
 
 def _heaviest(rows: Rows) -> float:
@@ -54,7 +70,7 @@ def _check_replication(design: Design, family: Family, rows: Pieces[Rows], n: in
     """Catch a level for each row in the location, where it takes the place of the residuals."""
     first = family.aliases.get(family.first, (family.first,))
     others = [p for name, p in design.predictors.items() if name not in first]
-    repeated = design.response.weights and rows.reduce(_heaviest, max) > 1
+    repeated = design.response.repeats_rows and rows.reduce(_heaviest, max) > 1
     if family.discrete or repeated or not any(t.labels for p in others for t in p.terms):
         return
     for term in dict.fromkeys(term for name in first for term in design.predictors[name].terms):
@@ -89,13 +105,14 @@ def _check_overlap(
     terms: Sequence[Term],
     places: Sequence[int],
     add_constant: bool,
+    unanchored: Sequence[int],
 ) -> None:
     """Refuse a smooth whose unpenalised columns repeat linear ones. Its levels come together."""
     linear, smooths = cast(LinearTerm, terms[0]), [cast(SmoothTerm, terms[at]) for at in places]
     free = [int((~term.smooth.penalties.any(axis=0)).sum()) for term in smooths]
-    widths = dict(zip([0, *places], [linear.size, *free], strict=True))
+    widths = dict(zip([0, *places], [unanchored, *map(range, free)], strict=True))
     where = f"the formula of {parameter}"
-    names = [*["Intercept"] * add_constant, *linear.labels]
+    names = _labels(linear, unanchored, add_constant)
     known = len(names)
     names += [term.name for term, count in zip(smooths, free, strict=True) for _ in range(count)]
     if len(names) == known:
@@ -103,7 +120,10 @@ def _check_overlap(
     noise = np.where(np.arange(len(names)) < known, rank.ROUNDING, _BASIS_NOISE)
     if (found := rank.find_collinear(rows, parameter, widths, add_constant, noise)) is None:
         return
-    term, others = smooths[0], {place - add_constant for place in found[1]}
+    term, others = (
+        smooths[0],
+        {unanchored[at - add_constant] for at in found[1] if add_constant <= at < known},
+    )
     name, parts = term.name, [part for part, at in linear.parts.items() if others.intersection(at)]
     if term.level is not None:
         # The main effect of the factor only makes up for the centring of each level.
@@ -120,7 +140,9 @@ def _check_overlap(
     )
 
 
-def _refuse(found: tuple[int, list[int]] | None, names: Sequence[str], where: str) -> None:
+def _refuse(
+    found: tuple[int, list[int]] | None, names: Sequence[str], where: str, otherwise: str
+) -> None:
     """Name the linear columns that were found to be collinear, if any."""
     if found is None:
         return
@@ -138,4 +160,5 @@ def _refuse(found: tuple[int, list[int]] | None, names: Sequence[str], where: st
     raise DataError(
         f"In {where}, {name} is collinear with {join_names(others)}: the data cannot tell their "
         f"effects apart. Remove one of them{', or use poly()' * bool(re.search(_POWER, name))}."
+        f"{otherwise}"
     )

@@ -20,6 +20,7 @@ from distreg.design.variables import (
     Factor,
     Operation,
     Polynomial,
+    Source,
     Spline,
     Variable,
     labels_of,
@@ -104,7 +105,7 @@ class Learner(Training):
             text.check_spelling(node.value, levels)
         return Factor(node.text, source, levels)
 
-    def _limit_levels(self, label: str, source: str | Expression) -> None:
+    def _limit_levels(self, label: str, source: Source) -> None:
         """Refuse what no term could take, before a row of each level leaves its partition."""
         if self.tables.remote:
             self.tables.gather(partial(_check_levels, label, source))
@@ -253,7 +254,7 @@ class Learner(Training):
         return Polynomial(node.text, x, degree, recurrence)
 
 
-def _check_levels(label: str, source: str | Expression, table: Table) -> None:
+def _check_levels(label: str, source: Source, table: Table) -> None:
     codes, levels = labels_of(source, table)
     if len(levels) > limits.SHRINKAGE_COLUMNS:
         if isinstance(source, str) and columns.kind_of(table.series[source]) == "text":

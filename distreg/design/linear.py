@@ -7,7 +7,7 @@ from itertools import product
 
 import numpy as np
 
-from distreg.design.columns import Array
+from distreg.design.columns import Array, Mask
 from distreg.design.learner import Learner
 from distreg.design.table import Table
 from distreg.design.term import Block, Term
@@ -16,6 +16,7 @@ from distreg.errors import DataError
 from distreg.formula import LinearSpec, Product
 from distreg.formula.specs import columns_of
 
+_ALIAS_ROUNDING = 1e-6  # relative error of a dropped column that is computed from the others
 _MANY = "For many predictors, use a shrinkage prior: horseshoe(a + b + ...)."
 
 
@@ -40,11 +41,17 @@ class LinearTerm(Term):
     ----------
     intercept : bool
         Whether the first column is the constant, "Intercept".
+    aliased : tuple of int
+        The places, among all the pieces' columns, of those dropped for an empty cell.
+    aliases : array or None
+        In the training rows, the dropped columns are a constant and the others times this.
     """
 
     intercept: bool
     variables: tuple[Variable, ...]
     pieces: tuple[Piece, ...]
+    aliased: tuple[int, ...] = ()
+    aliases: Array | None = None
     name = "linear"
 
     @cached_property
@@ -53,24 +60,40 @@ class LinearTerm(Term):
         return columns_of(self.variables)
 
     @cached_property
-    def labels(self) -> tuple[str, ...]:
-        """One name for each column: ``Intercept``, ``x``, ``g[b]``, ``x:g[b]``."""
-        labels = ["Intercept"] * self.intercept
+    def _every_column(self) -> list[tuple[str, str]]:
+        """The label and the part of each column, dropped or not."""
+        found = [("Intercept", "")] if self.intercept else []
         for piece in self.pieces:
             names = [_names(variable)[skip:] for variable, skip in self._members(piece)]
-            labels += [":".join(reversed(chosen)) for chosen in product(*reversed(names))]
-        return tuple(labels)
+            found += [(":".join(reversed(x)), piece.part) for x in product(*reversed(names))]
+        return found
+
+    @cached_property
+    def _kept(self) -> list[int]:
+        return sorted({*range(len(self._every_column))} - {*self.aliased})
+
+    @cached_property
+    def labels(self) -> tuple[str, ...]:
+        """One name for each column: ``Intercept``, ``x``, ``g[b]``, ``x:g[b]``."""
+        return tuple(self._every_column[at][0] for at in self._kept)
+
+    @property
+    def dropped(self) -> tuple[str, ...]:  # noqa: D102
+        return tuple(self._every_column[at][0] for at in self.aliased)
 
     @cached_property
     def parts(self) -> dict[str, tuple[int, ...]]:
         """The places of the columns of each of the formula's terms."""
-        parts: dict[str, tuple[int, ...]] = {}
-        start = int(self.intercept)
-        for piece in self.pieces:
-            stop = start + self.width(piece)
-            parts[piece.part] = (*parts.get(piece.part, ()), *range(start, stop))
-            start = stop
-        return parts
+        parts: dict[str, list[int]] = {piece.part: [] for piece in self.pieces}
+        for place, at in enumerate(self._kept):
+            if part := self._every_column[at][1]:
+                parts[part].append(place)
+        return {part: tuple(places) for part, places in parts.items()}
+
+    def factors_of(self, part: str) -> list[Factor]:
+        """Return the factors in one of the formula's terms."""
+        places = {at for piece in self.pieces if piece.part == part for at in piece.variables}
+        return [x for at in sorted(places) if isinstance(x := self.variables[at], Factor)]
 
     @cached_property
     def part_columns(self) -> dict[str, tuple[str, ...]]:
@@ -83,7 +106,7 @@ class LinearTerm(Term):
     @cached_property
     def size(self) -> int:
         """The number of columns."""
-        return self.intercept + sum(map(self.width, self.pieces))
+        return self.intercept + sum(map(self.width, self.pieces)) - len(self.aliased)
 
     def width(self, piece: Piece) -> int:
         """Return the number of a piece's columns."""
@@ -91,18 +114,38 @@ class LinearTerm(Term):
 
     def block(self, table: Table) -> Block:
         """Return its columns for the rows of a table."""
+        matrix = self._matrix(table)
+        return Block(matrix[:, self._kept] if self.aliased else matrix)
+
+    def empty_cells(self, table: Table) -> dict[str, Mask]:
+        """Mark the rows whose prediction would depend on a dropped column, by its part.
+
+        Those are the rows that are not estimable: the dropped columns are not the same
+        combinations of the others as they were in the training rows.
+        """
+        if self.aliases is None:
+            return {}
+        matrix = self._matrix(table)
+        kept = np.column_stack([np.ones(table.n), matrix[:, self._kept]])
+        gaps = np.abs(matrix[:, self.aliased] - kept @ self.aliases)
+        broken = gaps > _ALIAS_ROUNDING * (np.abs(kept) @ np.abs(self.aliases))
+        parts = np.array([self._every_column[at][1] for at in self.aliased])
+        return {str(part): broken[:, parts == part].any(axis=1) for part in dict.fromkeys(parts)}
+
+    def _matrix(self, table: Table) -> Array:
         values = [
             variable.evaluate(table) if isinstance(variable, Factor) else checked(variable, table)
             for variable in self.variables
         ]
         # Filled by column, which is contiguous in this order.
-        matrix, start = np.zeros((table.n, self.size), order="F"), int(self.intercept)
+        matrix = np.zeros((table.n, self.size + len(self.aliased)), order="F")
+        start = int(self.intercept)
         matrix[:, :start] = 1
         for piece in self.pieces:
             stop = start + self.width(piece)
             self._fill(matrix[:, start:stop], piece, values, table)
             start = stop
-        return Block(matrix)
+        return matrix
 
     def _members(self, piece: Piece) -> list[tuple[Variable, int]]:
         return [(self.variables[i], s) for i, s in zip(piece.variables, piece.skipped, strict=True)]

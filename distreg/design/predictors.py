@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import combinations
 
 from distreg.design.design import Predictor
 from distreg.design.groups import GroupTerm, fit_group
 from distreg.design.learner import Learner
-from distreg.design.linear import fit_linear, too_wide
+from distreg.design.linear import fit_linear
 from distreg.design.shrinkage import fit_shrinkage
 from distreg.design.smooths import SmoothTerm, fit_smooths, short_name
 from distreg.design.term import Term
@@ -34,9 +35,6 @@ def fit_predictor(
     linear = fit_linear(
         linear_spec, learner, most=limits.COLUMNS, implied_intercept=implied_intercept
     )
-    if linear.pieces and linear.size + implied_intercept > learner.n:
-        widest = max(linear.pieces, key=linear.width)
-        raise DataError(too_wide(linear, widest, f"there are only {learner.n:,} rows"))
     terms: list[Term] = [linear]
     width = linear.size
     for term, name in zip(spec.terms, _names(spec), strict=True):
@@ -66,13 +64,17 @@ def _with_main_effects(spec: PredictorSpec, learner: Learner) -> LinearSpec:
             present += term.linear.products
         elif isinstance(term, GroupSpec) and term.effects.intercept:
             present.append(term.group)
-    named = {_bare(product[0]) for product in present if len(product) == 1}
+    named = {frozenset(map(_bare, product)) for product in present}
     products = list(spec.linear.products)
     for term in spec.terms:
-        by = term.by if isinstance(term, SmoothSpec) else None
-        if by and _bare(by) not in named and isinstance(learner.variable(by), Factor):
-            named.add(_bare(by))
-            products.append((by,))
+        by = term.by_variables if isinstance(term, SmoothSpec) else ()
+        if frozenset(map(_bare, by)) in named:
+            continue
+        if all(isinstance(learner.variable(node), Factor) for node in by):
+            for product in (p for size in range(len(by)) for p in combinations(by, size + 1)):
+                if (key := frozenset(map(_bare, product))) not in named:
+                    named.add(key)
+                    products.append(product)
     return replace(spec.linear, products=tuple(sorted(products, key=len)))
 
 

@@ -1,6 +1,6 @@
 """Find columns that are combinations of others."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -20,27 +20,33 @@ _CHUNK = 2048
 def find_collinear(
     rows: Pieces[Rows],
     parameter: str,
-    widths: Mapping[int, int],
+    columns: Mapping[int, Sequence[int]],
     add_constant: bool,
     noise: Array | float = ROUNDING,
 ) -> tuple[int, list[int]] | None:
     """Return the first column that earlier ones add up to, and those; None if there is none.
 
-    The columns are any constant, then as many of each term, by its place, as `widths` says.
+    The columns are any constant, then the `columns` of each term, which is given by its place.
     `noise` is the error of each column, relative to its size.
     """
-    noise = np.broadcast_to(noise, add_constant + sum(widths.values()))
-    root = rows.reduce(partial(_root, parameter, widths, add_constant, noise), join_roots)
+    noise = np.broadcast_to(noise, add_constant + sum(map(len, columns.values())))
+    if not len(noise):
+        return None
+    root = rows.reduce(partial(_root, parameter, columns, add_constant, noise), join_roots)
     return _first_dependent(root, noise)
 
 
 def _root(
-    parameter: str, widths: Mapping[int, int], add_constant: bool, noise: Array, rows: Rows
+    parameter: str,
+    columns: Mapping[int, Sequence[int]],
+    add_constant: bool,
+    noise: Array,
+    rows: Rows,
 ) -> Array:
     stride, root = -(-rows.n // max(_CHUNK, 2 * len(noise))), np.zeros((0, len(noise)))
     for start in range(stride):
         some = slice(start, None, stride)
-        chunk = [rows.block(parameter, at).take(some).values[:, :k] for at, k in widths.items()]
+        chunk = [rows.block(parameter, at).take(some).values[:, j] for at, j in columns.items()]
         root = join_roots(root, np.hstack([np.ones((len(chunk[0]), int(add_constant))), *chunk]))
         # Full rank on some rows is full rank on all, so one chunk is usually enough.
         if start & (start + 1) == 0 and stride > 1 and not _first_dependent(root, noise):

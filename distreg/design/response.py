@@ -13,6 +13,7 @@ from distreg.design.series import SeriesTerm, fit_series
 from distreg.design.table import Table
 from distreg.design.text import fold, is_plain_number, listing
 from distreg.design.variables import Column, Expression, Factor, Operation, checked, labels_of
+from distreg.design.weights import Weighting, fit_weights, read_weights
 from distreg.errors import DataError
 from distreg.families import Family, Hidden, Response
 from distreg.formula import Node, ResponseSpec, limits
@@ -37,6 +38,11 @@ class ResponseTerm:
         The categories of a binary, ordered or nominal response: numbers, bools or text.
     series : SeriesTerm or None
         How the rows of a hidden Markov model are ordered.
+    weights : Expression or None
+        What multiplies each row's log likelihood. Precision weights do not.
+    weighting : Weighting or None
+    censored : tuple of int or None
+        How many training rows are left-, right- and interval-censored. Format version 1 lacks it.
     """
 
     y: Expression
@@ -48,6 +54,8 @@ class ResponseTerm:
     lower_bound: Expression | None
     upper_bound: Expression | None
     series: SeriesTerm | None
+    weighting: Weighting | None
+    censored: tuple[int, ...] | None = None
 
     @property
     def name(self) -> str:
@@ -62,8 +70,18 @@ class ResponseTerm:
     @cached_property
     def columns(self) -> tuple[str, ...]:
         """Every data column left of the first ``~``."""
-        others = columns_of([self.weights, self.upper])
+        others = columns_of([self.weights, self.precisions, self.upper])
         return tuple(dict.fromkeys([*self.required(observed=True), *others]))
+
+    @property
+    def precisions(self) -> Expression | None:
+        """The weights, if they are precisions."""
+        return self.weighting.precisions if self.weighting else None
+
+    @property
+    def repeats_rows(self) -> bool:
+        """Whether a weight of 2 stands for two rows, and not for one that matters more."""
+        return self.weighting is not None and self.weighting.type == "frequency"
 
     def required(self, *, observed: bool) -> tuple[str, ...]:
         """Return the columns that a row needs for a prediction or, if `observed`, a density."""
@@ -156,17 +174,6 @@ def _bound(bound: Expression, table: Table) -> Array:
     return bound.read(table) if isinstance(bound, Column) else checked(bound, table, infinite=True)
 
 
-def read_weights(weights: Expression, table: Table) -> Array:
-    """Return case weights."""
-    values = checked(weights, table)
-    if (negative := values < 0).any():
-        raise DataError(
-            f"weights({weights.label}) is negative ({values[negative][0]:g}) "
-            f"{table.where(negative)}. A weight says how many times a row counts."
-        )
-    return values
-
-
 def _slope(y: Expression, table: Table) -> Array | None:
     """Differentiate an expression in which the column occurs once, through one-to-one steps."""
     if not isinstance(y, Operation):
@@ -196,10 +203,9 @@ def _slope(y: Expression, table: Table) -> Array | None:
     return slope
 
 
-def fit_response(
-    spec: ResponseSpec, weights: Expression | None, family: Family, learner: Learner
-) -> ResponseTerm:
-    """Fit the response as the family reads it. The weights were fitted before everything else."""
+def fit_response(spec: ResponseSpec, family: Family, learner: Learner) -> ResponseTerm:
+    """Fit the response as the family reads it. The learner takes on its weights."""
+    weights, weighting = fit_weights(spec, family, learner)
 
     def number(node: Node | None) -> Expression | None:
         return learner.number(node) if node else None
@@ -222,6 +228,7 @@ def fit_response(
         number(spec.lower_bound),
         number(spec.upper_bound),
         fit_series(family, learner) if isinstance(family, Hidden) else None,
+        weighting,
     )
 
 

@@ -15,7 +15,7 @@ from distreg.design.frames import as_frame
 from distreg.design.learner import Learner, naming
 from distreg.design.table import Table
 from distreg.design.term import Block, Term
-from distreg.design.variables import Expression, Factor, checked, note_range
+from distreg.design.variables import Crossing, Expression, Factor, checked, note_range
 from distreg.errors import DataError
 from distreg.formula import SmoothSpec, limits
 from distreg.formula.specs import columns_of
@@ -141,6 +141,23 @@ def short_name(spec: SmoothSpec) -> str:
     return f"{spec.kind}({', '.join(variable.text for variable in spec.variables)})"
 
 
+def _fit_by(spec: SmoothSpec, learner: Learner) -> Expression | None:
+    if len(spec.by_variables) < 2:
+        return None if spec.by is None else learner.single(spec.by)
+    label, sources = ":".join(node.text for node in spec.by_variables), []
+    for node in spec.by_variables:
+        if not isinstance(factor := learner.single(node), Factor):
+            raise node.error(
+                f"by={label} crosses factors, and {node.text} holds numbers. Write C({node.text}) "
+                "for a curve at each of its values."
+            )
+        sources.append(factor.source)
+    levels = learner.labels(*sources)
+    if len(set(levels)) < len(levels):
+        raise DataError(f"by={label}: two cells get the same name. Take the ':' out of the labels.")
+    return Factor(label, Crossing(tuple(sources)), levels)
+
+
 def fit_smooths(spec: SmoothSpec, name: str, learner: Learner) -> list[SmoothTerm]:
     """Fit a smooth, which for a factor ``by`` is one term for each level."""
     arguments = tuple(map(learner.single, spec.variables))
@@ -151,7 +168,7 @@ def fit_smooths(spec: SmoothSpec, name: str, learner: Learner) -> list[SmoothTer
                 f"such as {argument.levels[0]!r}. Write it as a term of its own, as a group "
                 f"(1 | {argument.label}), or as s(x, by={argument.label})."
             )
-    by = None if spec.by is None else learner.single(spec.by)
+    by = _fit_by(spec, learner)
     options = dict(spec.options)
     subsets: dict[str, str | None] = {name if by is None else f"{name}:{by.label}": None}
     if isinstance(by, Factor):

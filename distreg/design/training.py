@@ -8,7 +8,7 @@ import numpy as np
 from distreg.design.columns import Array, Mask
 from distreg.design.frames import stack
 from distreg.design.table import Table
-from distreg.design.variables import Expression, Factor, checked, cross
+from distreg.design.variables import Expression, Factor, Source, checked, cross
 from distreg.pieces import Pieces
 from distreg.points import Points, Weighted
 
@@ -25,6 +25,7 @@ class Training:
     tables : Pieces of Table
         None of them is empty.
     weights : Expression or None
+        How many times each row counts.
     n, most_rows : int
         The number of rows in all, and in the largest table.
     example : Table
@@ -39,7 +40,7 @@ class Training:
         tables = tables.kept()
         sizes = tables.gather(lambda table: table.n)
         self.n, self.most_rows = sum(sizes), max(sizes)
-        self._witnesses: dict[tuple[str | Expression, ...], Table] = {}
+        self._witnesses: dict[tuple[Source, ...], Table] = {}
         if self.n:
             self.tables = tables.where(sizes)
             self.example = self._pick(lambda _: [0])
@@ -51,10 +52,9 @@ class Training:
         frame = stack(self.tables.gather(lambda table: table.frame(positions(table))))
         return Table.of(frame, frame.columns)
 
-    def weigh(self, weights: Expression, read: Callable[[Expression, Table], Array]) -> None:
-        """Set the case weights, and forget the rows of weight zero."""
-        self.weights = weights
-        self._hold(self.tables.map(lambda table: table.take(read(weights, table) > 0)))
+    def keep(self, rows: Callable[[Table], Mask]) -> None:
+        """Forget all but the rows that a function marks."""
+        self._hold(self.tables.map(lambda table: table.take(rows(table))))
 
     def points(
         self, values: Callable[[Table], Array], rows: Callable[[Table], Mask] | None = None
@@ -72,7 +72,7 @@ class Training:
         """Return the values of an expression, which must be finite."""
         return self.points(partial(checked, x))
 
-    def witnesses(self, *sources: str | Expression) -> Table:
+    def witnesses(self, *sources: Source) -> Table:
         """Return rows that show each combination of some labels that occurs."""
         if sources not in self._witnesses:
             self._witnesses[sources] = self._pick(
@@ -80,7 +80,7 @@ class Training:
             )
         return self._witnesses[sources]
 
-    def labels(self, *sources: str | Expression) -> tuple[str, ...]:
+    def labels(self, *sources: Source) -> tuple[str, ...]:
         """Return the labels of a column or expression, or the combinations of several, in order."""
         return cross(sources, self.witnesses(*sources)).labels
 

@@ -96,11 +96,23 @@ class Operation:
 
 
 @dataclass(frozen=True)
+class Crossing:
+    """The combinations of the labels of several columns or expressions."""
+
+    sources: tuple["Source", ...]
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The data columns that it reads."""
+        return columns_of(Factor("", source, ()) for source in self.sources)
+
+
+@dataclass(frozen=True)
 class Factor:
     """A column, or the values of an expression, taken as labels. The first is the reference."""
 
     label: str
-    source: "str | Expression"
+    source: "Source"
     levels: tuple[str, ...]
 
     @property
@@ -168,6 +180,7 @@ class Spline:
 
 
 type Expression = Constant | Column | Operation | Factor
+type Source = str | Expression | Crossing  # of labels
 type Variable = Expression | Polynomial | Spline
 
 
@@ -186,8 +199,10 @@ def checked(variable: Variable, table: Table, *, infinite: bool = False) -> Arra
     return values
 
 
-def labels_of(source: str | Expression, table: Table) -> Labels:
+def labels_of(source: Source, table: Table) -> Labels:
     """Return a column, or the values of an expression, as labels."""
+    if isinstance(source, Crossing):
+        return cross(source.sources, table)
     if isinstance(source, str):
         found = table.labels(source)
         if table.series[source].dtype.kind == "f":
@@ -198,7 +213,7 @@ def labels_of(source: str | Expression, table: Table) -> Labels:
     return read_labels(pd.Series(values.astype(bool) if logical else values))
 
 
-def cross(sources: Sequence[str | Expression], table: Table) -> Labels:
+def cross(sources: Sequence[Source], table: Table) -> Labels:
     """Return the combinations that occur, without ever listing all that could."""
     codes, labels = labels_of(sources[0], table)
     for source in sources[1:]:

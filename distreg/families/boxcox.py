@@ -36,6 +36,7 @@ class BoxCox(Distribution):
     def __init__(self, name: str, core: LocationScale) -> None:
         self.name, self.core = name, core
         self.links = {"mu": "log", "sigma": "log", "nu": "identity"}
+        self.precision_powers = core.precision_powers
         self.links |= {"tau": "log"} if core.shapes else {}
 
     def _transform(self, y: Tensor, mu: Tensor, sigma: Tensor, nu: Tensor) -> tuple[Tensor, ...]:
@@ -106,4 +107,7 @@ class BoxCox(Distribution):
         sd = sample.log_sd
         skew = Default(0.0, min(max(0.15 / sd, 0.4), 1.5), min(max(0.6 / sd, 1.5), 6.0))
         location = Default(sample.log().mean, sd, 2.5 * sd)
-        return [location, Default(math.log(sd)), skew, *self.core.shapes]
+        # Once sigma is far above the sd of log y, the cut removes half of the core, and only
+        # mu sigma^(1 / nu) is determined. A half-normal keeps sigma off that endless ridge.
+        scale = Default(math.log(sd), natural=("HalfNormal", {"sigma": sd}))
+        return [location, scale, skew, *self.core.shapes]

@@ -64,6 +64,7 @@ class VonMises(Distribution):
 
     name = "von_mises"
     links = {"mu": "tan_half", "kappa": "log"}
+    precision_powers = {"kappa": 1.0}
     support = Support(-math.pi, math.pi, (True, True))
 
     def _log_share(self, start: Tensor, end: Tensor, mu: Tensor, kappa: Tensor) -> Tensor:

@@ -46,6 +46,8 @@ class Distribution:
     atoms: tuple[float, ...] = ()
     # The parameters that locate log y, so that y grows as their exponential.
     log_locations: tuple[str, ...] = ()
+    # A row of precision weight w has each of these parameters multiplied by this power of w.
+    precision_powers: Mapping[str, float] = MappingProxyType({})
     # The probability of the quantile that the family exists to estimate, if there is one.
     target_quantile: float | None = None
 

@@ -121,6 +121,7 @@ class InverseGaussian(Distribution):
 
     name = "inverse_gaussian"
     links = {"mu": "log", "shape": "log"}
+    precision_powers = {"shape": 1.0}
     support = POSITIVE
 
     def _parts(self, y: Tensor, mu: Tensor, shape: Tensor) -> tuple[Tensor, Tensor]:

@@ -152,6 +152,12 @@ class Mixture(Components):
 
     def __init__(self, parts: Sequence[Distribution]) -> None:
         super().__init__(parts, {(): ([f"weight{j + 1}" for j in range(len(parts))], 0)})
+        if all(part.precision_powers for part in parts):
+            self.precision_powers = {
+                f"{name}{i}": power
+                for i, part in enumerate(parts, 1)
+                for name, power in part.precision_powers.items()
+            }
 
     def _mix(self, method: str, y: Tensor, values: tuple[Tensor, ...]) -> Tensor:
         _, *odds = self.odds(values)[0]

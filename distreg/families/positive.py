@@ -25,6 +25,7 @@ class Gamma(Distribution):
 
     name = "gamma"
     links = {"mu": "log", "shape": "log"}
+    precision_powers = {"shape": 1.0}
     support = POSITIVE
 
     def logpdf(self, y: Tensor, mu: Tensor, shape: Tensor) -> Tensor:
@@ -62,6 +63,7 @@ class Lognormal(Distribution):
 
     name = "lognormal"
     links = {"mu": "identity", "sigma": "log"}
+    precision_powers = {"sigma": -0.5}
     support = POSITIVE
     log_locations = ("mu",)
 
@@ -93,6 +95,7 @@ class Beta(Distribution):
 
     name = "beta"
     links = {"mu": "logit", "phi": "log"}
+    precision_powers = {"phi": 1.0}
     support = UNIT
 
     def logpdf(self, y: Tensor, mu: Tensor, phi: Tensor) -> Tensor:

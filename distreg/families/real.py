@@ -25,6 +25,7 @@ class LocationScale(Distribution):
     links = {"mu": "identity", "sigma": "log"}
     shapes: tuple[Default, ...] = ()
     heavy_tailed = False
+    precision_powers = {"sigma": -0.5}
 
     def z_logpdf(self, *arguments: Tensor) -> Tensor:
         """Return the log density of Z."""

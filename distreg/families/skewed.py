@@ -68,6 +68,7 @@ class ExGaussian(Distribution):
 
     name = "exgaussian"
     links = {"mu": "identity", "sigma": "log", "beta": "log"}
+    precision_powers = {"sigma": -0.5, "beta": -0.5}
 
     def _parts(self, y: Tensor, mu: Tensor, sigma: Tensor, beta: Tensor) -> tuple[Tensor, Tensor]:
         """Return the normal part's z, and the log of beta times the density."""

@@ -111,6 +111,7 @@ class Tweedie(Distribution):
 
     name = "tweedie"
     links = {"mu": "log", "phi": "log", "power": "logit_1_2"}
+    precision_powers = {"phi": -1.0}
     support = NON_NEGATIVE
     atoms = (0.0,)
 

@@ -214,7 +214,7 @@ _OPTIONS = {
             }
         ),
     ),
-    "weights": {"scale": "It is not supported. Write weights(w / mean(w)) for weights of mean 1."},
+    "weights": {"scale": "Write type='sampling' for weights whose scale is arbitrary."},
     "trunc": by_name({"lower": "Write lb=.", "upper": "Write ub=."}),
     "horseshoe": by_name(
         {

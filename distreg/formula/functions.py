@@ -111,7 +111,8 @@ SHRINKAGE = {
 # What may follow the response's bar: each argument, and the field of ResponseSpec that it fills.
 RESPONSE_TERMS = {
     "trials": {"x": "trials"},
-    "weights": {"x": "weights"},
+    "weights": {"x": "weights", "type": "weight_type"},
     "cens": {"x": "censoring", "y2": "upper"},
     "trunc": {"lb": "lower_bound", "ub": "upper_bound"},
 }
+WEIGHT_TYPES = ("frequency", "precision", "sampling")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from distreg.errors import FormulaError
+from distreg.errors import FormulaError, did_you_mean
 from distreg.formula import foreign
 from distreg.formula import functions as fn
 from distreg.formula.algebra import Expander
@@ -78,8 +78,19 @@ def _read_response(left: Node, resolver: Resolver) -> ResponseSpec:
         bound = bind(call, list(targets), required=required, positional=len(targets))
         if not bound:
             raise call.error("trunc() needs a bound, as in trunc(lb=0) or trunc(lb=0, ub=10).")
+        if "type" in bound:
+            fields[targets["type"]] = _read_weight_type(bound.pop("type"))
         fields |= {targets[name]: resolver.value(node) for name, node in bound.items()}
     return ResponseSpec(y, **fields)
+
+
+def _read_weight_type(node: Node) -> Node:
+    if node.kind != "literal" or node.value not in fn.WEIGHT_TYPES:
+        raise node.error(
+            "The type of weights is 'frequency', 'precision' or 'sampling', in quotes."
+            + did_you_mean(node.value, fn.WEIGHT_TYPES)
+        )
+    return node
 
 
 def _response_advice(name: str) -> str:

@@ -79,6 +79,13 @@ class SmoothSpec:
         """The data columns that it reads."""
         return columns_of([*self.variables, self.by])
 
+    @property
+    def by_variables(self) -> Product:
+        """The variables of `by`: none, one, or several that are crossed."""
+        if self.by is None:
+            return ()
+        return self.by.args if self.by.kind == "chain" and ":" in self.by.value else (self.by,)
+
 
 @dataclass(frozen=True)
 class GroupSpec:
@@ -137,6 +144,7 @@ class ResponseSpec:
     y: Node
     trials: Node | None = None
     weights: Node | None = None
+    weight_type: Node | None = None
     censoring: Node | None = None
     upper: Node | None = None
     lower_bound: Node | None = None

@@ -13,6 +13,13 @@ from distreg.formula.specs import GroupSpec, Node, ShrinkageSpec, SmoothSpec
 _SMOOTH_OPTIONS = ("k", "bs", "by", "period", "order", "shape", "scale")
 
 
+def _read_by(node: Node, resolver: Resolver) -> Node:
+    """Read one variable, or the crossing ``a:b``."""
+    if node.kind == "chain" and set(node.value) == {":"}:
+        return replace(node, args=tuple(map(resolver.variable, node.args)))
+    return resolver.variable(node)
+
+
 def read_smooth(call: Node, resolver: Resolver) -> SmoothSpec:
     """Read ``s()``, ``te()`` or ``ti()``."""
     unnamed = [arg for arg in call.args if arg.kind != "keyword"]
@@ -26,7 +33,7 @@ def read_smooth(call: Node, resolver: Resolver) -> SmoothSpec:
         raise call.error("A smooth's variables must differ from one another.")
     keywords = replace(call, args=tuple(arg for arg in call.args if arg.kind == "keyword"))
     bound = bind(keywords, _SMOOTH_OPTIONS, required=0, positional=0)
-    by = resolver.variable(bound.pop("by")) if "by" in bound else None
+    by = _read_by(bound.pop("by"), resolver) if "by" in bound else None
     margins = 1 if call.value == "s" else len(variables)
 
     def each(name: str, count: int) -> tuple[Any, ...]:

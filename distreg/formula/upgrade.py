@@ -53,3 +53,19 @@ def _named(node: Node) -> Iterator[Node]:
 
 def _terms(text: str, columns: Sequence[str]) -> list[object]:
     return [(set(part.linear.products), part.terms) for part in parse(text, columns).parts]
+
+
+def as_frequencies(text: str) -> str:
+    """Say ``type='frequency'`` of weights that have no type, as all had in format 1.
+
+    Examples
+    --------
+    >>> as_frequencies("y | weights(w / 2) ~ x")
+    "y | weights(w / 2, type='frequency') ~ x"
+    """
+    extras = read_parts(text)[0][0].args[1]
+    for call in extras.args if extras.kind == "chain" else [extras]:
+        if call.value == "weights" and len(call.args) == 1:
+            end = call.args[0].span[1]
+            return f"{text[:end]}, type='frequency'{text[end:]}"
+    return text

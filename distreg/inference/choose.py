@@ -44,7 +44,7 @@ def infer(run: Run, method: str) -> Draws:
             f"{beyond_laplace[0] if beyond_laplace else f'method={method!r}'} needs a sampler, "
             "which would visit every partition thousands of times. Pass data.compute()."
         )
-    check_memory(run)
+    check_memory(posterior.parts, run.draws, run.chains)
     large = (posterior.nobs > LARGE_ROWS or posterior.distributed) and not beyond_laplace
     # Proposals may overflow, and are then rejected.
     with np.errstate(all="ignore"):

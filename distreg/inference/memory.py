@@ -1,12 +1,13 @@
 """Refuse a fit that cannot fit in memory, before any time is spent on it."""
 
 import contextlib
+from collections.abc import Sequence
 from pathlib import Path
 
 import psutil
 
 from distreg.errors import InferenceError
-from distreg.inference.run import Run
+from distreg.model.parts import Part
 
 _BYTES = 8
 # The draws are held as the engine makes them, and again in the data's units.
@@ -32,27 +33,32 @@ def _gigabytes(size: float) -> str:
     return f"{size / 1e9:,.1f} GB"
 
 
-def check_memory(run: Run) -> None:
-    """Raise an `InferenceError` that says what to lower, if the fit must run out of memory."""
-    posterior, most = run.posterior, capacity()
-    sparse = sum(part.prior.size for part in posterior.parts if part.levels)
-    dense = posterior.size - sparse
-    matrices = _BYTES * _COPIES_OF_MATRICES * dense * posterior.size
-    if matrices > most:
-        widest = max((p for p in posterior.parts if not p.levels), key=lambda p: p.prior.size)
+def check_matrices(parts: Sequence[Part]) -> int:
+    """Return the bytes of a fit's matrices, or raise an `InferenceError` if there is no room."""
+    sparse = sum(part.prior.size for part in parts if part.levels)
+    dense = sum(part.prior.size for part in parts if not part.levels)
+    needed = _BYTES * _COPIES_OF_MATRICES * dense * (dense + sparse)
+    if needed > (most := capacity()):
+        widest = max((p for p in parts if not p.levels), key=lambda p: p.prior.size)
         raise InferenceError(
             f"The matrices for {dense:,} columns and {sparse:,} group effects need "
-            f"{_gigabytes(matrices)} of memory, and there are {_gigabytes(most)}. The widest term "
+            f"{_gigabytes(needed)} of memory, and there are {_gigabytes(most)}. The widest term "
             f"is {widest.term.name} in {widest.parameter}, with {widest.prior.size:,} columns. "
             "Lower k in smooths, and write a factor with many levels as (1 | g)."
         )
-    unknowns = posterior.size + len(posterior.hypers.free)
-    per_draw = _BYTES * _COPIES_OF_DRAWS * unknowns * run.chains
-    if (needed := matrices + per_draw * run.draws) > most:
+    return needed
+
+
+def check_memory(parts: Sequence[Part], draws: int, chains: int) -> None:
+    """Raise an `InferenceError` that says what to lower, if the fit must run out of memory."""
+    matrices, most = check_matrices(parts), capacity()
+    unknowns = sum(part.prior.size + part.hypers.stop - part.hypers.start for part in parts)
+    per_draw = _BYTES * _COPIES_OF_DRAWS * unknowns * chains
+    if (needed := matrices + per_draw * draws) > most:
         # Half, to leave room for the data and for questions to the fit.
         advised = int(float(f"{(most - matrices) / 2 / per_draw:.1g}"))
         advice = f"Lower draws to about {advised:,}" if advised else "Lower chains and draws"
         raise InferenceError(
-            f"{run.chains:,} chains of {run.draws:,} draws of {unknowns:,} unknowns need "
+            f"{chains:,} chains of {draws:,} draws of {unknowns:,} unknowns need "
             f"{_gigabytes(needed)} of memory, and there are {_gigabytes(most)}. {advice}."
         )

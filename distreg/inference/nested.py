@@ -148,10 +148,15 @@ def _correct(surrogate: Surrogate, t: Array, points: Array) -> _Corrected:
     return _Corrected(bound, surrogate, t)
 
 
-def _drift(surrogate: Surrogate, start: Array) -> Array:
+def _start(posterior: Posterior) -> Array:
+    return posterior.prior(posterior.hypers.start[None]).mean
+
+
+def _drift(surrogate: Surrogate) -> Array:
     """Return how far the parameters after the first have moved at some rows, in their units."""
     posterior = surrogate.posterior
-    before, after = (posterior.telling_predictors(b)[1:] for b in (start, surrogate.reference))
+    ends = _start(posterior), surrogate.reference
+    before, after = (posterior.telling_predictors(b)[1:] for b in ends)
     moves = [
         np.abs(x - y)[0] / unit
         for x, y, unit in zip(before, after, posterior.units[1:], strict=True)
@@ -159,45 +164,62 @@ def _drift(surrogate: Surrogate, start: Array) -> Array:
     return np.max(np.broadcast_arrays(0.0, *moves), axis=0)
 
 
-def _from_first_parameter(posterior: Posterior, start: Array, points: Array) -> _Corrected:
+def _from_first_parameter(posterior: Posterior, points: Array) -> _Corrected:
     """Start the correction with only the first parameter fitted.
 
     Where coefficients can fit some rows exactly, the mode runs off to no noise at all, though the
     mass does not.
     """
-    surrogate, _ = approach(posterior, start, first_only=True)
+    surrogate, _ = approach(posterior, _start(posterior), first_only=True)
     return _correct(surrogate, posterior.hypers.start[None], points)
 
 
-def _fit(posterior: Posterior, rng: np.random.Generator) -> tuple[Surrogate, Array, list[Array]]:
-    """Return the surrogate, the mode of the coordinates, and any rival modes."""
-    start = posterior.prior(posterior.hypers.start[None]).mean
+def is_crowded(posterior: Posterior) -> bool:
+    """Say whether coefficients are so many that the joint mode underrates the noise."""
     several = len(posterior.parameters) > 1
-    if several and not posterior.latent and posterior.size > posterior.nobs / 3:
-        # This stands in for the mode, so like that it is found once, whatever the user's seed.
-        if posterior.located is None:
-            points = _cubature(posterior, np.random.default_rng(0))
-            posterior.located = *_from_first_parameter(posterior, start, points)[1:], []
-        return posterior.located
+    return several and not posterior.latent and posterior.size > posterior.nobs / 3
 
-    points, near = _cubature(posterior, rng), mean_is_mode(posterior)
-    surrogate, t, rivals = locate(posterior)
-    if posterior.latent:
-        return *((surrogate, t) if near else _correct(surrogate, t, points)[1:]), rivals
-    drift = _drift(surrogate, start)
-    if np.median(drift) > _EXACT:
+
+def centre_of(posterior: Posterior) -> tuple[Surrogate, Array, list[Array]]:
+    """Return the expansion at the best mode, its coordinates, and any rival modes.
+
+    In a crowded model the closest Gaussian stands in for the mode. Either is found once, whatever
+    the user's seed.
+    """
+    if is_crowded(posterior) and posterior.located is None:
+        points = _cubature(posterior, np.random.default_rng(0))
+        posterior.located = *_from_first_parameter(posterior, points)[1:], []
+    return locate(posterior)
+
+
+def require_noise(surrogate: Surrogate) -> None:
+    """Refuse a mode at which the noise has all but vanished."""
+    posterior = surrogate.posterior
+    if not posterior.latent and np.median(_drift(surrogate)) > _EXACT:
         raise DataError(
             f"The formula reproduces {posterior.response_name!r} exactly, so there is no noise "
             "to model. Check that the response varies, and is not computed from a predictor."
         )
-    sane = not several or drift.max() < _SUSPECT
+
+
+def _fit(posterior: Posterior, rng: np.random.Generator) -> tuple[Surrogate, Array, list[Array]]:
+    """Return the surrogate, the mode of the coordinates, and any rival modes."""
+    if is_crowded(posterior):
+        return centre_of(posterior)
+    points, near = _cubature(posterior, rng), mean_is_mode(posterior)
+    surrogate, t, rivals = locate(posterior)
+    if posterior.latent:
+        return *((surrogate, t) if near else _correct(surrogate, t, points)[1:]), rivals
+    require_noise(surrogate)
+    drift = _drift(surrogate)
+    sane = len(posterior.parameters) == 1 or drift.max() < _SUSPECT
     # Few coefficients cannot fit all rows exactly, so little noise everywhere is real.
     if near and (sane or np.ptp(drift) < _SUSPECT / 2):
         return surrogate, t, rivals
     from_mode = _correct(surrogate, t, points)
     if sane:
         return *from_mode[1:], rivals
-    fits = _from_first_parameter(posterior, start, points), from_mode
+    fits = _from_first_parameter(posterior, points), from_mode
     return *max(fits, key=lambda fit: fit.bound)[1:], []
 
 

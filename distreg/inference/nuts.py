@@ -1,6 +1,7 @@
 """NUTS on the PyMC model: the reference for the other engines."""
 
 import contextlib
+import threading
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -8,16 +9,19 @@ from typing import Any
 import numpy as np
 
 from distreg.errors import InferenceError
-from distreg.inference.nested import Approximation, approximate
+from distreg.inference.nested import Approximation, centre_of
 from distreg.inference.run import Run
-from distreg.inference.surrogate import fit_surrogate
+from distreg.inference.surrogate import Surrogate, fit_surrogate
 from distreg.inference.verdict import judge
-from distreg.model.draws import Draws, Variable
+from distreg.kernels.threads import one_thread
+from distreg.model.draws import Array, Draws
 from distreg.model.posterior import Posterior
-from distreg.model.pymc_model import Written, write
+from distreg.model.pymc_model import write
 from distreg.priors.term import Hint
 
 _TUNING = 1000
+# Python's warning filters belong to the process, so threads must restore them in turn.
+_filters_in_use = threading.Lock()
 _STATS = {
     "diverging": "diverging",
     "energy": "energy",
@@ -29,17 +33,19 @@ _STATS = {
 }
 
 
-@np.errstate(all="ignore")
-def tuned_model(
-    posterior: Posterior, variables: Sequence[Variable], fit: Approximation | None = None
-) -> Written:
-    """Write the PyMC model in the parameterisation that a quick approximate fit recommends."""
-    surrogate, mode, *_ = fit or approximate(posterior, np.random.default_rng(0))
-    groups, _, dense = surrogate.information
+def _hint(surrogate: Surrogate, t: Array) -> Hint:
+    """Return the rough fit by which the PyMC model is parameterised."""
+    posterior, (groups, _, dense) = surrogate.posterior, surrogate.information
     information = np.concatenate([groups[0, surrogate.system.diagonal], np.diag(dense[0])])
-    centre = surrogate.conditional(posterior.prior(mode)).centre
-    hint = Hint(centre[0], posterior.hypers.evaluate(mode)[0][0], information)
-    return write(posterior, variables, hint)
+    centre = surrogate.conditional(posterior.prior(t)).centre
+    return Hint(centre[0], posterior.hypers.evaluate(t)[0][0], information)
+
+
+@one_thread
+@np.errstate(all="ignore")
+def hint_at_mode(posterior: Posterior) -> Hint:
+    """Return a hint that needs only the mode, and is the same at every call."""
+    return _hint(*centre_of(posterior)[:2])
 
 
 def _run(run: Run, compiled: Any, thinning: int, target: float) -> Any:
@@ -84,10 +90,11 @@ def sample(run: Run, approximation: Approximation) -> Draws:
     import pytensor.tensor as pt
 
     posterior = approximation.surrogate.posterior
-    with run.bar("Compiling for NUTS", 1), warnings.catch_warnings():
+    with run.bar("Compiling for NUTS", 1), _filters_in_use, warnings.catch_warnings():
         # That is about the C backend; nutpie uses numba.
         warnings.filterwarnings("ignore", "PyTensor could not link to a BLAS")
-        model, coefficients, hypers = tuned_model(posterior, run.variables, approximation)
+        hint = _hint(approximation.surrogate, approximation.mode)
+        model, coefficients, hypers = write(posterior, run.variables, hint)
         pm.Deterministic("unknowns", pt.concatenate([coefficients, hypers]), model=model)
         starts = {rv: rv.tag.start for rv in model.free_RVs if hasattr(rv.tag, "start")}
         compiled = nutpie.compile_pymc_model(model, initial_points=starts, var_names=["unknowns"])

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from distreg.errors import DistregError
-from distreg.inference import nested
 from distreg.inference.edf import degrees_of_freedom
-from distreg.inference.modes import locate
+from distreg.inference.memory import check_matrices
+from distreg.inference.nested import centre_of, is_crowded, require_noise
 from distreg.inference.newton import find_mode, slopes_of
 from distreg.inference.surrogate import Surrogate
 from distreg.kernels.threads import one_thread
@@ -24,16 +24,11 @@ _SKETCH_DRAWS = 200
 _SKETCH_NUMBERS = 2_000_000
 
 
-def _is_crowded(posterior: Posterior) -> bool:
-    """Say whether coefficients are so many that the joint mode underrates the noise."""
-    several = len(posterior.parameters) > 1
-    return several and not posterior.latent and posterior.size > posterior.nobs / 3
-
-
 def _pilot(posterior: Posterior) -> tuple[Surrogate, Array]:
-    if _is_crowded(posterior):
-        return nested._fit(posterior, np.random.default_rng(0))[:2]
-    return locate(posterior)[:2]
+    check_matrices(posterior.parts)
+    surrogate, t, _ = centre_of(posterior)
+    require_noise(surrogate)
+    return surrogate, t
 
 
 def _estimates(surrogate: Surrogate, t: Array) -> dict[Part, Estimate]:
@@ -86,7 +81,7 @@ def _widenings(observed: Observed, surrogate: Surrogate, t: Array) -> Defaults:
 
 def _resume(wider: Posterior, surrogate: Surrogate, t: Array) -> tuple[Surrogate, Array]:
     """Run the pilot under wider priors, from where it was."""
-    if _is_crowded(wider):
+    if is_crowded(wider):
         return _pilot(wider)
     before, b = surrogate.posterior, surrogate.reference.copy()
     for new, old in zip(wider.parts, before.parts, strict=True):
@@ -114,6 +109,7 @@ def settle(observed: Observed, choices: Choices, defaults: Defaults) -> Posterio
                     break
                 posterior = Posterior(observed, fixed, {**posterior.defaults, **wider})
                 surrogate, t = _resume(posterior, surrogate, t)
+                require_noise(surrogate)
         except DistregError:
             # A model that cannot be fitted can still be inspected. Fitting it gives the error.
             posterior = first

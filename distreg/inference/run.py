@@ -13,6 +13,7 @@ from distreg.inference.nested import Approximation
 from distreg.inference.verdict import first_broken, not_finite
 from distreg.model.draws import Array, Draws, Variable
 from distreg.model.posterior import Posterior
+from distreg.model.unknowns import HYPERS
 from distreg.progress import bar
 
 
@@ -38,7 +39,9 @@ class Run:
 
     def values(self, b: Array, t: Array) -> dict[str, Array]:
         """Return the named variables, from draws in one row each, chain after chain."""
-        values = self.posterior.report(b, self.posterior.hypers.evaluate(t)[0])
+        return self._by_chain(self.posterior.report(b, self.posterior.hypers.evaluate(t)[0]))
+
+    def _by_chain(self, values: dict[str, Array]) -> dict[str, Array]:
         shape = self.chains, self.draws
         return {name: x.reshape(*shape, *x.shape[1:]) for name, x in values.items()}
 
@@ -58,4 +61,7 @@ class Run:
         edf, values = degrees_of_freedom(fit.surrogate, t), self.values(b, t)
         if (broken := first_broken(values, self.variables)) and not_finite(broken) not in problems:
             problems = [not_finite(broken), *problems]
-        return Draws(method, values, edf, problems=tuple(problems), **details)
+        stats = details.pop("stats", {}) | self._by_chain(
+            {HYPERS: self.posterior.hypers.evaluate(t)[0]}
+        )
+        return Draws(method, values, edf, stats, tuple(problems), **details)

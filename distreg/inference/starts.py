@@ -22,7 +22,7 @@ _ROUGH_GAIN = 2.0
 _CONCENTRATION_STEPS = 3
 
 
-def _lower_half(values: Array) -> Array:
+def _lower_half(values: Array) -> Any:
     return values <= np.median(values)
 
 

@@ -119,3 +119,17 @@ def resolve_priors(priors: Any, design: Design, family: Family) -> dict[str, dic
             else:
                 chosen[parameter]["Intercept"] = _on_constant(parameter, predictor, family, value)
     return chosen
+
+
+def is_anchor(choice: Choice | Explicit) -> bool:
+    """Say whether a choice determines a coefficient that the data do not."""
+    prior = choice.prior if isinstance(choice, Explicit) else choice
+    return not (isinstance(prior, Prior) and prior.flat)
+
+
+def anchored_columns(priors: Any, design: Design, family: Family) -> dict[str, frozenset[str]]:
+    """Return, by parameter, the labels that the user has fixed or given a proper prior."""
+    return {
+        parameter: frozenset(label for label, choice in chosen.items() if is_anchor(choice))
+        for parameter, chosen in resolve_priors(priors, design, family).items()
+    }

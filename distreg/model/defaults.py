@@ -7,7 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from distreg.bases.bulk import bulk_wiggle
 from distreg.design import GroupTerm, LinearTerm, Rows, SmoothTerm, Term, block_points
+from distreg.design.rank import find_collinear
+from distreg.design.resizing import arguments_of
+from distreg.model.choices import is_anchor
 from distreg.model.draws import Array, scales_of
 from distreg.model.noise import pseudo_sd
 from distreg.model.observed import Observed
@@ -41,7 +45,10 @@ def _mean(observed: Observed, values: Callable[[Rows], Array]) -> float:
 
 def mean_offset(observed: Observed, parameter: str) -> float:
     """Return the mean over the rows of a parameter's offsets."""
-    if not observed.design.predictors[parameter].offsets:
+    design, weighting = observed.design, observed.design.response.weighting
+    if not (
+        design.predictors[parameter].offsets or (weighting and weighting.columns_of(parameter))
+    ):
         return 0.0
     return _mean(observed, partial(_offsets, parameter))
 
@@ -67,6 +74,17 @@ def learn_defaults(observed: Observed, choices: Choices, version_1: bool = False
     }
 
 
+def _collinear(
+    observed: Observed, parameter: str, term: LinearTerm, given: Mapping[int, Any]
+) -> list[int]:
+    """Return the columns that only the user's priors tell apart, which cannot be whitened."""
+    anchored = [j for j, choice in given.items() if is_anchor(choice)]
+    implied = parameter in observed.family.intercept_in
+    if anchored and find_collinear(observed.rows, parameter, {0: range(term.size)}, implied):
+        return anchored
+    return []
+
+
 def _learn(
     observed: Observed, choices: Choices, parameter: str, place: int, term: Term, version_1: bool
 ) -> TermDefault:
@@ -77,14 +95,17 @@ def _learn(
         if term.by is not None and term.level is None:
             # The smooth is a slope, so its size depends on the units of what it multiplies.
             unit /= _mean(observed, partial(_first_squared, parameter, place)) ** 0.5
-        return learn_smooth(unit, len(term.smooth.penalties))
+        wiggle = bulk_wiggle(term.smooth, arguments_of(observed.rows, (parameter, place))) if robust else 1.0
+        return learn_smooth(unit, len(term.smooth.penalties), wiggle)
     points = block_points(observed.rows, parameter, place)
     if isinstance(term, LinearTerm):
         given = {j: chosen[label] for j, label in enumerate(term.labels) if label in chosen}
         fixed = {j: value for j, value in given.items() if isinstance(value, float)}
-        net = replace(rough, centre=rough.centre - mean_offset(observed, parameter))
+        offset = mean_offset(observed, parameter)
+        net = replace(rough, centre=rough.centre - offset)
         level = intercept_place(observed, choices, parameter)
-        return learn_linear(points, net, fixed, level, given if version_1 else (), robust)
+        apart = list(given) if version_1 else _collinear(observed, parameter, term, given)
+        return learn_linear(points, net, fixed, level, apart, robust, 0.0 if version_1 else offset)
     if isinstance(term, GroupTerm):
         centred = term.correlated and term.labels[0] == "Intercept"
         if not version_1:

@@ -29,7 +29,7 @@ class Draws:
     edf : dict of dict of float
         Effective degrees of freedom, by parameter and then term.
     stats : dict of arrays
-        What the sampler recorded, of shape (chain, draw), under ArviZ's names.
+        What the sampler recorded, of shape (chain, draw), under ArviZ's names; and ``hypers``.
     problems : tuple of str
         Why the draws cannot be trusted, and what to do, in plain words. Empty if they can.
     notes : dict

@@ -5,7 +5,7 @@ has a leading axis, so that all chains are evaluated at once.
 """
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -315,14 +315,32 @@ class Posterior:
                 names = [variable.name for variable in summaries_of(part.parameter, part.term)]
                 values |= zip(names, summaries, strict=True)
         for part in self.parts:
-            if part.prior.carried is not None and part.prior.carried.any():
-                host = self.family.intercept_in.get(part.parameter, part.parameter)
-                term = next(other.term for other in self.parts if other.parameter == host)
-                first = np.eye(1, len(term.labels))[0] * (-1 if host == part.parameter else 1)
-                shift = (b[..., part.coefficients] @ part.prior.carried)[..., None] * first
-                name = coefficients_of(host, term).name
+            for name, shift in self._carried(part, b):
                 values[name] = values[name] + shift
         return values
+
+    def _carried(self, part: Part, b: Any) -> list[tuple[str, Any]]:
+        """Return what centring a term's columns adds to the coefficients that hold an intercept."""
+        if part.prior.carried is None or not part.prior.carried.any():
+            return []
+        host = self.family.intercept_in.get(part.parameter, part.parameter)
+        term = next(other.term for other in self.parts if other.parameter == host)
+        first = np.eye(1, len(term.labels))[0] * (-1 if host == part.parameter else 1)
+        shift = (b[..., part.coefficients] @ part.prior.carried)[..., None] * first
+        return [(coefficients_of(host, term).name, shift)]
+
+    def internal(self, values: Mapping[str, Array]) -> Array:
+        """Invert `report`: return draws of `b`, from those of the variables that users see."""
+        values = dict(values)
+        b = np.zeros((len(next(iter(values.values()))), self.size))
+        # The terms that shift an intercept come before those that hold one.
+        for part in sorted(self.parts, key=lambda part: part.prior.carried is None):
+            if part.prior.size:
+                own = values[coefficients_of(part.parameter, part.term).name]
+                b[:, part.coefficients] = part.prior.internal(own)
+            for name, shift in self._carried(part, b):
+                values[name] = values[name] - shift
+        return b
 
     def telling_predictors(self, b: Array) -> list[Array]:
         """Return each parameter's linear predictor at a spread of the rows."""

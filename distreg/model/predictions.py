@@ -163,11 +163,11 @@ class Predictions:
 
     def _effects(self, parameter: str, term: GroupTerm, block: Block) -> tuple[Block, Array]:
         """Return a group term's block, coded by the levels that it has, and their effects."""
-        coefficients = self._values[coefficients_of(parameter, term).name]
         present, codes = np.unique(np.asarray(block.codes), return_inverse=True)
         seen = present < len(term.levels)
         effects = np.empty((self.draws, len(present), len(term.labels)))
-        effects[:, seen] = coefficients[:, present[seen]]
+        if seen.any():
+            effects[:, seen] = self._values[coefficients_of(parameter, term).name][:, present[seen]]
         if not seen.all():
             labels = [block.unseen[code - len(term.levels)] for code in present[~seen]]
             effects[:, ~seen] = self._new_effects(parameter, term, labels)

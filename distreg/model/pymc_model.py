@@ -9,7 +9,9 @@ import pytensor.tensor as pt
 from distreg.errors import InferenceError
 from distreg.model.draws import Array, Variable, stem, variable_name
 from distreg.model.likelihood import Likelihood
+from distreg.model.parts import Part
 from distreg.model.posterior import Posterior
+from distreg.model.pymc_response import add_response
 from distreg.priors.prior import legal
 from distreg.priors.shapes import ShapePrior
 from distreg.priors.term import Hint
@@ -23,18 +25,48 @@ class Written(NamedTuple):
     hypers: Any
 
 
-def write(posterior: Posterior, variables: Sequence[Variable], hint: Hint) -> Written:
-    """Build the PyMC model. The hint changes its parameterisation, never its distribution."""
+def vague_hint(posterior: Posterior) -> Hint:
+    """Return the hint that takes the data to say nothing, and so needs no fit."""
+    prior = posterior.prior(posterior.hypers.start[None])
+    return Hint(prior.mean[0], prior.hypers[0], np.zeros(posterior.size))
+
+
+def _raw_name(part: Part) -> str:
+    return stem(variable_name(part.parameter, f"{part.term.name}_raw"))
+
+
+def _own_hint(part: Part, hint: Hint) -> Hint:
+    place = part.coefficients
+    return Hint(hint.coefficients[place], hint.hypers[part.hypers], hint.information[place])
+
+
+def raw_values(posterior: Posterior, b: Array, hypers: Array, hint: Hint) -> dict[str, Array]:
+    """Return draws of the unknowns as those of the free variables of the model of `write`."""
+    found: dict[str, Array] = {}
+    for part in posterior.parts:
+        name, own = _raw_name(part), hypers[:, part.hypers]
+        found |= part.prior.raw_hypers(name, own, part.noise.log_sigma(b))
+        found |= part.prior.raw(name, b[:, part.coefficients], own, _own_hint(part, hint))
+    return found
+
+
+def write(
+    posterior: Posterior, variables: Sequence[Variable], hint: Hint, rows: Any = None
+) -> Written:
+    """Build the PyMC model. The hint changes its parameterisation, never its distribution.
+
+    `rows` label the rows, which are otherwise numbered from 0.
+    """
     import pymc as pm
 
     coords = {dim: labels for variable in variables for dim, labels in variable.coords.items()}
-    with pm.Model(coords={**coords, "row": np.arange(posterior.nobs)}) as model:
+    rows = np.arange(posterior.nobs) if rows is None else rows
+    with pm.Model(coords={**coords, "row": rows}) as model:
         b, hypers, drawn = pt.zeros(posterior.size), {}, {}
         # The linear terms come first, since a shrinkage prior may depend on sigma's.
         for part in sorted(posterior.parts, key=lambda part: bool(part.prior.hypers)):
             place, prior = part.coefficients, part.prior
-            own = Hint(hint.coefficients[place], hint.hypers[part.hypers], hint.information[place])
-            name = stem(variable_name(part.parameter, f"{part.term.name}_raw"))
+            name, own = _raw_name(part), _own_hint(part, hint)
             hypers[part] = prior.write_hypers(name, own.hypers, part.noise.log_sigma(b))
             drawn[part] = prior.to_pymc(name, hypers[part], own)
             b = b[place].set(drawn[part]) if not prior.hypers else b
@@ -51,8 +83,6 @@ def write(posterior: Posterior, variables: Sequence[Variable], hint: Hint) -> Wr
 
 
 def _observe(posterior: Posterior, c: Any, model: Any) -> None:
-    import pymc as pm
-
     family, likelihood = posterior.family, posterior.likelihood
     if not isinstance(likelihood, Likelihood):
         raise InferenceError("A PyMC model needs its rows in one process: pass data.compute().")
@@ -67,18 +97,7 @@ def _observe(posterior: Posterior, c: Any, model: Any) -> None:
             ]
             pieces = [pt.concatenate(pieces)[places]]
         predictors += pieces
-
-    def log_density(y: Any, *eta: Any) -> Any:
-        density = family.log_likelihood(eta, response)
-        return density if response.weights is None else density * response.weights
-
-    def simulate(*eta: Array, rng: np.random.Generator, size: Any) -> Array:
-        return family.simulate(eta, response, rng)
-
     name = legal(posterior.response_name)
-    name += "_observed" * (name in model.named_vars or name in model.coords)
-    # The density reads `response`, and skips a step without one; PyMC would try to impute it.
-    observed = np.nan_to_num(response.y)
-    pm.CustomDist(
-        name, *predictors, logp=log_density, random=simulate, observed=observed, dims="row"
-    )
+    if name in model.named_vars or name in model.coords:
+        name += "_observed"
+    add_response(name, family, response, predictors)

@@ -3,7 +3,7 @@
 import abc
 import copy
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -15,9 +15,10 @@ from distreg.design.resizing import smooths_of
 from distreg.errors import DataError, OptionError, check_choice
 from distreg.families import Family, as_family
 from distreg.formula import parse
+from distreg.formula.upgrade import as_frequencies
 from distreg.kernels.threads import one_thread
 from distreg.model.adequacy import Verdict, examine
-from distreg.model.choices import resolve_priors
+from distreg.model.choices import anchored_columns, resolve_priors
 from distreg.model.chunks import incidence
 from distreg.model.defaults import Choices, Defaults, learn_defaults
 from distreg.model.draws import Draws, Variable, variables_of
@@ -25,6 +26,7 @@ from distreg.model.observed import Observed
 from distreg.model.parts import make_parts
 from distreg.model.posterior import Posterior
 from distreg.pieces import Pieces
+from distreg.priors.term import Hint
 
 
 def _prior_table(posterior: Posterior) -> pd.DataFrame:
@@ -60,7 +62,8 @@ class Specification(abc.ABC):
     ) -> None:
         self.user_priors = {} if priors is None else copy.deepcopy(priors)
         data = as_table(data)
-        design, self.family, rows = build_design(formula, data, as_family(family))
+        anchors = partial(anchored_columns, self.user_priors)
+        design, self.family, rows = build_design(formula, data, as_family(family), anchors)
         self._data: pd.DataFrame | None = None
         if not rows.remote:
             used = design.columns
@@ -68,7 +71,8 @@ class Specification(abc.ABC):
         observed = Observed(design, self.family, rows)
         self.nobs, choices = observed.nobs, self._choices(design)
         defaults = learn_defaults(observed, choices)
-        make_parts(observed, choices, defaults)  # an impossible prior is refused here and now
+        # An impossible prior is refused here and now.
+        self._first_parts = make_parts(observed, choices, defaults)
         self._unsettled: tuple[Observed, Defaults] | None = observed, defaults
         self._restored = False
         if rows.remote:
@@ -83,7 +87,7 @@ class Specification(abc.ABC):
     def restore(cls, state: Mapping[str, Any]) -> Self:
         """Rebuild a model from its `state`, learning nothing from the data again."""
         model = cls.__new__(cls)
-        vars(model).update(state, _restored=True)
+        vars(model).update(state, _restored=True, _first_parts=[])
         return model
 
     def without_data(self) -> Self:
@@ -227,7 +231,19 @@ class Specification(abc.ABC):
         # A column that the formula names only to remove it is not among those kept.
         unused = parse(self.formula, list(self.structure.columns)).mentions.keys()
         data = data.assign(**dict.fromkeys(unused - {*self.structure.columns, *data}, np.nan))
-        return type(self)(self.formula, data, self.family, priors=self.user_priors)
+        weighting, formula = self.structure.response.weighting, self.formula
+        if weighting is not None and weighting.total is None:  # from a file of format version 1
+            formula = as_frequencies(formula)
+        return type(self)(formula, data, self.family, priors=self.user_priors)
+
+    @cached_property
+    def hint(self) -> Hint:
+        """The rough fit by which the free variables of the PyMC model are scaled."""
+        return self._hint_of(self.posterior)
+
+    @abc.abstractmethod
+    def _hint_of(self, posterior: Posterior) -> Hint:
+        """Find the mode, and describe it."""
 
     @abc.abstractmethod
     def fit(

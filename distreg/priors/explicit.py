@@ -54,6 +54,10 @@ class Explicit:
         scale = "natural scale" if self.link else "link scale"
         return Description(label, f"{self.prior!r}{cut}", scale, by_user)
 
+    def natural(self, coefficient: Array) -> Array:
+        """Return the quantity that has the prior."""
+        return self.link.inverse(coefficient) if self.link else coefficient
+
     def to_pymc(self, name: str, start: float) -> Any:
         """Add the prior to the PyMC model in context, and return the coefficient."""
         if self.link is None:

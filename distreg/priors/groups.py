@@ -15,15 +15,8 @@ from distreg.priors import yielding
 from distreg.priors.hyper import Array, Hyper
 from distreg.priors.prior import Prior
 from distreg.priors.spread import bulk
-from distreg.priors.term import (
-    Choice,
-    Description,
-    Estimate,
-    Hint,
-    TermPrior,
-    namespace,
-    standard_normal,
-)
+from distreg.priors.term import Choice, Description, Estimate, Hint, TermPrior, namespace
+from distreg.priors.transforms import raw_of_standard, standard_normal
 
 
 def sd_labels(effects: Sequence[str], group: str) -> list[str]:
@@ -264,15 +257,47 @@ class GroupPrior(TermPrior):
         """With spares, draw the default's centred values, and compute those at zero from them."""
         if not self._twin:
             return super().write_hypers(name, start, log_sigma)
-        hypers, start, q = list(self.hypers), start.copy(), self.shape[1]
-        first, *partial = [self._twin[0], *self._twin[q:]]
-        hypers[first] = replace(self._centred_sd, label=hypers[first].label)
+        start, (first, *partial) = start.copy(), self._recentred
         start[first], start[partial] = self._centred_sd.start, 0.0
-        drawn = self._write(hypers, name, start)
-        uncentred = self._uncentring @ self._root(drawn[self._twin])
-        root = pt.linalg.cholesky(uncentred @ uncentred.T)
-        shares = [root[j, i] / pt.sqrt((root[j, i:] ** 2).sum()) for i, j in self._cors]
-        return drawn[[first, *partial]].set(pt.stack([root[0, 0], *shares]))
+        drawn = self._write(self._as_drawn(), name, start)
+        return drawn[self._recentred].set(self._moved(self._uncentring, drawn[self._twin]))
+
+    @property
+    def _recentred(self) -> list[int]:
+        """With spares, the places of the default's values that depend on the centring."""
+        return [self._twin[0], *self._twin[self.shape[1] :]]
+
+    def _as_drawn(self) -> list[Hyper]:
+        hypers, first = list(self.hypers), self._twin[0]
+        hypers[first] = replace(self._centred_sd, label=hypers[first].label)
+        return hypers
+
+    def _moved(self, matrix: Array, hypers: Any) -> Any:
+        """Return the first sd and the partial correlations of `matrix` times the effects."""
+        xp, moved = namespace(hypers), matrix @ self._root(hypers)
+        root = xp.linalg.cholesky(moved @ moved.mT)
+        shares = [
+            root[..., j, i] / xp.sqrt((root[..., j, i:] ** 2).sum(axis=-1)) for i, j in self._cors
+        ]
+        return xp.stack([root[..., 0, 0], *shares], axis=-1)
+
+    def raw_hypers(self, name: str, hypers: Array, log_sigma: Any) -> dict[str, Array]:  # noqa: D102
+        if not self._twin:
+            return super().raw_hypers(name, hypers, log_sigma)
+        drawn, centring = hypers.copy(), np.linalg.inv(self._uncentring)
+        drawn[:, self._recentred] = self._moved(centring, hypers[:, self._twin])
+        return self._raw(self._as_drawn(), name, drawn)
+
+    def internal(self, coefficients: Array) -> Array:  # noqa: D102
+        if self._centred:
+            coefficients = coefficients @ np.linalg.inv(self._uncentring).T
+        return coefficients.reshape(len(coefficients), -1)
+
+    def raw(self, name: str, b: Array, hypers: Array, hint: Hint) -> dict[str, Array]:  # noqa: D102
+        root, typical = self._root(hypers), np.diag(self._root(hint.hypers))
+        z = np.linalg.solve(root, b.reshape(-1, *self.shape).mT).mT
+        sd, information = np.diagonal(root, axis1=1, axis2=2), hint.information.reshape(self.shape)
+        return {name: raw_of_standard(z, sd[:, None], typical, information)}
 
     def to_pymc(self, name: str, hypers: Any, hint: Hint) -> Any:  # noqa: D102
         root, typical = self._root(hypers), self._root(hint.hypers)

@@ -75,6 +75,10 @@ class Hyper:
         kernel = _kernel(self.prior.name, tuple(self.prior.parameters), self.bounds, slope)
         return kernel.bind(*self.prior.parameters.values())
 
+    def log_density(self, t: Array) -> Array:
+        """Return the log prior of ``v`` itself at coordinates `t`, up to a constant."""
+        return self.kernel()(t)[1] - _log_jacobian(t, self.bounds[1])
+
     def to_pymc(self, name: str, start: Array) -> Any:
         """Add the hyperparameter to the PyMC model in context, and return it as a vector."""
         if not isinstance(self.prior, Prior):
@@ -83,6 +87,11 @@ class Hyper:
             legal(name), self.bounds, (start.squeeze() - self.shift) / self.unit
         )
         return pt.atleast_1d(self.shift + self.unit * v)
+
+
+def _log_jacobian(t: Array, upper: Array | float) -> Array:
+    """Return the log slope of ``v`` in its coordinate, up to a constant."""
+    return np.where(np.isinf(upper), t, t - 2 * np.logaddexp(0.0, t))
 
 
 @functools.lru_cache(maxsize=256)
@@ -139,6 +148,13 @@ class Hypers:
         values[:] = self._fixed
         values[:, self.free] = self._shift + self._unit * v
         return values, density
+
+    def log_jacobian(self, t: Array) -> Array:
+        """Return how much the log prior of each coordinate exceeds that of its hyperparameter."""
+        jacobian = np.zeros(t.shape)
+        for _, at in self._alike:
+            jacobian[:, at] = _log_jacobian(t[:, at], self._upper[at])
+        return jacobian
 
     @np.errstate(all="ignore")
     def coordinates(self, values: Array) -> Array:

@@ -15,12 +15,15 @@ from distreg.priors.explicit import Explicit
 from distreg.priors.hyper import Array
 from distreg.priors.prior import Prior
 from distreg.priors.slopes import InterceptDefault, LinearDefault
-from distreg.priors.term import Choice, Description, Estimate, Hint, TermPrior, standard_normal
+from distreg.priors.term import Choice, Description, Estimate, Hint, TermPrior
+from distreg.priors.transforms import raw_of_standard, standard_normal
 
 # A component with this sd of its log spread has some eight rows, and so is no collapse onto one.
 _SOLID_COMPONENT = 0.3
 # How far a guard against collapse retreats in one round, in its own scale.
 _GUARD_STEP = 4.0
+# A ceiling's pull falls as the square of this.
+_CEILING_STEP = 2.0
 
 
 def _margin(default: LinearDefault, kept: NDArray[np.bool_]) -> tuple[Array, Array]:
@@ -102,7 +105,8 @@ class LinearPrior(TermPrior):
         self._natural = None
         if self.free_intercept and intercept.natural and 0 not in chosen:
             self._natural = Explicit(intercept.natural, link)
-            self.explicit.append((0, self._natural, np.eye(self.size)[0], intercept.centre))
+            typical = intercept.centre + intercept.offset
+            self.explicit.append((0, self._natural, np.eye(self.size)[0], typical))
         self.average = self.columns(default.mean), float(default.mean @ self._fixed)
         if bounded := [repr(each.prior) for _, each, *_ in self.explicit if each.bounded]:
             self.obstacle = f"the bounded prior {bounded[0]}"
@@ -136,19 +140,30 @@ class LinearPrior(TermPrior):
         factor, intercept = 1.0, self._default.intercept
         if self._natural:
             sd = np.sqrt(estimate.covariance[0, 0])
-            factor, intercept = self._lowered_guard(estimate.coefficients[0], sd)
+            mend = self._raised_ceiling if intercept.resolution is None else self._lowered_guard
+            factor, intercept = mend(estimate.coefficients[0], sd)
         elif first and (factor := float(yielding.normal_stretch(gap[0], covariance[0, 0]))) > 1:
             intercept = replace(intercept, sd=factor * intercept.sd, widened=True)
         gain = np.log(factor) + np.linalg.slogdet(matrix).logabsdet
         return gain, replace(self._default.stretched(matrix), intercept=intercept)
 
+    def _raised_ceiling(self, gap: float, sd: float) -> tuple[float, InterceptDefault]:
+        """Widen a half-normal on the natural scale that holds a well-determined value down."""
+        assert self._natural is not None
+        default, prior = self._default.intercept, self._natural.prior
+        ends = default.centre + default.offset + gap + np.array([0.0, sd])
+        pull = -float(self._natural.kernel()(ends[0])[1]) * sd
+        determined = np.ptp(np.log(self._link.inverse(ends))) < yielding.INFORMATIVE_LOG_SD
+        if not (prior.name == "HalfNormal" and determined and pull > yielding.TOLERATED_PULL):
+            return 1.0, default
+        wider = Prior(prior.name, sigma=np.multiply(prior.parameters["sigma"], _CEILING_STEP))
+        return _CEILING_STEP, replace(default, natural=wider, widened=True)
+
     def _lowered_guard(self, gap: float, sd: float) -> tuple[float, InterceptDefault]:
         """Move a guard against collapse away from a component that is narrow, but real."""
-        assert self._natural is not None
         default = self._default.intercept
-        if default.resolution is None:
-            return 1.0, default
-        ends = default.centre + np.array([0.0, gap])
+        assert self._natural is not None and default.resolution is not None
+        ends = default.centre + default.offset + np.array([0.0, gap])
         slope = float(self._natural.kernel()(ends[1])[1])
         whole, own = self._link.inverse(ends)
         # A guard pushes a scale up, and a precision, which is an inverse square, down.
@@ -206,3 +221,17 @@ class LinearPrior(TermPrior):
         drawn = [p.to_pymc(f"{name}{i}", s) for i, p, s in zip(own, priors, starts, strict=True)]
         inverse = np.linalg.inv(np.array(weights)[:, own])
         return b[own].set(inverse @ (pt.stack(drawn) - np.array(constants) - np.array(weights) @ b))
+
+    def internal(self, coefficients: Array) -> Array:  # noqa: D102
+        free = self._free
+        return np.linalg.solve(self._report[free], (coefficients - self._fixed)[:, free].T).T
+
+    def raw(self, name: str, b: Array, hypers: Array, hint: Hint) -> dict[str, Array]:  # noqa: D102
+        values = {
+            f"{name}{i}": explicit.natural(b @ weights + constant)
+            for i, explicit, weights, constant in self.explicit
+        }
+        if (plain := np.flatnonzero(self._gaussian)).size:
+            z, sd = ((b - self._mean) / self._sd)[:, plain], self._sd[plain]
+            values[name] = raw_of_standard(z, sd, sd, hint.information[plain])
+        return values

@@ -67,6 +67,12 @@ class ShapePrior(TermPrior):
     def report(self, b: Any, hypers: Any) -> tuple[Any, dict[str, Any]]:  # noqa: D102
         return super().report(self.expand(b), hypers)
 
+    def internal(self, coefficients: Array) -> Array:  # noqa: D102
+        level = coefficients / self._unit
+        positive = np.maximum(level[:, ~self._free], np.finfo(float).tiny)
+        level[:, ~self._free] = positive + np.log(-np.expm1(-positive))
+        return np.linalg.solve(self._walk, level.T).T
+
     def describe(self) -> list[Description]:  # noqa: D102
         level = f"{self._unit:.4g} * softplus({Prior('Normal', mu=0, sigma=SLOPE_SCALE)!r})"
         steps = super().describe()[0]._replace(acts_on="steps of the walk inside the softplus")

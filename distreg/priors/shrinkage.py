@@ -17,7 +17,7 @@ from distreg.errors import OptionError
 from distreg.priors.hyper import Array, Hyper
 from distreg.priors.prior import Prior
 from distreg.priors.term import Description, Hint, TermPrior, namespace
-from distreg.priors.transforms import normal_mixture
+from distreg.priors.transforms import normal_mixture, raw_of_mixture
 
 SPIKE = 0.05
 """The spike's sd, in standard errors of one coefficient in a model without predictors."""
@@ -135,6 +135,15 @@ class ShrinkagePrior(TermPrior):
         v = tied.prior.variable(f"{name}_{tied.label}", tied.bounds, np.float64(0.5))
         odds = v if np.isinf(tied.bounds[1]) else v / (1 - v)
         return values[0].set(odds * pt.exp(-self.tie(values, log_sigma)[0]))
+
+    def raw_hypers(self, name: str, hypers: Array, log_sigma: Any) -> dict[str, Array]:  # noqa: D102
+        tied, *others = self.hypers
+        odds = hypers[:, 0] * np.exp(self.tie(hypers, log_sigma)[0])
+        v = odds if np.isinf(tied.bounds[1]) else odds / (1 + odds)
+        return {f"{name}_{tied.label}": v, **self._raw(others, name, hypers[:, 1:])}
+
+    def internal(self, coefficients: Array) -> Array:  # noqa: D102
+        return coefficients * self._scale
 
     def _row(self, label: str, prior: str, acts_on: str = "standardised columns") -> Description:
         return Description(f"{label}({self.name})" if label else self.name, prior, acts_on, False)
@@ -258,6 +267,12 @@ class R2D2(ShrinkagePrior):
         sizes = pm.HalfNormal(f"{name}_signed", 1.0, shape=certain.size)
         return b[certain].set((self._sign * self.diagonal(hypers) ** -0.5)[certain] * sizes)
 
+    def raw(self, name: str, b: Array, hypers: Array, hint: Hint) -> dict[str, Array]:  # noqa: D102
+        values, certain = super().raw(name, b, hypers, hint), np.flatnonzero(self._sign)
+        if certain.size:
+            values[f"{name}_signed"] = np.abs(b * self.diagonal(hypers) ** 0.5)[:, certain]
+        return values
+
 
 class SpikeAndSlab(ShrinkagePrior):
     """A narrow or a wide normal for each column (George and McCulloch 1993).
@@ -297,9 +312,18 @@ class SpikeAndSlab(ShrinkagePrior):
         """Draw nothing: `to_pymc` sums the indicators out."""
         return pt.constant(start)
 
+    def raw_hypers(self, name: str, hypers: Array, log_sigma: Any) -> dict[str, Array]:  # noqa: D102
+        return {}
+
+    @property
+    def _mixture(self) -> tuple[Array, Array]:
+        return np.array([1 - self._chance, self._chance]), np.array([self._spike, self._slab])
+
     def to_pymc(self, name: str, hypers: Any, hint: Hint) -> Any:  # noqa: D102
-        weights = np.array([1 - self._chance, self._chance])
-        return normal_mixture(name, weights, np.array([self._spike, self._slab]), self.size)
+        return normal_mixture(name, *self._mixture, self.size)
+
+    def raw(self, name: str, b: Array, hypers: Array, hint: Hint) -> dict[str, Array]:  # noqa: D102
+        return {name: raw_of_mixture(b, *self._mixture)}
 
 
 SHRINKAGE: dict[str, type[ShrinkagePrior]] = {

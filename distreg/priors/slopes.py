@@ -27,6 +27,8 @@ class InterceptDefault:
         A prior on the natural scale, which replaces that normal.
     resolution : float or None
         As for `distreg.families.Default`.
+    offset : float
+        The mean of the offsets, which the natural scale includes.
     widened : bool
         Whether it has yielded to the data.
     """
@@ -35,6 +37,7 @@ class InterceptDefault:
     sd: float
     natural: Prior | None
     resolution: float | None
+    offset: float = 0.0
     widened: bool = False
 
 
@@ -84,6 +87,7 @@ def learn_linear(
     level: str,
     apart: Collection[int] = (),
     robust: bool = True,
+    offset: float = 0.0,
 ) -> LinearDefault:
     """Scale the default prior of a linear term to its columns.
 
@@ -101,6 +105,8 @@ def learn_linear(
         Columns to scale singly, and not to whiten with the others.
     robust : bool
         Whether the prior must also suit the rows that are left when far ones are trimmed.
+    offset : float
+        The mean of the offsets.
     """
     mean = points.average()
     slopes = np.array([j for j in range(level == "own", len(mean)) if j not in fixed], int)
@@ -111,9 +117,12 @@ def learn_linear(
     def columns_at(places: NDArray[np.intp]) -> Points:
         return points.mapped(itemgetter((slice(None), _run(slopes[places]))))
 
-    for places in [joint, *np.flatnonzero(~together)[:, None]]:
-        if places.size:
-            basis[np.ix_(places, places)] = whitening(columns_at(places), origin[slopes[places]])
+    if joint.size:
+        basis[np.ix_(joint, joint)] = whitening(columns_at(joint), origin[slopes[joint]])
+    for single in np.flatnonzero(~together)[:, None]:
+        # A constant column has no spread to go by. It is there only by the user's own prior.
+        if np.ptp((column := columns_at(single)).extent):
+            basis[single, single] = whitening(column, origin[slopes[single]])
 
     location, sd, own = np.zeros(len(slopes)), SLOPE_SCALE * default.unit, np.ix_(joint, joint)
     if level == "none":
@@ -127,7 +136,7 @@ def learn_linear(
         sd = SLOPE_SCALE * np.sqrt(default.unit**2 + wanted**2 * max(1 - products @ fitted, 0.0))
 
     natural = Prior(default.natural[0], **default.natural[1]) if default.natural else None
-    intercept = InterceptDefault(default.centre, default.spread, natural, default.resolution)
+    intercept = InterceptDefault(default.centre, default.spread, natural, default.resolution, offset)
     learnt = LinearDefault(intercept, mean, mean, basis, location, sd, np.ones(len(slopes)))
     if robust and joint.size and (found := bulk(columns_at(joint), basis[own], level != "none")):
         central_row, matrix = mean.copy(), np.eye(len(slopes))

@@ -9,6 +9,7 @@ import numpy as np
 from distreg.priors import yielding
 from distreg.priors.hyper import Array, Hyper
 from distreg.priors.prior import Prior
+from distreg.priors.spread import BULK_SHARE
 from distreg.priors.term import SLOPE_SCALE, Choice, Description, Estimate, TermPrior
 
 
@@ -41,14 +42,15 @@ class SmoothDefault:
     scale_stretch: Array
 
 
-def learn_smooth(unit: float, scales: int) -> SmoothDefault:
+def learn_smooth(unit: float, scales: int, bulk_wiggle: float = 1.0) -> SmoothDefault:
     """Return the default prior of a smooth that has so many scales.
 
     The default for a scale is a Weibull of shape 1/2. Its spike at zero lets a straight line come
-    out straight, and its long tail lets the data ask for a very rough curve.
+    out straight, and its long tail lets the data ask for a very rough curve. `bulk_wiggle` is as
+    `distreg.bases.bulk.bulk_wiggle` gives it: the bulk must be allowed bends of ordinary size.
     """
-    weibull = Prior("Weibull", alpha=0.5, beta=1)
-    return SmoothDefault(unit, SLOPE_SCALE * unit, weibull, 1.0, np.ones(scales))
+    weibull, stretch = Prior("Weibull", alpha=0.5, beta=1), max(BULK_SHARE / bulk_wiggle, 1.0)
+    return SmoothDefault(unit, SLOPE_SCALE * unit, weibull, 1.0, np.full(scales, stretch))
 
 
 class SmoothPrior(TermPrior):

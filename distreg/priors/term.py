@@ -7,8 +7,8 @@ import numpy as np
 import pytensor.tensor as pt
 
 from distreg.priors.hyper import Array, Hyper
-from distreg.priors.prior import Prior
-from distreg.priors.transforms import whitened_normal
+from distreg.priors.prior import Prior, legal
+from distreg.priors.transforms import raw_of_whitened, whitened_normal
 
 type Choice = Prior | float
 
@@ -131,24 +131,31 @@ class TermPrior:
 
     def to_pymc(self, name: str, hypers: Any, hint: Hint) -> Any:
         """Add the internal coefficients to the PyMC model in context, and return them."""
+        return whitened_normal(name, *self._whitening(hypers, hint))
+
+    def _whitening(self, hypers: Any, hint: Hint) -> tuple[Any, Any, Array, Array]:
         typical = self.mean(hint.hypers), self.diagonal(hint.hypers)
         information = np.maximum(hint.information, 0)
         pull = information * hint.coefficients + typical[1] * (hint.coefficients - typical[0])
-        return whitened_normal(name, self.mean(hypers), self.diagonal(hypers), information, pull)
+        return self.mean(hypers), self.diagonal(hypers), information, pull
 
+    def internal(self, coefficients: Array) -> Array:
+        """Invert `report`, for draws of the design's coefficients."""
+        return coefficients
 
-def standard_normal(name: str, sd: Any, typical: Array, information: Array, start: Array) -> Any:
-    """Add standard normal variables, to be multiplied by `sd`, in the form that NUTS likes best.
+    def raw_hypers(self, name: str, hypers: Array, log_sigma: Any) -> dict[str, Array]:
+        """Invert `write_hypers`: return draws of the PyMC variables that it adds."""
+        return self._raw(self.hypers, name, hypers)
 
-    A coefficient that the data pin down is best sampled as it is, and one that they leave to its
-    prior is best sampled divided by its sd; either is a funnel in the other form. So each is
-    centred by the share of its precision that comes from the data (Papaspiliopoulos et al. 2007).
-    """
-    import pymc as pm
+    @staticmethod
+    def _raw(hypers: Sequence[Hyper], name: str, values: Array) -> dict[str, Array]:
+        each = np.split(values, np.cumsum([hyper.count for hyper in hypers], dtype=int), axis=1)
+        return {
+            legal(f"{name}_{h.label}"): ((x if h.count > 1 else x[:, 0]) - h.shift) / h.unit
+            for h, x in zip(hypers, each, strict=False)
+            if isinstance(h.prior, Prior)
+        }
 
-    signal = np.maximum(information, 0) * typical**2
-    stretch = np.sqrt(1 + signal)  # for a posterior sd near 1, which suits the jitter of starts
-    spread = stretch * (sd / typical) ** (signal / (1 + signal))
-    variable = pm.Normal(name, 0, spread, shape=signal.shape)
-    variable.tag.start = stretch * start
-    return variable / spread
+    def raw(self, name: str, b: Array, hypers: Array, hint: Hint) -> dict[str, Array]:
+        """Invert `to_pymc`: return draws of the PyMC variables that it adds."""
+        return {name: raw_of_whitened(b, *self._whitening(hypers, hint))}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from distreg.design import GroupTerm, as_frame
+from distreg.design import as_frame
 from distreg.design.design import Groups
 from distreg.design.frames import column_names, explain_absence
 from distreg.errors import DataError
@@ -61,16 +61,13 @@ class Fitted:
         return self.model.data if new is None else as_frame(new)
 
     def _require_groups(self, frame: pd.DataFrame, parameters: Sequence[str]) -> None:
-        terms = [
-            term for name in parameters for term in self.model.structure.predictors[name].terms
-        ]
-        for term in terms:
-            if isinstance(term, GroupTerm):
-                for name in sorted({*term.columns} - {*term.effects.columns, *column_names(frame)}):
-                    raise DataError(
-                        f"{explain_absence(frame, name)} To predict without it, pass groups=False "
-                        "for a typical group, or groups='average' for the population of groups."
-                    )
+        for term in self.model.structure.group_terms(parameters):
+            term.require_effects()
+            for name in sorted({*term.columns} - {*term.effects.columns, *column_names(frame)}):
+                raise DataError(
+                    f"{explain_absence(frame, name)} To predict without it, pass groups=False "
+                    "for a typical group, or groups='average' for the population of groups."
+                )
 
     def _query(
         self,
@@ -83,18 +80,31 @@ class Fitted:
         seed: int = 0,
         warn: bool = True,
         validate: bool = True,
+        for_plot: bool = False,
     ) -> Query:
-        """Prepare a user's rows. `response`, `parameters` and `warn` go to `Design.transform`."""
+        """Prepare a user's rows. `response`, `parameters` and `warn` go to `Design.transform`.
+
+        Rows `for_plot` may be in empty cells, which are left out, and in groups that are no more
+        than placeholders.
+        """
         check_groups(groups)
         design, family = self.model.structure, self.model.family
         frame = self.model.data if new is None else as_frame(new, design.columns)
         averaged = groups == "average" and design.has_groups
         if groups and groups != "average" and frame.attrs.get(GRID):
             groups = "named"
-        elif groups and groups != "average":
+            for term in design.group_terms(parameters):
+                if set(term.columns) <= set(frame):
+                    term.require_effects()
+        elif groups and groups != "average" and not for_plot:
             self._require_groups(frame, parameters or family.parameters)
         rows = design.transform(
-            frame, parameters=parameters, response=response, groups=groups, warn=warn
+            frame,
+            parameters=parameters,
+            response=response,
+            groups=groups,
+            warn=warn,
+            skip_empty_cells=for_plot,
         )
         series = None
         # Without their responses, rows such as those of a grid are no series.

@@ -10,9 +10,9 @@ from scipy import sparse
 
 from distreg.design import Block, ColumnInfo, Design, Rows
 from distreg.design.design import Groups
-from distreg.design.response import read_weights
 from distreg.design.table import Table
 from distreg.design.variables import checked
+from distreg.design.weights import read_weights
 from distreg.errors import DataError, OptionError
 from distreg.model.draws import Array
 from distreg.progress import bar_if_slow

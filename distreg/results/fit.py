@@ -44,7 +44,12 @@ class Fit(Comparing, Saving, Summaries, Shrinkage, States, Effects, Plots):
         return self.to_idata(log_likelihood=small and self.model.has_data)
 
     def to_idata(
-        self, *, log_likelihood: bool = True, posterior_predictive: bool = False, seed: Seed = None
+        self,
+        *,
+        log_likelihood: bool = True,
+        posterior_predictive: bool = False,
+        raw: bool = True,
+        seed: Seed = None,
     ) -> "xr.DataTree":
         """Build a new tree for ArviZ.
 
@@ -54,8 +59,10 @@ class Fit(Comparing, Saving, Summaries, Shrinkage, States, Effects, Plots):
             Whether to add each row's log likelihood, times its weight, under each draw.
         posterior_predictive : bool
             Whether to add a simulated response for each row and draw.
+        raw : bool
+            Whether to add the free variables of ``model.to_pymc()``, which PyMC's functions need.
         seed : int or Generator, optional
-            For that simulation.
+            For the simulation.
 
         Returns
         -------
@@ -65,8 +72,9 @@ class Fit(Comparing, Saving, Summaries, Shrinkage, States, Effects, Plots):
         """
         check_flag("log_likelihood", log_likelihood)
         check_flag("posterior_predictive", posterior_predictive)
+        check_flag("raw", raw)
         rng = generator(seed) if posterior_predictive else None
-        return tree.to_tree(self, log_likelihood=log_likelihood, rng=rng)
+        return tree.to_tree(self, log_likelihood=log_likelihood, raw=raw, rng=rng)
 
     def diagnostics(self) -> Diagnostics:
         """Report whether the draws can be trusted, and whether each smooth's `k` was enough."""

@@ -10,6 +10,7 @@ import pandas as pd
 from distreg.design import Block, ColumnInfo, Design, GroupTerm, Term
 from distreg.design.variables import Factor
 from distreg.errors import OptionError, check_choice
+from distreg.formula.specs import columns_of
 from distreg.model.draws import Array
 from distreg.results.base import Fitted
 from distreg.results.conditional import Query
@@ -26,7 +27,8 @@ def inputs(design: Design, *, groups: bool = True) -> list[str]:
             for term in predictor.terms
         ]
         names += [name for part in (*terms, *predictor.offsets) for name in part.columns]
-    return list(dict.fromkeys([*names, *design.response.required(observed=False)]))
+    names += [*columns_of([design.response.precisions]), *design.response.required(observed=False)]
+    return list(dict.fromkeys(names))
 
 
 def column_info(design: Design, name: Any) -> ColumnInfo:
@@ -34,6 +36,9 @@ def column_info(design: Design, name: Any) -> ColumnInfo:
     if not (names := inputs(design)):
         raise OptionError(f"The model has no predictors, so {name!r} is not one.")
     check_choice("predictor", name, names)
+    if name not in inputs(design, groups=False):
+        for term in design.group_terms():
+            term.require_effects()
     return design.columns[name]
 
 
@@ -87,11 +92,14 @@ def make_grid(design: Design, given: Mapping[str, Any], held: Collection[str]) -
 def scenario(fit: Fitted, given: Mapping[str, Any], *, new_groups: bool, **needs: Any) -> Query:
     """Query a grid. Groups that it does not name have no effect, or are new if `new_groups`."""
     design = fit.model.structure
-    query = fit._query(make_grid(design, given, inputs(design)), warn=False, **needs)
+    query = fit._query(make_grid(design, given, inputs(design)), warn=False, for_plot=True, **needs)
     named = {name for name in given if design.columns[name].levels is not None}
 
     def edit(term: Term, block: Block | None) -> Block | None:
-        if not isinstance(term, GroupTerm) or set(term.columns) <= {*term.effects.columns, *named}:
+        if not isinstance(term, GroupTerm):
+            return block
+        if set(term.columns) <= {*term.effects.columns, *named}:
+            term.require_effects()
             return block
         assert block is not None
         codes = np.full(len(block.values), len(term.levels))

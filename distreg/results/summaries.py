@@ -121,6 +121,7 @@ class Summaries(Fitted):
         check_choice("group", g, names)
         keys, numbers = [], []
         for parameter, term in terms:
+            term.require_effects()
             effects = self._values[coefficients_of(parameter, term).name]
             for j, label in enumerate(term.labels if term.group == g else ()):
                 keys += [(parameter, label, level) for level in term.levels]

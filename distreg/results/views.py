@@ -2,7 +2,8 @@
 
 import pandas as pd
 
-from distreg.design import GroupTerm, SmoothTerm
+from distreg.design import GroupTerm, ResponseTerm, SmoothTerm
+from distreg.design.text import join_names
 from distreg.model.adequacy import complaints, recorded, show_k
 from distreg.results.diagnostics import verdict
 from distreg.results.pages import Page, Section, estimates, number
@@ -61,10 +62,13 @@ def _facts(fit: Summaries, sampled: bool) -> dict[str, str]:
         joint = " < " if family.response_kind == "ordered" else ", "
         facts["Categories"] = joint.join(map(str, family.levels))
     facts["Rows"] = f"{fit.nobs:,}"
+    facts |= _qualifiers(design.response, fit.nobs)
     terms = [(name, term) for name, part in design.predictors.items() for term in part.terms]
-    groups = {term.group: len(term.levels) for _, term in terms if isinstance(term, GroupTerm)}
+    groups = {term.group: term.count for _, term in terms if isinstance(term, GroupTerm)}
     if groups:
         facts["Groups"] = ", ".join(f"{name} ({count:,})" for name, count in groups.items())
+    if dropped := [f"{x} in {name}" for name, term in terms for x in term.dropped]:
+        facts["Empty cells"] = f"dropped {join_names(dropped)}"
     edf = fit.edf()
     shown = [
         f"{term.name} in {name}: {edf[name, term.name]:.1f} ({show_k(term.smooth.k)})"
@@ -78,6 +82,20 @@ def _facts(fit: Summaries, sampled: bool) -> dict[str, str]:
     chains, draws = fit._shape
     count = f"{chains} chain{'s' * (chains > 1)} of {draws:,}" if sampled else f"{chains * draws:,}"
     facts["Method"] = f"{fit.method}, {count} draws"
+    return facts
+
+
+def _qualifiers(response: ResponseTerm, rows: int) -> dict[str, str]:
+    """Count what is censored and weighted, so that a flipped code or a wrong scale shows."""
+    facts = {}
+    if response.censored is not None:
+        kinds = zip(response.censored, ("left", "right", "in an interval"), strict=True)
+        counts = ", ".join(f"{count:,} {kind}" for count, kind in kinds if count) or "none"
+        facts["Censored"] = f"{counts} ({rows - sum(response.censored):,} observed)"
+    if (weighting := response.weighting) and weighting.total is not None:
+        facts["Weights"] = f"{weighting.type}, summing to {weighting.total:,.8g}"
+        if weighting.effective_rows is not None:
+            facts["Weights"] += f", scaled to {weighting.effective_rows:,.1f} effective rows"
     return facts
 
 

@@ -227,6 +227,6 @@ def test_other_tables(linear, data):
 
 
 def test_the_rows_do_not_share_memory_with_the_frame(build, data):
-    _, rows = build("y | weights(x) ~ 1")
+    _, rows = build("y | weights(x, type='frequency') ~ 1")
     assert not np.shares_memory(rows.response.y, data.y.to_numpy())
     assert not np.shares_memory(rows.response.weights, data.x.to_numpy())

@@ -123,7 +123,11 @@ def test_a_family_defined_by_its_density_alone(trusted, make_rows, method):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_a_weight_of_two_is_a_repeated_row(respond, make_rows, log_posterior, points_near, name):
+def test_a_weight_of_two_is_a_repeated_row(
+    respond, make_rows, log_posterior, points_near, name, monkeypatch
+):
+    # A widening is only as exact as the pilot's mode. test_yielding compares those.
+    monkeypatch.setattr("distreg.inference.pilot._MOST_ROUNDS", 0)
     formula, data, _ = simulate(respond, make_rows, distreg.family(name), n=60)
     weights = " + weights(count) ~" if "|" in formula else " | weights(count) ~"
     weighted = distreg.Model(formula.replace(" ~", weights, 1), data, name)

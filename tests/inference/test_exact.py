@@ -30,7 +30,10 @@ def test_a_gaussian_model_with_known_scales(trusted, make_rows, assert_follows, 
         "sigma": 0.8,
     }
     fit = trusted(
-        "y | weights(e) ~ x + f + offset(w) + (1 | h)", data, priors=priors, method=method
+        "y | weights(e, type='frequency') ~ x + f + offset(w) + (1 | h)",
+        data,
+        priors=priors,
+        method=method,
     )
     assert fit.method == method
     x = np.c_[np.ones(40), data.x, data.f == "b", data.f == "c", pd.get_dummies(data.h)]

@@ -31,10 +31,15 @@ def test_the_same_in_another_family(rough):
     assert fit.summary()["mean"]["mu", "x0"] == pytest.approx(0.2, abs=0.015)
 
 
-def test_two_modes_of_equal_weight_are_reported(trusted):
-    y = np.random.default_rng(0).normal(10, 0.1, 40)
+@pytest.mark.parametrize(("centre", "nu"), [(10, 1), (1, 2)])
+def test_two_modes_of_equal_weight_are_both_drawn_or_reported(trusted, draws_of, centre, nu):
+    y = np.random.default_rng(0).normal(centre, 0.1, 20)
+    model = "y ~ 1", {"y": np.r_[y, -y]}, "student"
+    priors = {"nu": nu, "sigma": 0.1}
+    drawn = draws_of(trusted(*model, priors=priors), "mu", "Intercept")
+    assert (drawn > 0).mean() == pytest.approx(0.5, abs=0.07)
     with pytest.warns(distreg.InferenceWarning, match="another mode of similar weight"):
-        trusted("y ~ 1", {"y": np.r_[y, -y]}, "student", priors={"nu": 1, "sigma": 0.1})
+        trusted(*model, priors=priors, method="laplace")
 
 
 def test_only_a_log_concave_likelihood_is_spared_the_search():

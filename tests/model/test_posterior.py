@@ -41,7 +41,11 @@ MODELS = {
     "shrunk counts": ("y ~ r2d2(x + z), alpha ~ horseshoe(w + e)", "negative_binomial", None),
     "ordinal": ("y ~ e + s(x, k=4), gap2 ~ z", "cumulative", None),
     "nominal": ("y ~ x + (1 | h)", "categorical", None),
-    "censored": ("y | cens(c) + trunc(lb=0.01) + weights(e) ~ x, shape ~ z", "weibull", None),
+    "censored": (
+        "y | cens(c) + trunc(lb=0.01) + weights(e, type='frequency') ~ x, shape ~ z",
+        "weibull",
+        None,
+    ),
     "user priors": ("y ~ f + w + s(x, k=4) + (1 + v | h)", "student", USER),
 }
 
@@ -161,8 +165,8 @@ def test_chunks_and_batches_change_nothing(model, points_near, monkeypatch):
 def test_the_likelihood_is_that_of_the_reported_coefficients(make_rows, points_near):
     data = make_rows(60).assign(x=lambda d: 2000 + 10 * d.x, c=lambda d: d.w > 0.5)
     formula = (
-        "y | cens(c) + weights(e) ~ x * f + s(z, k=5, shape='increasing') + (1 + x | h)"
-        " + horseshoe(e + month) + offset(v), sigma ~ month + s(w, k=4)"
+        "y | cens(c) + weights(e, type='frequency') ~ x * f + s(z, k=5, shape='increasing')"
+        " + (1 + x | h) + horseshoe(e + month) + offset(v), sigma ~ month + s(w, k=4)"
     )
     model = distreg.Model(formula, data, priors={"f[c]": 0.3})
     b, t = points_near(model, 1)

@@ -8,7 +8,10 @@ from scipy.special import expit
 import distreg
 from distreg import InferenceError, OptionError, Prior
 
-FORMULA = "y | weights(faint) ~ x * f + s(z, k=5) + te(w, v, k=3) + (1 + x | h), sigma ~ e"
+FORMULA = (
+    "y | weights(faint, type='frequency') ~ x * f + s(z, k=5) + te(w, v, k=3) + (1 + x | h), "
+    "sigma ~ e"
+)
 PRIORS = {
     "Intercept": Prior("Normal", mu=3, sigma=2),
     "x": Prior("StudentT", nu=7, mu=0.1, sigma=0.05),
@@ -119,7 +122,9 @@ def test_a_constant_takes_its_prior_on_the_natural_scale_whatever_its_link(
     trusted, data, draws_of, assert_follows
 ):
     priors = {"zi": Prior("Beta", alpha=2, beta=6), "mu": Prior("Normal", mu=3, sigma=2)}
-    fit = trusted("count | weights(faint) ~ 1", data, "zero_inflated_poisson", priors=priors)
+    fit = trusted(
+        "count | weights(faint, type='frequency') ~ 1", data, "zero_inflated_poisson", priors=priors
+    )
     assert_follows(expit(draws_of(fit, "zi", "Intercept")), stats.beta(2, 6).cdf)
     assert_follows(
         np.exp(draws_of(fit, "mu", "Intercept")), stats.truncnorm(-1.5, np.inf, 3, 2).cdf

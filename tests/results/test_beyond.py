@@ -22,7 +22,7 @@ def from_prior(term, *, flat, sds=(1.0,), skewed=False):
     model = distreg.Model(f"y ~ {term}", data)
     values = {v.name: np.zeros((1, DRAWS, *map(len, v.coords.values()))) for v in model.variables}
     for smooth in model.structure.predictors["mu"].terms[1:]:
-        scales = [v.name for v in model.variables if v.term == smooth.name and v.rows]
+        scales = [v.name for v in model.variables if v.name.startswith(f"mu_sd({smooth.name}")]
         for name, sd in zip(scales, sds, strict=True):
             values[name] += sd
         if not flat:

@@ -1,5 +1,6 @@
 import copy
 import datetime
+import errno
 import json
 import pickle
 import runpy
@@ -212,10 +213,13 @@ def test_other_dtypes_keep_their_values():
         "text": pd.array(list("bab"), pd.ArrowDtype(pa.string())),
         "zoned": pd.array(DAYS, pd.ArrowDtype(pa.timestamp("us", "Europe/Paris"))),
         "dateutil": DAYS.tz_localize("dateutil/Europe/Paris"),
+        "view": pd.arrays.ArrowExtensionArray(pa.array(list("bab"), pa.string_view())),
         "sparse": pd.arrays.SparseArray([0.0, 1.5, 0.0]),
     }
     frame = pd.DataFrame(columns)
-    assert through_json(frame).map(str).to_dict("list") == frame.map(str).to_dict("list")
+    back = through_json(frame)
+    for name in frame:
+        assert list(map(str, back[name])) == list(map(str, frame[name]))
 
 
 def test_any_label_or_column_name_survives(path):
@@ -232,7 +236,7 @@ def test_any_label_or_column_name_survives(path):
         assert len(tree.load().posterior) == len(fit.draws.values)
 
 
-def test_without_data_only_ranges_medians_and_knots_remain(path):
+def test_without_data_no_value_of_a_row_remains(path):
     data = cases["simulate"](300, 3)
     fit = distreg.fit("y ~ s(x) + poly(z, 2) + g + (1 | site)", data, **QUICK)
 
@@ -248,31 +252,21 @@ def test_without_data_only_ranges_medians_and_knots_remain(path):
         return found, b"row 17" in raw
 
     assert remaining(True) == ([300, 300, 300], True)
-    assert remaining(False) == ([3, 3, 3], False)
-    (smooth,) = [t.smooth for t in distreg.load(path).model.structure.predictors["mu"].terms[1:2]]
-    knots = smooth.functions.breaks * smooth.unit + smooth.origin
-    np.testing.assert_allclose(knots, np.quantile(data.x, np.linspace(0, 1, 200)), atol=1e-12)
-
-
-def test_a_thin_plate_on_few_rows_keeps_their_covariates_as_the_manual_says(fits, path):
-    fits["smooths"].save(path, include_data=False)
-    smooth = distreg.load(path).model.structure.predictors["mu"].terms[1].smooth
-    rows = fits["smooths"].model.data[["x", "z"]].sort_values("x")
-    np.testing.assert_allclose(smooth.functions.knots * smooth.unit + smooth.origin, rows)
+    assert remaining(False) == ([0, 0, 0], False)
 
 
 def test_without_data_all_that_needs_no_rows_works(path):
     data = cases["simulate"](60, 3)
     fit = distreg.fit("y ~ s(x) + (1 | site), sigma ~ g", data, **QUICK)
-    fit.save(path, include_data=False)
+    fit.save(path, include_data=False, include_groups=True)
     distreg.load(path).save(path)
     back = distreg.load(path)
     assert (repr(back), back._repr_html_(), back.nobs) == (repr(fit), fit._repr_html_(), 60)
     for name in "predict", "quantile", "parameters", "zscore", "crps":
-        assert getattr(back, name)(data).equals(getattr(fit, name)(data))
+        np.testing.assert_allclose(getattr(back, name)(data), getattr(fit, name)(data), atol=2e-3)
     assert_frame_equal(back.model.priors, fit.model.priors)
     assert "observed_data" not in back.idata.children
-    assert back.diagnostics().smooths["p_value"].isna().all()
+    assert_frame_equal(back.diagnostics().smooths, fit.diagnostics().smooths)
     for plot in back.plot, back.plot_centiles:
         plot("x", ax=(ax := Figure().subplots()))
         assert ax.lines
@@ -302,6 +296,31 @@ def test_a_failed_save_leaves_the_old_file_and_nothing_else(fits, saved, monkeyp
     monkeypatch.setattr(netcdf.Encoder, "encode", interrupt)
     with pytest.raises(KeyboardInterrupt):
         fits["smooths"].save(saved)
+    assert saved.read_bytes() == before
+    assert list(saved.parent.iterdir()) == [saved]
+
+
+WITHOUT_ROOM = """
+import resource, signal, sys, distreg
+
+fit = distreg.load(sys.argv[1])
+signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+for room in range(0, int(sys.argv[2]), int(sys.argv[2]) // 12):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, -1))
+    try:
+        fit.save(sys.argv[1])
+    except OSError as error:
+        print(error.errno, len(fit.summary()), "unchanged" in str(error))
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="It has no limit on the size of a file.")
+def test_running_out_of_room_at_any_point_is_an_error(fits, saved):
+    before = saved.read_bytes()
+    command = [sys.executable, "-B", "-c", WITHOUT_ROOM, saved, str(len(before) - 1)]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
+    assert len(lines) >= 12
+    assert set(lines) == {f"{errno.EFBIG} {len(fits['linear'].summary())} True"}
     assert saved.read_bytes() == before
     assert list(saved.parent.iterdir()) == [saved]
 

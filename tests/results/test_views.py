@@ -50,7 +50,13 @@ def fit(data):
 def test_the_summary_agrees_with_arviz(fit):
     summary = fit.summary(prob=0.9)
     assert list(summary.columns) == ["mean", "sd", "lower", "upper", "ess", "r_hat"]
-    assert list(summary.loc["mu"].index) == ["Intercept", ODD, "sd(s(z))", "sd(Intercept | g)"]
+    assert list(summary.loc["mu"].index) == [
+        "Intercept",
+        ODD,
+        "rms(s(z))",
+        "sd(s(z))",
+        "sd(Intercept | g)",
+    ]
     theirs = az.summary(fit.idata, ci_prob=0.9, round_to="none").loc[f"mu_coef[{ODD}]"]
     expected = theirs[["mean", "sd", "eti90_lb", "eti90_ub", "ess_bulk", "r_hat"]]
     np.testing.assert_allclose(summary.loc[("mu", ODD)], expected.astype(float), rtol=1e-3)

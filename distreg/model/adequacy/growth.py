@@ -150,7 +150,8 @@ def _rougher(trial: Trial, design: Design) -> Defaults:
         if term in clear and new.shape is None:
             assert isinstance(default, SmoothDefault)
             counts = np.array(per_variable(new, new.k)[: len(new.k)])
-            stretch = np.where(np.greater(new.k, old.k), (counts / 2) ** 2, default.scale_stretch)
+            stretch = np.where(np.greater(new.k, old.k), (counts / 2) ** 2, 1.0)
+            stretch = np.maximum(stretch, default.scale_stretch)
             defaults[place[0], term.name] = replace(default, scale_stretch=stretch)
     return defaults
 

@@ -84,7 +84,8 @@ def _judge(
     parameter: str, term: SmoothTerm, residuals: Residuals, edf: float, serial: bool, weighted: bool
 ) -> Verdict:
     smooth = term.smooth
-    if not residuals.grid.square.sum() > 0:
+    # Rows that together weigh less than one leave the prior, which no residual can fault.
+    if not (residuals.grid.square.sum() > 0 and residuals.grid.rows.sum() >= 1):
         return Verdict(parameter, term.name, list(smooth.k), None, list(smooth.k), {})
     now = per_variable(smooth, smooth.k)
     # Weights inflate the variance of a cell as a correlation within it would.

@@ -45,15 +45,22 @@ def group_codes(data: pd.DataFrame, by: Any) -> Codes:
 
 
 def deal(
-    weights: Array, clusters: Codes | None, k: int | None, rng: np.random.Generator
+    weights: Array,
+    clusters: Codes | None,
+    k: int | None,
+    rng: np.random.Generator,
+    *,
+    divisible: bool,
 ) -> tuple[int, Codes, Iterator[Array]]:
     """Return the number of folds, each row's fold, and the weight that each fold takes from it.
 
-    Rows or clusters are dealt evenly, at random. Without clusters a weight of 3 is three rows: one
+    Rows or clusters are dealt evenly, at random. If `divisible`, a weight of 3 is three rows: one
     goes to the row's fold, and two to any.
     """
     units, noun = (np.arange(len(weights)), "rows") if clusters is None else (clusters, "groups")
-    copies = np.maximum(np.floor(weights) - 1, 0).astype(np.int64) * (clusters is None)
+    copies = np.zeros(len(weights), np.int64)
+    if divisible:
+        copies = np.maximum(np.floor(weights) - 1, 0).astype(np.int64)
     available = int(units.max() + 1 + copies.sum())
     if available < (k or 2):
         raise OptionError(f"{k or 2} folds need as many {noun}, and the fit has {available}.")

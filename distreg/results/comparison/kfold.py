@@ -123,8 +123,9 @@ def cross_validate(
             )
         by, weights = model.family.sequence, np.ones(len(data))
     clusters = None if by is None else folds.group_codes(data, by)
-    k, fold, shares = folds.deal(weights, clusters, k, rng)
-    column = _weight_column(model) if clusters is None and weights.max() >= 2 else None
+    divisible = clusters is None and model.structure.response.repeats_rows
+    k, fold, shares = folds.deal(weights, clusters, k, rng, divisible=divisible)
+    column = _weight_column(model) if divisible and weights.max() >= 2 else None
     unseen: dict[str, None] = {}
     plans = _predictable(model, weights, shares, unseen)
     factors = " or ".join(map(repr, unseen))

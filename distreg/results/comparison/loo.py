@@ -35,11 +35,10 @@ def _row(logs: Array, removed: float, r_eff: float) -> tuple[Any, float]:
 
 
 @np.errstate(all="ignore")
-def _chunk(c: Conditional, r_eff: float, flat: float) -> Array:
+def _chunk(c: Conditional, r_eff: float, flat: float, most_removed: float) -> Array:
     """Score some rows. Those whose log density varies by less than `flat` need no smoothing."""
     logs, weights = c.log_likelihood(), c.response.weights
-    # A weight of 2 is two rows, of which one stays in.
-    removed = np.ones(c.shape[1]) if weights is None else np.minimum(weights, 1)
+    removed = np.ones(c.shape[1]) if weights is None else np.minimum(weights, most_removed)
     plain = log_average((1 - removed) * logs) - log_average(-removed * logs)
     scores = np.stack([log_average(logs), plain, np.zeros(c.shape[1])])
     for j in np.flatnonzero(~(np.ptp(logs, axis=0) < flat)):
@@ -58,7 +57,10 @@ def leave_one_out(fit: Summaries) -> CrossValidation:
     ess = pd.Series(fit._convergence.ess_bulk).mean()
     r_eff = 1.0 if np.isnan(ess) else min(ess / draws, 1.0)
     # Among many rows, fitting a tail to nearly equal weights takes minutes and finds only noise.
-    score = partial(_chunk, r_eff=r_eff, flat=0.5 if fit.nobs > _MANY_ROWS else 1e-9)
+    flat = 0.5 if fit.nobs > _MANY_ROWS else 1e-9
+    # A frequency of 2 is two rows, of which one stays in. A sampled row goes with all its weight.
+    most_removed = 1.0 if fit.model.structure.response.repeats_rows else np.inf
+    score = partial(_chunk, r_eff=r_eff, flat=flat, most_removed=most_removed)
     table = query.table(score, ["lpd", "elpd", "pareto_k"])[query.rows.keep]
     table.insert(0, "weight", query.weights)
     good_k = min(1 - 1 / math.log10(draws), 0.7)

@@ -114,7 +114,7 @@ def align(results: Mapping[Any, CrossValidation]) -> dict[Any, Outcome]:
                 f"{lead!r} and {name!r} give the rows different weights, so they score different "
                 "data. Use the same weights() in both."
             )
-        clusters: Any = None if result.clusters is None else result.clusters[rows]
+        clusters: Any = None if result.units is None else result.units[rows]
         if not (
             first.k == result.k
             and np.array_equal(first.pointwise.get("fold"), table.get("fold"))

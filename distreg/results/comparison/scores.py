@@ -62,8 +62,16 @@ class CrossValidation:
     clusters: Any = None
     good_k: float | None = None
 
+    @property
+    def units(self) -> Any:
+        """The code of each row's independent unit; None if that is each copy of a row."""
+        response = self.model.structure.response
+        if self.clusters is None and response.weights and not response.repeats_rows:
+            return np.arange(len(self.pointwise))
+        return self.clusters
+
     def _total(self, scores: pd.Series) -> tuple[float, float]:
-        return total(scores.to_numpy(), self.pointwise["weight"].to_numpy(), self.clusters)
+        return total(scores.to_numpy(), self.pointwise["weight"].to_numpy(), self.units)
 
     @property
     def elpd(self) -> float:

@@ -64,7 +64,8 @@ def _trials(fit: Fitted, given: Mapping[str, Any]) -> Any:
     """Return the trials at each point of a grid, by which counts become shares; else 1."""
     if not fit.model.family.needs_trials:
         return 1.0
-    return np.maximum(np.asarray(grids.scenario(fit, given, new_groups=False).response.trials), 1)
+    query = grids.scenario(fit, given, new_groups=False)
+    return query.spread(np.maximum(np.asarray(query.response.trials), 1))
 
 
 def describe(fit: Fitted, given: Mapping[str, Any], asked: Quantity, interval: Array) -> Array:
@@ -72,7 +73,9 @@ def describe(fit: Fitted, given: Mapping[str, Any], asked: Quantity, interval: A
     query = grids.scenario(fit, given, new_groups=False, **asked.needs)
     shape = 4, len(asked.categories or [None])
     stats = query.collect(lambda c: asked.describe(c, interval).reshape(*shape, -1), *shape)
-    return np.moveaxis(stats, 0, -1) / (1 if asked.kind == "parameter" else _trials(fit, given))
+    return np.moveaxis(query.spread(stats), 0, -1) / (
+        1 if asked.kind == "parameter" else _trials(fit, given)
+    )
 
 
 class _Slice:
@@ -93,10 +96,11 @@ class _Slice:
         """
         query = grids.scenario(self.fit, self.given, new_groups=True, thin=True)
         result = np.empty((len(q), query.rows.n))
+        about = None if about is None else about[query.rows.keep]
         for rows, c in query.chunks():
             turned, zero = (c, 0.0) if about is None else predictive.about(c, about[rows])
             result[:, rows] = zero + predictive.quantiles(turned, q)
-        return result / _trials(self.fit, self.given)
+        return query.spread(result.T).T / _trials(self.fit, self.given)
 
     def rug(self, ax: Axes) -> None:
         """Mark where the rows lie."""

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from distreg.design import ColumnInfo, GroupTerm, LinearTerm, SmoothTerm, Term
+from distreg.design.table import Table
 from distreg.errors import OptionError, check_choice
 from distreg.formula.specs import columns_of
 from distreg.model.draws import Array, coefficients_of
@@ -54,7 +55,7 @@ class _Painter:
         self.scale = linked(fit.model.family, parameter)
 
     def panels(self, *, crowded: bool) -> Iterator[Panel]:
-        """Yield the panels. If `crowded`, many linear terms share one."""
+        """Yield the panels. If `crowded`, many linear terms share one; withheld groups get none."""
         by_level: dict[str, list[SmoothTerm]] = {}
         terms = self.design.predictors[self.parameter].terms
         for term in terms:
@@ -67,7 +68,8 @@ class _Painter:
                     [self._forest(term)] if crowded and len(found) > MAX_LINEAR_PANELS else found
                 )
             elif isinstance(term, GroupTerm):
-                yield from (self._caterpillar(term, j) for j in range(len(term.labels)))
+                if not (term.withheld and crowded):
+                    yield from (self._caterpillar(term, j) for j in range(len(term.labels)))
             elif not isinstance(term, SmoothTerm):
                 yield self._forest(term)
             elif term.level is None or len(columns_of(term.arguments)) > 1:
@@ -98,10 +100,20 @@ class _Painter:
         rulers.sort(key=lambda side: side.shown.levels is not None)
         infos = [side.info for side in rulers]
 
-        def columns(given: pd.DataFrame) -> Array:
+        def table(given: pd.DataFrame) -> Table:
             typical = grids.make_grid(self.design, {}, term.columns).iloc[[0] * len(given)]
             frame = typical.set_axis(given.index).assign(**{n: given[n] for n in names})
-            return term.transform(frame).values[:, at]
+            return Table.of(frame, term.columns)
+
+        def columns(given: pd.DataFrame) -> Array:
+            return term.block(table(given)).values[:, at]
+
+        def effects(given: pd.DataFrame) -> Array:
+            values = columns(given) - centre
+            for part, rows in term.empty_cells(table(given)).items():
+                if part in parts:
+                    values[rows] = np.nan
+            return values
 
         # A factor is shown against its reference level, and a number against its average.
         centre: Any = 0.0
@@ -113,7 +125,7 @@ class _Painter:
             spans = {i.name: grids.values_at(i, grids.span(self.design, i, 20)) for i in infos[:2]}
             rows = grids.make_grid(self.design, spans, names) if self.data is None else self.data
             centre = columns(rows.iloc[canvas.some(len(rows))].rename(columns=str)).mean(axis=0)
-        curve = _Curve(lambda frame: columns(frame) - centre, self._draws(term)[:, at])
+        curve = _Curve(effects, self._draws(term)[:, at])
         self._draw_effect(rulers, term, [curve], None, ax)
 
     def _smooth(self, title: str, terms: list[SmoothTerm]) -> Panel:
@@ -196,6 +208,7 @@ class _Painter:
 
     def _caterpillar(self, term: GroupTerm, j: int) -> Panel:
         def draw(ax: Axes) -> None:
+            term.require_effects()
             stats = describe_all(self._draws(term)[:, :, j], self.prob)
             order = np.argsort(stats[:, 0])
             count = min(len(order), MAX_INTERVALS)

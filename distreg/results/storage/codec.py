@@ -14,7 +14,7 @@ import numpy as np
 
 from distreg import bases, design
 from distreg.bases import functions
-from distreg.design import linear, series, variables
+from distreg.design import linear, series, variables, weights
 from distreg.model.draws import Draws, Variable
 from distreg.priors import Prior, groups, shrinkage, slopes, smooths
 
@@ -36,8 +36,10 @@ RECORDS: dict[str, Any] = {
     "smooth term": design.SmoothTerm,
     "product of variables": linear.Piece,
     "series": series.SeriesTerm,
+    "weighting": weights.Weighting,
     "column": variables.Column,
     "constant": variables.Constant,
+    "crossing": variables.Crossing,
     "factor": variables.Factor,
     "operation": variables.Operation,
     "polynomial": variables.Polynomial,

@@ -1,9 +1,6 @@
 """The layout of the file: draws that xarray and ArviZ read, and a group that describes the rest."""
 
 import json
-import os
-import shutil
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -15,7 +12,9 @@ import numpy as np
 
 from distreg.errors import DistregError
 from distreg.model.draws import Draws, Variable
+from distreg.model.unknowns import sampler_stats
 from distreg.results.storage.codec import Decoder, Encoder
+from distreg.results.storage.drafts import Draft, replacing
 from distreg.results.storage.upgrades import STEPS, upgrade
 
 FORMAT_VERSION = max(STEPS) + 1
@@ -43,7 +42,10 @@ def _add_name(taken: set[str], wanted: str) -> str:
 
 
 def _add_draws(
-    group: Any, arrays: Mapping[str, Any], coords: Mapping[str, Mapping[str, Sequence[str]]]
+    draft: Draft,
+    group: Any,
+    arrays: Mapping[str, Any],
+    coords: Mapping[str, Mapping[str, Sequence[str]]],
 ) -> dict[int, str]:
     """Write the arrays that `coords` names. Return their paths, by `id`."""
     import h5py
@@ -65,31 +67,11 @@ def _add_draws(
         # By chain, since HDF5 first copies what is not contiguous, as many groups' effects are not.
         for chain, draws in enumerate(array):
             variable[chain] = draws
+            draft.check()
         if flags:
             variable.attrs["dtype"] = "bool"  # xarray's convention
         places[id(array)] = f"{group.name}/{name}"
     return places
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
-    """Yield the path of a draft, which takes the place of `path` once it is whole and on disk."""
-    target = path.resolve()
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"Cannot save to {path}: there is no folder {target.parent}.")
-    if target.exists() and not target.is_file():
-        raise OSError(f"Cannot save to {path}, which is a folder or a device. Name a file.")
-    # Renaming over a file needs no permission to write to it.
-    if target.exists() and not os.access(target, os.W_OK):
-        raise PermissionError(f"Cannot save to {path}, which is read-only.")
-    with tempfile.TemporaryDirectory(prefix=".distreg-", dir=target.parent) as folder:
-        draft = Path(folder, "draft")
-        yield draft
-        with draft.open("r+b") as file:
-            os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)
 
 
 def write(
@@ -98,14 +80,14 @@ def write(
     """Write `content`, with its `draws` as named variables and `facts` as attributes."""
     import h5netcdf
 
-    with _replacing(path) as draft, h5netcdf.File(draft, "w") as file:
+    with replacing(path) as draft, h5netcdf.File(draft, "w") as file:
         file.attrs.update({name: _printable(text) for name, text in facts.items()})
         file.attrs.update(distreg_format=FORMAT_VERSION, distreg_version=version("distreg"))
         coords = {variable.name: variable.coords for variable in variables}
-        places = _add_draws(file.create_group("posterior"), draws.values, coords)
-        if draws.stats:
+        places = _add_draws(draft, file.create_group("posterior"), draws.values, coords)
+        if stats := sampler_stats(draws):
             group = file.create_group("sample_stats")
-            places |= _add_draws(group, draws.stats, {name: {} for name in draws.stats})
+            places |= _add_draws(draft, group, stats, {name: {} for name in stats})
         encoder = Encoder(places)
         description = json.dumps({"content": encoder.encode(content), "records": encoder.records})
         group = file.create_group("distreg")
@@ -114,6 +96,7 @@ def write(
             group.dimensions[f"{name}_byte"] = len(data)
             values = np.frombuffer(data, np.uint8)
             group.create_variable(name, [f"{name}_byte"], data=values, fletcher32=True)
+            draft.check()
 
 
 def _variable(file: Any, path: str) -> np.ndarray:

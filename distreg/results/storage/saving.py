@@ -11,6 +11,7 @@ from distreg.model.specification import Specification
 from distreg.results.base import Fitted
 from distreg.results.intervals import check_flag
 from distreg.results.storage import netcdf
+from distreg.results.storage.sharing import coarse_design, without_groups
 from distreg.results.storage.tables import pack_frame, unpack_frame
 
 type PathLike = str | os.PathLike[str]
@@ -25,7 +26,9 @@ def _path(path: PathLike) -> Path:
 class Saving(Fitted):
     """Writing a fit to a file."""
 
-    def save(self, path: PathLike, include_data: bool = True) -> None:
+    def save(
+        self, path: PathLike, include_data: bool = True, *, include_groups: bool | None = None
+    ) -> None:
         """Write the fit to one netCDF file, which `distreg.load` reads and xarray opens.
 
         The file holds numbers and text, and no code. It replaces an earlier file only once it is
@@ -37,25 +40,43 @@ class Saving(Fitted):
             The usual ending is ``.nc``.
         include_data : bool, default True
             Whether to keep the training rows, if the fit has them. Without them it still predicts,
-            summarises and plots. The labels of groups and factors stay, as do each column's range
-            and median and the knots of smooths, which can be values of the covariates.
+            summarises and plots. Its knots, ranges and typical values then move to a coarse grid,
+            which changes a prediction by less than a hundredth of its posterior sd.
+        include_groups : bool, optional
+            Whether to keep the labels and effects of groups. By default they go with the data.
+
+        Raises
+        ------
+        OSError
+            If the file cannot be written, as when the disk is full. Nothing is left behind.
         """
         check_flag("include_data", include_data)
-        model = self.model
+        model, path = self.model, _path(path)
+        if include_groups is not None:
+            check_flag("include_groups", include_groups)
+        if include_groups is False and include_data and model.has_data:
+            raise OptionError("The rows name their groups. Pass include_data=False as well.")
+        for term in model.structure.group_terms() if include_groups else ():
+            term.require_effects()
+        design = model.structure if include_data else coarse_design(self)
+        variables, draws = model.variables, self.draws
+        if not (include_data if include_groups is None else include_groups):
+            design, variables, draws = without_groups(design, variables, draws)
         content = {
-            "design": model.structure,
+            "design": design,
             "family": to_state(model.family),
             "user_priors": model.user_priors,
-            "defaults": model.defaults,
-            "variables": model.variables,
+            # They hold means and medians of the rows, and serve only to fit those rows again.
+            "defaults": model.defaults if include_data else None,
+            "variables": variables,
             "priors": pack_frame(model.priors),
             "nobs": model.nobs,
             "data": pack_frame(model.data) if include_data and model.has_data else None,
-            "draws": self.draws,
+            "draws": draws,
         }
         formula = " ".join(model.formula.split())
         facts = {"formula": formula, "family": model.family.name, "method": self.method}
-        netcdf.write(_path(path), content, self.draws, model.variables, facts)
+        netcdf.write(path, content, draws, variables, facts)
 
 
 def load[F: Fitted](

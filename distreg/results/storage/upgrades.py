@@ -41,7 +41,15 @@ _TAGS_OF_VERSION_1 = {
 _ADDED_IN_VERSION_2: dict[str, dict[str, Any]] = {
     "smooth": {"warps": None, "root": None, "widens": False},
     "thin-plate functions": {"warps": None},
+    "linear term": {"aliased": {"tuple": []}, "aliases": None},
+    "group term": {"withheld": 0},
+    "response": {"weighting": None, "censored": None},
+    "design": {"coarse": False},
 }
+# All weights were frequencies, whole or not.
+_FREQUENCIES = {"type": "frequency"} | dict.fromkeys(
+    ["total", "effective_rows", "precisions", "powers"]
+)
 
 
 def _mark_own_families(state: dict[str, Any]) -> None:
@@ -53,13 +61,28 @@ def _mark_own_families(state: dict[str, Any]) -> None:
         state["dict"].append(["own", entries["name"] not in RESERVED])
 
 
+def _renumbered(value: Any) -> Any:
+    """Add one to every reference to a record."""
+    if isinstance(value, list):
+        return list(map(_renumbered, value))
+    if not isinstance(value, dict):
+        return value
+    if value.keys() == {"record"}:
+        return {"record": value["record"] + 1}
+    return {key: _renumbered(item) for key, item in value.items()}
+
+
 def _from_version_1(description: Description) -> Description:
-    records = []
+    # The new record must come before any that refers to it, so all others move up one place.
+    description = _renumbered(description)
+    records = [["weighting", _FREQUENCIES]]
     for name, values in description["records"]:
         tag = _TAGS_OF_VERSION_1.get(name, name)
         if tag == "design":
             columns = [column for column, _ in values["columns"]["dict"]]
             values = values | {"formula": upgrade_dots(values["formula"], columns)}
+        if tag == "response" and values["weights"] is not None:
+            values = values | {"weighting": {"record": 0}}
         records.append([tag, _ADDED_IN_VERSION_2.get(tag, {}) | values])
     content = dict(description["content"]["dict"])
     _mark_own_families(content["family"])

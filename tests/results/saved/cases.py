@@ -35,6 +35,8 @@ CASES = {
     "binary": ("I(y > 0) ~ x", {"family": distreg.family("bernoulli", mu="probit")}),
     "inflated": ("count | trials(n) ~ x, zi ~ z", {"family": "zero_inflated_binomial"}),
     "hurdle": ("count | weights(n) ~ x, hu ~ z", {"family": "hurdle_poisson"}),
+    "cells": ("y | weights(z, type='precision') ~ s(x, by=g:I(w > 0.5), k=3)", {}),
+    "sampled": ("y | weights(w, type='sampling') ~ x", {}),
     "censored": ("size | cens(c, top) + trunc(lb=0.01) ~ x", {"family": "weibull"}),
     "shrinkage": (
         "y ~ horseshoe(x + z) + spike_slab(w + n), sigma ~ r2d2(x + w)",
@@ -44,7 +46,14 @@ CASES = {
     "hmm": ("y ~ x", {"family": distreg.hmm("gaussian", 2, lags=2, sequence="g", time="w")}),
 }
 # Those that are committed, each with its `include_data`.
-GOLDEN = {"linear": True, "smooths": False, "ordinal": True, "shrinkage": True, "hmm": True}
+GOLDEN = {
+    "linear": True,
+    "smooths": False,
+    "ordinal": True,
+    "shrinkage": True,
+    "hmm": True,
+    "cells": True,
+}
 
 
 def simulate(n, seed):
@@ -112,8 +121,8 @@ if __name__ == "__main__":
         fit = make(name)
         fit.save(folder / f"{name}.nc", include_data=include_data)
         # A new group's effects are random numbers, whose stream NumPy may change.
-        expected[name] = numbers(fit, groups=False)
-        if not include_data:
-            del expected[name]["training"]
+        expected[name] = numbers(
+            fit if include_data else distreg.load(folder / f"{name}.nc"), groups=False
+        )
     (folder / "expected.json").write_text(json.dumps(expected) + "\n")
     (folder / "layout.json").write_text(json.dumps(layout(), indent=1) + "\n")

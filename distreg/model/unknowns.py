@@ -1,0 +1,71 @@
+"""The engines' unknowns behind a fit's draws, as PyMC and ArviZ need them."""
+
+from typing import Any
+
+import numpy as np
+
+from distreg.model.draws import Array, Draws, scales_of, variable_name
+from distreg.model.posterior import Posterior
+from distreg.priors.linear import LinearPrior
+
+# The key of `Draws.stats` that holds all the hyperparameters, which the summary does not show.
+HYPERS = "hypers"
+# Coordinates this far either side of the start change every prior that depends on them.
+_FAR = 20.0
+
+
+def sampler_stats(draws: Draws) -> dict[str, Any]:
+    """Return the entries of `Draws.stats` that describe the sampler."""
+    return {name: x for name, x in draws.stats.items() if name != HYPERS}
+
+
+def unknowns_of(posterior: Posterior, draws: Draws) -> tuple[Array, Array]:
+    """Return the coefficients and the hyperparameters, one row for each draw.
+
+    A file of format version 1 has only the hyperparameters that the summary shows, as it shows
+    them. Arbitrary values stand in for the others, which changes no coefficient.
+    """
+    values = {name: x.reshape(-1, *x.shape[2:]) for name, x in draws.values.items()}
+    b, start = posterior.internal(values), posterior.hypers.start
+    if HYPERS in draws.stats:
+        return b, np.concatenate(draws.stats[HYPERS])
+    t = np.random.default_rng(0).normal(start, 1, (len(b), len(start)))
+    hypers, _ = posterior.hypers.evaluate(t)
+    for part in posterior.parts:
+        for at, label in enumerate(scales_of(part.term), part.hypers.start):
+            hypers[:, at] = values[variable_name(part.parameter, label)]
+    return b, hypers
+
+
+@np.errstate(all="ignore")
+def log_priors(posterior: Posterior, b: Array, hypers: Array) -> dict[str, Array]:
+    """Return each term's top-level log prior, one row for each draw.
+
+    Power-scaling (Kallioinen et al. 2024) perturbs only the top of a hierarchy, or it would count
+    each level again. That is the prior of the scales, and of the coefficients that depend on none.
+    Constants are left out.
+    """
+    t = posterior.hypers.coordinates(hypers)
+    densities = posterior.hypers.evaluate(t)[1] - posterior.hypers.log_jacobian(t)
+    ends = posterior.prior(posterior.hypers.start + np.array([[-_FAR], [_FAR]]))
+    steady = ends.diagonal[0] == ends.diagonal[1]
+    found = {}
+    for part in posterior.parts:
+        own, prior = b[:, part.coefficients], part.prior
+        # A shrinkage term's local scales, one for each column, are not at the top.
+        counts = [hyper.count for hyper in prior.hypers]
+        single = part.hypers.start + np.flatnonzero(np.repeat(counts, counts) == 1)
+        pieces = list(densities[:, np.isin(posterior.hypers.free, single)].T)
+        if prior.hypers and prior.hypers[0].tied:
+            values = hypers[:, part.hypers]
+            shift, _ = prior.tie(values, part.noise.log_sigma(b))  # type: ignore[attr-defined]
+            pieces.append(prior.hypers[0].log_density(np.log(values[:, 0]) + shift))
+        if not part.levels and (top := steady[part.coefficients]).any():
+            gap = own[:, top] - ends.mean[0, part.coefficients][top]
+            pieces.append(-(gap**2) @ ends.diagonal[0, part.coefficients][top] / 2)
+        if isinstance(prior, LinearPrior):
+            for _, explicit, weights, constant in prior.explicit:
+                pieces.append(explicit.kernel()(own @ weights + constant)[0])
+        if pieces:
+            found[variable_name(part.parameter, part.term.name)] = sum(pieces, np.zeros(len(b)))
+    return found

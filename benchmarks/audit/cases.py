@@ -51,6 +51,8 @@ class Case(NamedTuple):
         True rows of the summary: the slopes in x, and the constant parameters and group sds.
     curve : array or None
         In a model with a smooth, the first parameter's predictor at each row.
+    step : float
+        A typical distance in x.
     """
 
     model: str
@@ -60,6 +62,7 @@ class Case(NamedTuple):
     slopes: dict[tuple[str, str], float]
     others: dict[tuple[str, str], float]
     curve: Array | None
+    step: float
 
 
 def _choose(rng: Generator, chances: dict) -> object:
@@ -157,4 +160,5 @@ def simulate(name: str, predictor: str, index: int, seed: int) -> Case:
         if curve is not None:
             curve = curve - np.mean(curve - sign * line * (predictor == "rare level"))
     left = f"y | trials({trials})" if trials else "y"
-    return Case(model, effect, f"{left} ~ {terms}", data.assign(y=y), slopes, others, curve)
+    step = 1 / _line(x, 1.0, np.inf)[0]
+    return Case(model, effect, f"{left} ~ {terms}", data.assign(y=y), slopes, others, curve, step)

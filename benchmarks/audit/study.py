@@ -16,6 +16,9 @@ GROSS_SD, GROSS_SHARE = 2.0, 0.5
 # Under a flat prior, a slope counts as determined if its posterior is this many sd from zero, or so
 # symmetric that no side of it can be open.
 DETERMINED_Z, SYMMETRIC = 3.0, 1.3
+# Under separation it spreads evenly until the arithmetic overflows, and so looks symmetric too. Its
+# sd, over a typical distance in x, is then far more than this on the link scale.
+SEPARATED_SD = 10.0
 _FLAT_RUN = {"draws": 250, "method": "mcmc"}
 
 
@@ -43,7 +46,7 @@ def _distance_from_flat(case: Case, family: str, summary: pd.DataFrame) -> float
         return np.nan
     sides = np.log((flat["upper"] - flat["mean"]) / (flat["mean"] - flat["lower"])).abs()
     determined = (flat["mean"].abs() > DETERMINED_Z * flat["sd"]) | (sides < np.log(SYMMETRIC))
-    if not (determined & (flat["ess"] > 200)).all():
+    if not (determined & (flat["ess"] > 200) & (flat["sd"] * case.step < SEPARATED_SD)).all():
         return np.nan
     return float(((summary["mean"][flat.index] - flat["mean"]).abs() / flat["sd"]).max())
 

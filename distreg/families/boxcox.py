@@ -20,6 +20,8 @@ from distreg.families.real import LocationScale
 from distreg.families.response import POSITIVE, Array, Tensor
 from distreg.families.stable import expm1_ratio, log, log_one_minus, over
 
+# A coefficient of variation that few centile charts pass. The prior yields to data that do.
+_USUAL_SIGMA = 0.5
 # A rule for integrals over log(y / mu) / sigma: Gauss-Legendre panels in its asinh.
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(10)
 _EDGES = np.array([-7, -4.4, -2.5, -1.3, 0, 1.3, 2.5, 4.4, 7])[:, None]
@@ -107,7 +109,7 @@ class BoxCox(Distribution):
         sd = sample.log_sd
         skew = Default(0.0, min(max(0.15 / sd, 0.4), 1.5), min(max(0.6 / sd, 1.5), 6.0))
         location = Default(sample.log().mean, sd, 2.5 * sd)
-        # Once sigma is far above the sd of log y, the cut removes half of the core, and only
+        # Once sigma is far above 1 / |nu|, the cut removes half of the core, and only
         # mu sigma^(1 / nu) is determined. A half-normal keeps sigma off that endless ridge.
-        scale = Default(math.log(sd), natural=("HalfNormal", {"sigma": sd}))
+        scale = Default(math.log(sd), natural=("HalfNormal", {"sigma": min(sd, _USUAL_SIGMA)}))
         return [location, scale, skew, *self.core.shapes]

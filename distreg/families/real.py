@@ -18,6 +18,10 @@ from distreg.families.quadrature import patch
 from distreg.families.response import Array, Tensor
 from distreg.families.stable import LOG_2, LOG_ROOT_2PI, MAX_EXPONENT, log, log_ndtr, over
 
+# The two terms of a power exponential's log density grow as 1 / tau. Below this their difference
+# is lost, and could come out as a huge density that would trap a sampler.
+_LEAST_TAU = 1e-6
+
 
 class LocationScale(Distribution):
     """The distribution of mu + sigma Z. A subclass describes Z, given any further parameters."""
@@ -155,7 +159,7 @@ class PowerExponential(LocationScale):
 
     def z_logpdf(self, z: Tensor, tau: Tensor) -> Tensor:
         constant = log(tau) - LOG_2 - self._log_width(tau) - pt.gammaln(1 / tau)
-        return constant - pt.exp(self._log_power(z, tau))
+        return pt.switch(tau < _LEAST_TAU, -np.inf, constant - pt.exp(self._log_power(z, tau)))
 
     def z_logcdf(self, z: Tensor, tau: Tensor) -> Tensor:
         tail = log_gamma_upper(1 / tau, self._log_power(z, tau)) - LOG_2

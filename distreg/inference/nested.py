@@ -26,6 +26,8 @@ from distreg.points import GOLDEN
 _SUSPECT, _EXACT = 6.0, 25.0
 _DRAWS_AT_ONCE = 100
 _KEPT_SWEEPS = 8
+# A surrogate that overstates the log likelihood by this much no longer describes it.
+_BROKEN_PROMISE = 10.0
 # Most fits need a handful. A sigma far below the sd of its groups is approached by small steps.
 _MOST_CORRECTIONS = 50
 # Shares of the way to the marginal's mode. Where a group's sd trades off against sigma, the
@@ -240,13 +242,35 @@ def _normal_coordinates(
     return mode + (z.T + (slope * sd) @ root) @ root @ axes
 
 
-def _profile_draws(surrogate: Surrogate, mode: Array, sd: Array, rng: np.random.Generator) -> Array:
-    """Draw each scale by itself from the marginal along its axis, long tails included."""
+def _false_rise(surrogate: Surrogate, t: Array, heights: Array, mode: int) -> int | None:
+    """Return where the marginal, along the rows of `t`, turns up towards a summit that is not real.
+
+    The surrogate is linear in how log sigma follows the coefficients. On few rows it therefore
+    promises that a rough curve would leave next to no noise, which the likelihood itself denies.
+    """
+    if not len(rises := mode + 1 + np.flatnonzero(np.diff(heights[mode + 1 :]) > 0)):
+        return None
+    posterior, summit = surrogate.posterior, rises[0] + heights[rises[0] :].argmax()
+    b = surrogate.conditional(posterior.prior(t[[mode, summit]])).centre
+    here, there = posterior.log_likelihood(b, ())[0] - surrogate.value(b)
+    return None if here - there < _BROKEN_PROMISE else int(rises[0])
+
+
+def _profile_draws(
+    surrogate: Surrogate, mode: Array, sd: Array, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Draw each scale by itself from the marginal along its axis, long tails included.
+
+    Also return the coordinates beyond which the surrogate is not to be believed.
+    """
     count, stretched = 512, np.sinh(np.linspace(-3.2, 2.6, 17))
     sample, scales = mode.repeat(count, axis=0), surrogate.posterior.scales
+    ceiling = np.full(mode.shape[1], np.inf)
     for at, axis, width in zip(scales, axes_of(surrogate, mode), sd, strict=True):
         grid = width * stretched
-        heights = surrogate.marginal(mode + grid[:, None] * axis)
+        heights = surrogate.marginal(along := mode + grid[:, None] * axis)
+        if last := _false_rise(surrogate, along, heights, int(np.abs(grid).argmin())):
+            grid, heights, ceiling[at] = grid[: last + 1], heights[: last + 1], along[last, at]
         fine = np.linspace(grid[0], grid[-1], 2000)
         logs = PchipInterpolator(grid, np.maximum(heights - heights.max(), -200))(fine)
         cdf = np.exp(logs).cumsum()
@@ -255,7 +279,7 @@ def _profile_draws(surrogate: Surrogate, mode: Array, sd: Array, rng: np.random.
         sample[:, at] += np.interp(
             cdf[-1] * (even if len(scales) == 1 else rng.permutation(even)), cdf, fine
         )
-    return sample
+    return sample, ceiling
 
 
 def _draw_coordinates(
@@ -268,7 +292,7 @@ def _draw_coordinates(
     size = len(sd)
     cost = surrogate.entries * -(-size // 3)
     count = int(np.clip(2**20 // cost, 16, 128))
-    sample = _profile_draws(surrogate, mode, sd, rng)
+    sample, ceiling = _profile_draws(surrogate, mode, sd, rng)
     if size == 1:
         return sample[: 4 * count], np.inf
     steps, t = proposals(surrogate.posterior.scales, sample), sample[:count].copy()
@@ -278,7 +302,9 @@ def _draw_coordinates(
     for sweep in range(burn + _KEPT_SWEEPS):
         for step in steps:
             proposed, correction = step.propose(t, rng)
-            there = surrogate.marginal(proposed)
+            there = np.where(
+                (proposed > ceiling).any(axis=1), -np.inf, surrogate.marginal(proposed)
+            )
             accept, probability = metropolis(there - here + correction, rng)
             t[accept], here[accept] = proposed[accept], there[accept]
             step.tune(probability, 2.0 * (sweep < burn))

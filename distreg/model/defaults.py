@@ -95,7 +95,11 @@ def _learn(
         if term.by is not None and term.level is None:
             # The smooth is a slope, so its size depends on the units of what it multiplies.
             unit /= _mean(observed, partial(_first_squared, parameter, place)) ** 0.5
-        wiggle = bulk_wiggle(term.smooth, arguments_of(observed.rows, (parameter, place))) if robust else 1.0
+        wiggle = (
+            bulk_wiggle(term.smooth, arguments_of(observed.rows, (parameter, place)))
+            if robust
+            else 1.0
+        )
         return learn_smooth(unit, len(term.smooth.penalties), wiggle)
     points = block_points(observed.rows, parameter, place)
     if isinstance(term, LinearTerm):

@@ -136,7 +136,9 @@ def learn_linear(
         sd = SLOPE_SCALE * np.sqrt(default.unit**2 + wanted**2 * max(1 - products @ fitted, 0.0))
 
     natural = Prior(default.natural[0], **default.natural[1]) if default.natural else None
-    intercept = InterceptDefault(default.centre, default.spread, natural, default.resolution, offset)
+    intercept = InterceptDefault(
+        default.centre, default.spread, natural, default.resolution, offset
+    )
     learnt = LinearDefault(intercept, mean, mean, basis, location, sd, np.ones(len(slopes)))
     if robust and joint.size and (found := bulk(columns_at(joint), basis[own], level != "none")):
         central_row, matrix = mean.copy(), np.eye(len(slopes))

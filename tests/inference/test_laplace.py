@@ -159,3 +159,12 @@ def test_auto_asks_more_of_laplace_than_the_warning_does(make_rows, shift, close
     found.surrogate.gradient[0, -1] += shift * np.sqrt(2 * model.nobs)
     checked = check.check(found, rng, strict=True)
     assert (checked.close, checked.fault) == (close, "")
+
+
+@pytest.mark.parametrize("seed", [2, 7])
+def test_a_smooth_of_thirty_rows_of_noise_stays_flat(rough, seed):
+    """Far from its centre, the surrogate had a summit with a wild curve and no noise."""
+    rng = np.random.default_rng([seed, 30])
+    fit = rough("y ~ s(x)", {"x": rng.normal(50, 10, 30), "y": rng.normal(size=30)})
+    assert fit.predict()["estimate"].abs().max() < 1.5
+    assert fit.parameters()["sigma"].iloc[0] == pytest.approx(1, abs=0.35)

@@ -159,3 +159,27 @@ def test_a_flat_prior_on_a_scale(trusted, draws_of, assert_follows, name):
     chi_squared = (y @ y) * np.exp(-2 * draws_of(fit, "sigma", "Intercept"))
     assert_follows(chi_squared, stats.chi2(9).cdf)
     assert np.isfinite(fit.model.to_pymc().compile_logp()(fit.model.to_pymc().initial_point()))
+
+
+@pytest.mark.parametrize("sigma", [0.01, 0.3, 2.5])
+def test_the_ceiling_on_a_box_cox_sigma_yields(rough, sigma):
+    log_y = np.random.default_rng(0).normal(0, sigma, 200)
+    fit = rough("y ~ 1", {"y": np.exp(log_y)}, "bccg", priors={"nu": 0})
+    row = fit.summary().loc["sigma", "Intercept"]
+    assert row["mean"] == pytest.approx(np.log(log_y.std(ddof=1)), abs=0.4 * row["sd"])
+
+
+def test_a_box_cox_sigma_keeps_off_its_ridge(trusted):
+    """Far above 1 / nu, sigma trades off against mu without end."""
+    y = distreg.family("bccg").random(0, 30, mu=5, sigma=0.3, nu=1.5)
+    assert trusted("y ~ 1", {"y": y}, "bccg").predict(None, "sigma")["upper"].iloc[0] < 0.8
+
+
+def test_a_far_row_leaves_the_others_their_bends(rough):
+    """The prior's bends lay nearly all in the gap, so the others got a line."""
+    rng = np.random.default_rng(0)
+    x, noise = rng.normal(size=(2, 100))
+    truth = 0.7 * np.sin(2 * x)
+    alone = rough("y ~ s(x)", {"x": x, "y": truth + noise}).predict()
+    beside = rough("y ~ s(x)", {"x": [*x, 1e4], "y": [*(truth + noise), 0.0]}).predict()[:100]
+    assert ((beside["estimate"] - alone["estimate"]) / alone["sd"]).pow(2).mean() < 0.25

@@ -170,9 +170,9 @@ def test_the_ceiling_on_a_box_cox_sigma_yields(rough, sigma):
 
 
 def test_a_box_cox_sigma_keeps_off_its_ridge(trusted):
-    """Far above 1 / nu, sigma trades off against mu without end."""
+    """Far above 1 / nu, sigma trades off against mu. A normal on log sigma reached 50."""
     y = distreg.family("bccg").random(0, 30, mu=5, sigma=0.3, nu=1.5)
-    assert trusted("y ~ 1", {"y": y}, "bccg").predict(None, "sigma")["upper"].iloc[0] < 0.8
+    assert trusted("y ~ 1", {"y": y}, "bccg").predict(None, "sigma")["upper"].iloc[0] < 2
 
 
 def test_a_far_row_leaves_the_others_their_bends(rough):

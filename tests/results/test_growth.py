@@ -179,3 +179,12 @@ def test_a_loaded_fit_keeps_its_grown_basis(data, tmp_path):
     again = distreg.load(tmp_path / "fit.nc").model.fit(method="laplace", seed=1, progress=False)
     pd.testing.assert_frame_equal(again.model.design(), fit.model.design())
     np.testing.assert_allclose(again.predict()["estimate"], fit.predict()["estimate"], atol=0.03)
+
+
+@pytest.mark.parametrize("option", ["", ", shape='increasing'"])
+def test_a_steep_step_is_not_taken_for_serial_correlation(option):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(size=150)
+    y = 10 / (1 + np.exp(-40 * (x - 0.5))) + rng.normal(0, 0.5, 150)
+    model = distreg.Model(f"y ~ s(x{option})", {"x": x, "y": y})
+    assert model.structure.predictors["mu"].terms[1].smooth.k[0] >= 20

@@ -9,7 +9,7 @@ import numpy as np
 
 from distreg.bases import Smooth
 from distreg.design import Design
-from distreg.design.resizing import Place, resized, smooths_of, specs_of
+from distreg.design.resizing import Place, arguments_of, resized, smooths_of, specs_of
 from distreg.errors import DistregError
 from distreg.formula import limits
 from distreg.model.adequacy.verdicts import MAX_COLUMNS, Verdict, examine, per_variable, shrunk_to
@@ -33,6 +33,9 @@ HINT_BELOW = 0.5
 # A larger basis that adds fewer degrees of freedom than this was not what the fit lacked.
 LEAST_GAIN = 0.5
 MAX_ROUNDS = 8
+# With this many values of x to each function, a smooth leaves noise of a strong correlation with
+# one that the test still sees.
+VALUES_PER_FUNCTION, STRONG_CORRELATION = 7, 0.5
 
 type Sizes = Mapping[Place, tuple[int, ...]]
 
@@ -84,16 +87,51 @@ def grow(
     for _ in range(MAX_ROUNDS):
         if not (sizes := _larger_sizes(trial, free)):
             break
-        family = observed.family
-        design, rows = resized(trial.observed.design, family, trial.observed.rows, sizes)
-        larger = Trial.of(pilot, Observed(design, family, rows), choices, _rougher(trial, design))
+        larger = _retried(pilot, trial, sizes, choices)
         if not larger.verdicts:
             break
         if futile := {place for place in sizes if _is_futile(trial, larger, place)}:
             free -= futile
         else:
             trial = larger
+    trial = _past_sharp_features(pilot, trial, free, choices)
     return trial.observed.design, trial.posterior, list(trial.verdicts.values())
+
+
+def _retried(pilot: Pilot, trial: Trial, sizes: Sizes, choices: Choices) -> Trial:
+    family = trial.observed.family
+    design, rows = resized(trial.observed.design, family, trial.observed.rows, sizes)
+    return Trial.of(pilot, Observed(design, family, rows), choices, _rougher(trial, design))
+
+
+def _past_sharp_features(pilot: Pilot, trial: Trial, free: set[Place], choices: Choices) -> Trial:
+    """Grow the curves whose residuals are strongly correlated, if that leaves no correlation.
+
+    A step or a peak that the basis cannot follow looks like serial correlation to the tests. But a
+    larger basis takes all of it away, whereas correlated noise outlasts any basis of modest size.
+    """
+    smooths, most = smooths_of(trial.observed.design), {}
+    for place, verdict in trial.verdicts.items():
+        smooth = smooths[place].smooth
+        strong = max(verdict.correlated.values(), default=0) > STRONG_CORRELATION
+        if place in free and strong and len(smooth.origin) == 1:
+            room = arguments_of(trial.observed.rows, place).tally().count // VALUES_PER_FUNCTION
+            if (k := min(room, _cap(smooth, 1))) > smooth.k[0]:
+                most[place] = (k,)
+
+    def is_mended(larger: Trial) -> bool:
+        return bool(larger.verdicts) and not any(larger.verdicts[at].correlated for at in most)
+
+    if not most or not is_mended(largest := _retried(pilot, trial, most, choices)):
+        return trial
+    for factor in 2 ** np.arange(1, MAX_ROUNDS):
+        sizes = {at: min((int(factor) * smooths[at].smooth.k[0],), k) for at, k in most.items()}
+        if sizes == most:
+            break
+        larger = _retried(pilot, trial, sizes, choices)
+        if is_mended(larger) and not _larger_sizes(larger, {*most}):
+            return larger
+    return largest
 
 
 def _larger_sizes(trial: Trial, free: set[Place]) -> Sizes:
@@ -145,7 +183,11 @@ def _rougher(trial: Trial, design: Design) -> Defaults:
     """
     defaults, before = dict(trial.defaults), smooths_of(trial.observed.design)
     larger = smooths_of(design)
-    clear = {larger[place] for place, verdict in trial.verdicts.items() if not verdict.enough}
+    clear = {
+        larger[place]
+        for place, verdict in trial.verdicts.items()
+        if verdict.correlated or not verdict.enough
+    }
     for place, term in larger.items():
         old, new, default = before[place].smooth, term.smooth, defaults[place[0], term.name]
         if term in clear and new.shape is None:

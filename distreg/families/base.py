@@ -1,7 +1,9 @@
 """A distribution with its links: what models, engines and users work with."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,6 +19,18 @@ from distreg.families.response import INTERVAL, Array, Response, Tensor
 
 # Where the mean does not exist, this much of each tail is left out of it.
 TRIM = 1e-4
+# Unlike a filter of warnings, this is each thread's own.
+_trimming_is_news = ContextVar("trimming_is_news", default=True)
+
+
+@contextlib.contextmanager
+def trimming_silently() -> Iterator[None]:
+    """Take means without the warning of a heavy tail, at values that only a quadrature visits."""
+    token = _trimming_is_news.set(False)
+    try:
+        yield
+    finally:
+        _trimming_is_news.reset(token)
 
 
 class _Call:
@@ -282,7 +296,7 @@ class Family:
         whole = call.result(np.nan if cut.all() else d.mean(*call.values))
         mean = call.result(patch(whole, cut, d.mean_between, *arguments))
         infinite = np.isinf(mean) & functools.reduce(np.logical_and, map(np.isfinite, call.values))
-        if infinite.any():
+        if infinite.any() and _trimming_is_news.get():
             warn(
                 f"For some parameter values the {self.name} family has too heavy a tail to have "
                 "a mean. There the mean leaves out the outer 0.01% of each tail. Prefer quantiles.",

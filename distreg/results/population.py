@@ -18,9 +18,9 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import ndtri
 
-from distreg.errors import InferenceWarning, silenced, warn
+from distreg.errors import InferenceWarning, warn
 from distreg.families import Hidden
-from distreg.families.base import TRIM
+from distreg.families.base import TRIM, trimming_silently
 from distreg.model.draws import Array
 from distreg.points import GOLDEN
 from distreg.results.conditional import Conditional
@@ -188,15 +188,14 @@ class Population(Conditional):
         return None
 
     def expect(self, function: Function) -> Array:  # noqa: D102
-        # A tail that is heavy only where the quadrature goes deserves no warning.
-        with silenced():
+        with trimming_silently():
             known = {name: self._closed_form(function, name) for name in self.spread}
         shifts = {name: x for name, x in known.items() if x is not None}
         steps = {name: self._step(name, sharp=False) for name in known if name not in shifts}
         if not steps:
             return function(self._group(shifts))
         function(self.central()._group({}))  # for any warning that a typical group deserves
-        with silenced():
+        with trimming_silently():
             return self._integrate(function, steps, shifts)
 
     @np.errstate(all="ignore")

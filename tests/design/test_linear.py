@@ -83,7 +83,7 @@ def test_pi_is_a_column_if_there_is_one(linear, data):
         ("I(0 * x + 7)", "is constant"),
         ("g + I(g == 'b')", r"collinear with g\[b\]"),
         ("x + bs(x, 4)", r"bs\(x, 4\)\[4\] is collinear with Intercept, x"),
-        ("I(x > 5) * I(x < 3)", "zero in every row"),
+        ("I((x > 5) * (x < 3))", "zero in every row"),
         ("x + s(x)", r"s\(x\) is collinear with x"),
         ("I(x + 1e9) + s(x, bs='cr')", r"s\(x\) is collinear"),
         ("x + s(x, by=g)", r"collinear with x: .* Remove x from"),

@@ -19,7 +19,7 @@ def test_all_the_response_terms_together(build):
             "u": [8, np.inf, 8, 8, 8],
         }
     )
-    formula = "y | trials(n) + weights(w) + cens(c, top) + trunc(lb=1, ub=u) ~ 1"
+    formula = "y | trials(n) + weights(w, 'frequency') + cens(c, top) + trunc(lb=1, ub=u) ~ 1"
     with pytest.warns(DataWarning, match=r"Dropped 1 of 5 rows .*\(1 in 'n'\)"):
         design, rows = build(formula, frame, "binomial")
     given = {name: values for name, values in vars(rows.response).items() if values is not None}

@@ -159,8 +159,14 @@ def wide(make_rows):
             "y ~ s(x) + s(skewed, bs='cr') + s(month, bs='cc', period=12), sigma ~ s(day)",
             "gaussian",
         ),
-        ("y | weights(w) ~ s(x, z) + ti(x, v) + s(v, by=f) + s(month, by=skewed)", "student"),
-        ("y | weights(w) ~ poly(x, 3) + ns(skewed, 4) + scale(z) + I(v > median(v))", "gaussian"),
+        (
+            "y | weights(w, 'sampling') ~ s(x, z) + ti(x, v) + s(v, by=f) + s(month, by=skewed)",
+            "student",
+        ),
+        (
+            "y | weights(w, 'frequency') ~ poly(x, 3) + ns(skewed, 4) + scale(z) + I(v > median(v))",
+            "gaussian",
+        ),
         ("y ~ 0 + f + C(count) + (1 + x | g) + (1 | g:h) + offset(log(e))", "gaussian"),
         ("grade ~ s(x, shape='increasing') + I(day > '2021-06-01')", "cumulative"),
         ("hits | trials(n) ~ bs(x, 5)", "beta_binomial"),
@@ -189,7 +195,7 @@ def test_the_rows_never_come_to_one_process(monkeypatch):
 
     rng, n = np.random.default_rng(0), 300_000
     data = pd.DataFrame({"x": np.sort(rng.random(n)), "f": rng.choice(["a", "b"], n)})
-    data["y"] = rng.normal(np.sin(9 * data.x), 0.1 + data.x)
+    data["y"] = rng.normal(np.sin(5 * data.x), 0.1 + data.x)
     formula = "y ~ s(x) + f, sigma ~ scale(x)"
     whole = distreg.fit(formula, data, **OPTIONS)
     monkeypatch.setattr(pieces.Pieces, "_results", measured)

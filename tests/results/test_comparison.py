@@ -70,7 +70,9 @@ def test_loo_agrees_with_arviz(known):
 
 def test_loo_leaves_out_one_copy_of_a_weighted_row_and_sees_offsets(data):
     data = data.assign(w=data.w.where(data.x < 0.7, 0.4))
-    result = fit("y | weights(w) ~ x + offset(z / 4)", data, priors=KNOWN, draws=1000).loo()
+    result = fit(
+        "y | weights(w, 'frequency') ~ x + offset(z / 4)", data, priors=KNOWN, draws=1000
+    ).loo()
     w = data.w.to_numpy()
     expected = exact(data, w - np.diag(np.minimum(w, 1)), data.z / 4)
     np.testing.assert_allclose(result.pointwise["elpd"], expected, atol=0.03)
@@ -169,7 +171,7 @@ def test_by_is_a_name_an_array_or_a_series_and_new_groups_are_predicted(data):
 
 def test_folds_split_a_weight_as_they_would_repeated_rows(data):
     weights, rng = np.array([0.3, 1, 2.5, 3000]), np.random.default_rng(0)
-    held = np.array([*folds.deal(weights, None, 3, rng)[2]])
+    held = np.array([*folds.deal(weights, None, 3, rng, divisible=True)[2]])
     np.testing.assert_allclose(held.sum(axis=0), weights)
     assert (np.abs(held[:, 3] - 1000) < 100).all()
     # Whole rows of a frequency table would be predicted very badly.

@@ -10,6 +10,7 @@ import typing
 from dataclasses import is_dataclass, replace
 from decimal import Decimal
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import h5py
 import joblib
@@ -163,9 +164,9 @@ COLUMNS = {
     "string": pd.array(["a", None, "a"], "string"),
     "ordered": pd.Categorical(["b", None, "a"], ["c", "b", "a"], ordered=True),
     "bins": pd.cut([1, 5, 9], [0, 2.5, 10]),
-    "dated levels": pd.Categorical(DAYS.tz_localize("Asia/Tokyo")),
+    "dated levels": pd.Categorical(DAYS.tz_localize(ZoneInfo("Asia/Tokyo"))),
     "dates": DAYS.as_unit("s"),
-    "zoned": DAYS.tz_localize("Europe/Paris"),
+    "zoned": DAYS.tz_localize(ZoneInfo("Europe/Paris")),
     "utc": DAYS.tz_localize("UTC"),
     "offset": DAYS.tz_localize("+05:30"),
     "durations": DAYS - DAYS[0],
@@ -212,10 +213,11 @@ def test_other_dtypes_keep_their_values():
         "dictionary": pd.arrays.ArrowExtensionArray(pa.array(list("bab")).dictionary_encode()),
         "text": pd.array(list("bab"), pd.ArrowDtype(pa.string())),
         "zoned": pd.array(DAYS, pd.ArrowDtype(pa.timestamp("us", "Europe/Paris"))),
-        "dateutil": DAYS.tz_localize("dateutil/Europe/Paris"),
         "view": pd.arrays.ArrowExtensionArray(pa.array(list("bab"), pa.string_view())),
         "sparse": pd.arrays.SparseArray([0.0, 1.5, 0.0]),
     }
+    if pd.__version__ >= "3":  # an older one cannot read today's zone files through dateutil
+        columns["dateutil"] = DAYS.tz_localize("dateutil/Europe/Paris")
     frame = pd.DataFrame(columns)
     back = through_json(frame)
     for name in frame:

@@ -25,11 +25,11 @@ MAX_K, MAX_SHAPED_K = 160, 40
 MAX_TOTAL_COLUMNS = 2000
 # A basis that is too large costs only time, so growth asks for less evidence than a warning does.
 GROW_BELOW = 0.01
-# Where the edf is this share of the columns, `k` smooths and not the penalty. That leaves a bias of
-# a few standard errors, which is too little for a test to see.
-FULL = 0.8
-# A margin of a tensor product that may be full is doubled on a p-value below this.
-HINT_BELOW = 0.5
+# Where the edf is this share of the columns, `k` smooths and not the penalty. That can leave a bias
+# of a few standard errors, which a test hardly sees. So a hint of a pattern is enough to double it.
+CRAMPED, HINT_BELOW = 0.8, 0.5
+# A basis that has had to grow, and is this full, needs no hint.
+FULL = 0.93
 # A larger basis that adds fewer degrees of freedom than this was not what the fit lacked.
 LEAST_GAIN = 0.5
 MAX_ROUNDS = 8
@@ -84,8 +84,9 @@ def grow(
     smooths = smooths_of(observed.design)
     specs = specs_of(observed.design, observed.family) if smooths else {}
     free = {place for place, term in smooths.items() if "k" not in dict(specs[term].options)}
+    grown: set[Place] = set()
     for _ in range(MAX_ROUNDS):
-        if not (sizes := _larger_sizes(trial, free)):
+        if not (sizes := _larger_sizes(trial, free, grown)):
             break
         larger = _retried(pilot, trial, sizes, choices)
         if not larger.verdicts:
@@ -93,7 +94,7 @@ def grow(
         if futile := {place for place in sizes if _is_futile(trial, larger, place)}:
             free -= futile
         else:
-            trial = larger
+            trial, grown = larger, grown | {*sizes}
     trial = _past_sharp_features(pilot, trial, free, choices)
     return trial.observed.design, trial.posterior, list(trial.verdicts.values())
 
@@ -129,12 +130,12 @@ def _past_sharp_features(pilot: Pilot, trial: Trial, free: set[Place], choices: 
         if sizes == most:
             break
         larger = _retried(pilot, trial, sizes, choices)
-        if is_mended(larger) and not _larger_sizes(larger, {*most}):
+        if is_mended(larger) and not _larger_sizes(larger, {*most}, {*most}):
             return larger
     return largest
 
 
-def _larger_sizes(trial: Trial, free: set[Place]) -> Sizes:
+def _larger_sizes(trial: Trial, free: set[Place], grown: set[Place]) -> Sizes:
     """Return the next `k` of each smooth that needs one and has room for it, the largest last."""
     smooths, family, sizes = smooths_of(trial.observed.design), trial.observed.family, {}
     spare = MAX_TOTAL_COLUMNS - sum(term.smooth.size for term in smooths.values())
@@ -145,7 +146,7 @@ def _larger_sizes(trial: Trial, free: set[Place]) -> Sizes:
         columns = math.prod(smooth.k)
         cap = min(_cap(smooth, max(trial.observed.sizes) * len(smooths)), columns + spare)
         if verdict.p_value >= GROW_BELOW:
-            if not _is_cramped(smooth, verdict, trial.edf[place]):
+            if not _is_cramped(smooth, verdict, trial.edf[place], place in grown):
                 continue
             cap = min(cap, 2 * columns)
         if (k := shrunk_to(verdict.wanted, smooth.k, cap)) != tuple(smooth.k):
@@ -157,13 +158,13 @@ def _larger_sizes(trial: Trial, free: set[Place]) -> Sizes:
     return {place: sizes[place] for place in sorted(places, key=lambda at: math.prod(sizes[at]))}
 
 
-def _is_cramped(smooth: Smooth, verdict: Verdict, edf: float) -> bool:
+def _is_cramped(smooth: Smooth, verdict: Verdict, edf: float, grown: bool) -> bool:
     """Say whether a smooth that passes its test has too little room to spare all the same."""
     if verdict.correlated or verdict.overdispersed:
         return False  # noise that the model does not expect fills any basis
-    if edf > FULL * smooth.size:
-        return True
     hinted = verdict.p_value is not None and verdict.p_value < HINT_BELOW
+    if (hinted and edf > CRAMPED * smooth.size) or (grown and edf > FULL * smooth.size):
+        return True
     # In a tensor product one margin can be full while the whole is not.
     return hinted and len(smooth.k) > 1 and edf > max(smooth.k)
 

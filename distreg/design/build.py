@@ -25,7 +25,6 @@ from distreg.design.learner import Learner
 from distreg.design.predictors import Fitted, fit_predictor
 from distreg.design.response import fit_response
 from distreg.design.table import Table
-from distreg.design.text import join_names
 from distreg.design.totals import check_totals
 from distreg.errors import DataError, DataWarning, did_you_mean, warn
 from distreg.families import Family, Hidden
@@ -89,13 +88,11 @@ def build_design(
     check_design(design, family, rows, learner.n, anchored)
     if dropped:
         warn(dropped, DataWarning)
-    if aliased := [
-        f"{x} in {name}" for name, own in design.predictors.items() for x in own.linear.dropped
-    ]:
+    if design.dropped:
         warn(
-            f"Some combinations of levels have no rows, so {join_names(aliased)} cannot be "
-            f"estimated, and {'is' if len(aliased) == 1 else 'are'} dropped. The other "
-            "coefficients describe the cells that have rows; the empty ones cannot be predicted.",
+            "Some combinations of levels have no rows, so what they alone could estimate is "
+            f"dropped: {design.dropped}. The other coefficients describe the cells that have rows, "
+            "and the empty ones cannot be predicted.",
             DataWarning,
         )
     return design, family, rows

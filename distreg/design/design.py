@@ -16,6 +16,7 @@ from distreg.design.linear import LinearTerm
 from distreg.design.response import ResponseTerm
 from distreg.design.table import Table
 from distreg.design.term import Block, Term
+from distreg.design.text import join_names
 from distreg.design.variables import Expression, checked
 from distreg.families import Response
 from distreg.formula.specs import columns_of
@@ -138,6 +139,14 @@ class Design:
     def has_groups(self) -> bool:
         """Whether any parameter has a group term."""
         return bool(self.group_terms())
+
+    @property
+    def dropped(self) -> str:
+        """Names the columns that were dropped for empty cells; empty if there are none."""
+        each = {name: own.linear.dropped for name, own in self.predictors.items()}
+        return "; ".join(
+            f"{join_names(labels)} in {name}" for name, labels in each.items() if labels
+        )
 
     def group_terms(self, parameters: Iterable[str] | None = None) -> list[GroupTerm]:
         """Return the group terms of some parameters, by default of all."""

@@ -78,7 +78,8 @@ class LinearTerm(Term):
         return tuple(self._every_column[at][0] for at in self._kept)
 
     @property
-    def dropped(self) -> tuple[str, ...]:  # noqa: D102
+    def dropped(self) -> tuple[str, ...]:
+        """The labels of the columns that were dropped for an empty cell."""
         return tuple(self._every_column[at][0] for at in self.aliased)
 
     @cached_property

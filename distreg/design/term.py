@@ -42,11 +42,6 @@ class Term(ABC):
     name: str
 
     @property
-    def dropped(self) -> tuple[str, ...]:
-        """The columns that it leaves out, since the data cannot estimate them."""
-        return ()
-
-    @property
     @abstractmethod
     def columns(self) -> tuple[str, ...]:
         """The data columns that it reads."""

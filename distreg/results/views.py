@@ -3,7 +3,6 @@
 import pandas as pd
 
 from distreg.design import GroupTerm, ResponseTerm, SmoothTerm
-from distreg.design.text import join_names
 from distreg.model.adequacy import complaints, recorded, show_k
 from distreg.results.diagnostics import verdict
 from distreg.results.pages import Page, Section, estimates, number
@@ -28,22 +27,17 @@ def overview(fit: Summaries) -> Page:
     if constant:
         table = summary.loc[constant].set_axis([linked(family, name) for name in constant])
         sections.append(_estimates("Constant parameters", table, sampled))
-    shown = [name for name in constant if family.links[name] != "identity"]
-    if derived := [name for name in fit._constants if name not in family.parameters]:
-        # Repeated, so that the first threshold stands with the others.
-        shown = [name for name in fit._constants if name in (*constant, *derived)]
-        order = [
-            *(name for name in shown if name not in derived_names(family)),
-            *derived_names(family),
-        ]
-        thresholds = {*family.intercept_in.values()}
-        plain = {name for name in constant if family.links[name] == "identity"} - thresholds
-        shown = [name for name in order if name in shown and name not in plain]
-    natural = [
-        [name, *estimates(*describe_all(fit._constants[name][:, None], 0.95)[0])] for name in shown
-    ]
-    if natural:
-        sections.append(Section("On the natural scale", _COLUMNS, natural))
+    derived = [name for name in derived_names(family) if name in fit._constants]
+    # The first threshold is a parameter, and is repeated to stand with those that derive from it.
+    thresholds = [name for name in family.intercept_in.values() if name in constant]
+    if thresholds:
+        thresholds, derived = [*thresholds, *derived], []
+    linked_only = [name for name in constant if family.links[name] != "identity"]
+    natural = [*(name for name in linked_only if name not in derived), *derived]
+    for heading, shown in ("On the natural scale", natural), ("Thresholds", thresholds):
+        numbers = [describe_all(fit._constants[name][:, None], 0.95)[0] for name in shown]
+        if rows := [[name, *estimates(*x)] for name, x in zip(shown, numbers, strict=True)]:
+            sections.append(Section(heading, _COLUMNS, rows))
     misfits = complaints(recorded(fit.draws))
     lines = [*verdict(fit.draws, summary["ess"], summary["r_hat"]), *misfits]
     title = f"Bayesian regression, {family.name} family"
@@ -67,8 +61,8 @@ def _facts(fit: Summaries, sampled: bool) -> dict[str, str]:
     groups = {term.group: term.count for _, term in terms if isinstance(term, GroupTerm)}
     if groups:
         facts["Groups"] = ", ".join(f"{name} ({count:,})" for name, count in groups.items())
-    if dropped := [f"{x} in {name}" for name, term in terms for x in term.dropped]:
-        facts["Empty cells"] = f"dropped {join_names(dropped)}"
+    if design.dropped:
+        facts["Empty cells"] = f"dropped {design.dropped}"
     edf = fit.edf()
     shown = [
         f"{term.name} in {name}: {edf[name, term.name]:.1f} ({show_k(term.smooth.k)})"

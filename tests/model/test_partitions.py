@@ -164,7 +164,8 @@ def wide(make_rows):
             "student",
         ),
         (
-            "y | weights(w, 'frequency') ~ poly(x, 3) + ns(skewed, 4) + scale(z) + I(v > median(v))",
+            "y | weights(w, 'frequency') ~ poly(x, 3) + ns(skewed, 4) + scale(z) "
+            "+ I(v > median(v))",
             "gaussian",
         ),
         ("y ~ 0 + f + C(count) + (1 + x | g) + (1 | g:h) + offset(log(e))", "gaussian"),

@@ -153,3 +153,10 @@ def test_the_summary_shows_the_size_of_a_straight_smooth(rough, make_rows, term)
     summary = rough(f"y ~ {term}", rows).summary().loc["mu"]
     (size,) = summary.loc[summary.index.str.startswith("rms("), "mean"]
     assert size == pytest.approx(50 * rows.x.std(ddof=0), rel=0.01)
+
+
+def test_thresholds_stand_together(rough, make_rows):
+    rows = make_rows(80).assign(grade=lambda d: pd.qcut(d.y, 4, labels=False))
+    lines = repr(rough("grade ~ x", rows, "cumulative", draws=20)).splitlines()
+    names = [line.split()[0] for line in lines[-5:]]
+    assert names[0] == "Thresholds" and names[2:] == ["threshold1", "threshold2", "threshold3"]

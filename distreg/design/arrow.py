@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+_VIEWS = {"string_view[pyarrow]": "large_string", "binary_view[pyarrow]": "large_binary"}
+
 
 @dataclass(frozen=True)
 class Unread:
@@ -98,3 +100,13 @@ def sort_dictionary(series: pd.Series) -> pd.Series:
     if isinstance(series.dtype, pd.CategoricalDtype) and not series.dtype.ordered:
         return series.cat.reorder_categories(series.cat.categories.sort_values())
     return series
+
+
+def without_views(frame: pd.DataFrame) -> pd.DataFrame:
+    """Give Arrow's views a plain type. pandas can hold them, but can take no rows of them."""
+    for at, dtype in enumerate(frame.dtypes):
+        if isinstance(dtype, pd.ArrowDtype) and dtype.name in _VIEWS:
+            plain = frame.iloc[:, at].array.__arrow_array__().cast(_VIEWS[dtype.name])
+            frame = frame.copy(deep=False)
+            frame.isetitem(at, pd.arrays.ArrowExtensionArray(plain))
+    return frame

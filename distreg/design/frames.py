@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from distreg.design.arrow import Unread, from_arrow, is_arrow, names_of, opened
+from distreg.design.arrow import Unread, from_arrow, is_arrow, names_of, opened, without_views
 from distreg.design.text import fold, is_plain_number, listing
 from distreg.errors import DataError, FormulaError, did_you_mean
 
@@ -33,7 +33,7 @@ def as_frame(data: Any, used: Collection[str] | None = None) -> pd.DataFrame:
     If `used` is given, a Polars or Arrow table's other columns are there in name only.
     """
     if isinstance(data, pd.DataFrame):
-        return data
+        return without_views(data)
     if is_partitioned(data):
         raise DataError(
             "This needs all its rows in one process, and so no Dask DataFrame: pass data.compute()."
@@ -41,7 +41,8 @@ def as_frame(data: Any, used: Collection[str] | None = None) -> pd.DataFrame:
     if isinstance(data, Mapping):
         one_row = all(map(pd.api.types.is_scalar, data.values()))
         try:
-            return pd.DataFrame([data] if one_row else {k: _exact(x) for k, x in data.items()})
+            columns = [data] if one_row else {k: _exact(x) for k, x in data.items()}
+            return without_views(pd.DataFrame(columns))
         except ValueError as error:
             raise DataError(f"The dict does not make a table: {error}.") from None
     if is_arrow(data):

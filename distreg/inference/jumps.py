@@ -44,6 +44,8 @@ class StudentMixture(NamedTuple):
     @classmethod
     def of(cls, shares: Array, centres: Array, scales: Array) -> "StudentMixture":
         """Make a mixture from scale matrices."""
+        if not (np.isfinite(shares).all() and np.isfinite(scales).all()):
+            raise np.linalg.LinAlgError("The points overflow.")
         roots = np.linalg.cholesky(scales)
         return cls(shares / shares.sum(), centres, roots, np.linalg.inv(roots))
 
@@ -124,6 +126,8 @@ class Jumps:
         self._waiting: list[tuple[Array, Array, Array]] = []
         visited, visited_density = self._whitened(Chains.at(self._posterior, b, t))
         visited = visited[np.isfinite(visited_density)]
+        if len(visited) < 2:
+            raise np.linalg.LinAlgError("The chains have no density.")
         mixture = StudentMixture.around(visited, rng)
         for _ in range(2 * _EM_STEPS):
             mixture = mixture.refitted(visited, np.full(len(visited), 1 / len(visited)))

@@ -1,5 +1,7 @@
 """The blocked sampler: where its chains start, and which moves make up a sweep."""
 
+import contextlib
+
 import numpy as np
 
 from distreg.errors import InferenceError
@@ -127,8 +129,10 @@ class Sampler:
             # The draws are also moved to each rival mode, so that the jumps learn its weight.
             starts = np.concatenate([b, *(b - b.mean(axis=0) + rival for rival in self._rivals)])
             t = np.tile(t, (1 + len(self._rivals), 1))
-            jumps = Jumps(self.surrogate, starts, t, self._rng)
-            self._jumps = jumps if jumps.efficiency > _USEFUL_JUMPS else None
+            # No mixture fits chains that drift without end, as they may under a flat prior.
+            with contextlib.suppress(np.linalg.LinAlgError):
+                jumps = Jumps(self.surrogate, starts, t, self._rng)
+                self._jumps = jumps if jumps.efficiency > _USEFUL_JUMPS else None
         if self.jumping:
             self._blocks, self._joint.most_steps = [], _STEPS_BESIDE_JUMPS
         elif not self._blocks:

@@ -140,7 +140,19 @@ fits <- list(
   ordered_by = list(mu = fitted(by_ordered)[at]),
   unscaled = list(mu = fitted(gam(y ~ s(x, z), data = rows, method = "REML"))[at]))
 
-figures <- list(samples = samples, likelihoods = likelihoods, links = links, factors = factors,
+# The standard error of a slope under each package's weights=
+weighted <- transform(rows, n = rep(c(2, 5, 30, 11, 20), 30), site = rep(1:10, each = 15))
+second <- function(covariance) sqrt(as.matrix(covariance)[2, 2])
+in_glm <- glm(exp(y) ~ x, Gamma(), weighted, weights = n)
+weights <- list(
+  lm = second(vcov(lm(y ~ x, weighted, weights = n))),
+  glm = second(vcov(in_glm, dispersion = MASS::gamma.dispersion(in_glm))),
+  mgcv = second(vcov(gam(y ~ x, data = weighted, weights = n))),
+  lme4 = second(vcov(lme4::lmer(y ~ x + (1 | site), weighted, weights = n))),
+  gamlss = second(vcov(gamlss(y ~ x, data = weighted, weights = n, control = quiet))),
+  glmmTMB = second(vcov(glmmTMB::glmmTMB(y ~ x, weighted, weights = n))$cond))
+
+figures <- list(weights = weights, samples = samples, likelihoods = likelihoods, links = links, factors = factors,
                 rows = as.list(rows), fits = lapply(fits, lapply, \(x) signif(unname(x), 6)))
 lines <- sprintf('"%s": %s', names(figures), sapply(figures, jsonlite::toJSON, auto_unbox = TRUE, digits = I(10)))
 writeLines(c("{", paste(lines, collapse = ",\n"), "}"), "figures.json")

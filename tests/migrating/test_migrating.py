@@ -199,6 +199,22 @@ def test_a_converted_model_fits_as_theirs_does(name):
         assert_allclose((ours["estimate"] - theirs) / ours["sd"], 0, atol=1)
 
 
+WEIGHTS = {
+    **dict.fromkeys(["lm", "mgcv"], ("y | weights(n, type='precision') ~ x", "gaussian")),
+    **dict.fromkeys(["gamlss", "glmmTMB"], ("y | weights(n) ~ x", "gaussian")),
+    "glm": ("exp(y) | weights(n, type='precision') ~ x", distreg.family("gamma", mu="inverse")),
+    "lme4": ("y | weights(n, type='precision') ~ x + (1 | site)", "gaussian"),
+}
+
+
+@pytest.mark.parametrize("name", WEIGHTS)
+def test_converted_weights_give_their_standard_error(rough, name):
+    formula, family = WEIGHTS[name]
+    data = made_up().assign(n=np.resize([2, 5, 30, 11, 20], 150), site=np.arange(150) // 15)
+    sd = rough(formula, data, family).summary()["sd"]["mu", "x"]
+    assert sd == pytest.approx(R["weights"][name], rel=0.06)
+
+
 def test_the_last_category_as_the_reference():
     data = {"y": R["samples"]["category"]}
     fit = distreg.fit(

@@ -213,7 +213,6 @@ def test_other_dtypes_keep_their_values():
         "dictionary": pd.arrays.ArrowExtensionArray(pa.array(list("bab")).dictionary_encode()),
         "text": pd.array(list("bab"), pd.ArrowDtype(pa.string())),
         "zoned": pd.array(DAYS, pd.ArrowDtype(pa.timestamp("us", "Europe/Paris"))),
-        "view": pd.arrays.ArrowExtensionArray(pa.array(list("bab"), pa.string_view())),
         "sparse": pd.arrays.SparseArray([0.0, 1.5, 0.0]),
     }
     if pd.__version__ >= "3":  # an older one cannot read today's zone files through dateutil
@@ -222,6 +221,17 @@ def test_other_dtypes_keep_their_values():
     back = through_json(frame)
     for name in frame:
         assert list(map(str, back[name])) == list(map(str, frame[name]))
+
+
+def test_arrows_string_views_are_text(path):
+    data = cases["simulate"](40, 3).assign(y=lambda d: d.y.mask(d.x < 0.1))
+    views = {name: pa.array(data[name].tolist(), pa.string_view()) for name in ("g", "site")}
+    viewed = data.assign(**{k: pd.arrays.ArrowExtensionArray(x) for k, x in views.items()})
+    with pytest.warns(distreg.DataWarning, match="Dropped"):
+        distreg.fit("y ~ g + x", viewed, **QUICK).save(path)
+        plain = distreg.fit("y ~ g + x", data, **QUICK)
+    assert_frame_equal(distreg.load(path).contrast("g"), plain.contrast("g"))
+    assert viewed["g"].dtype.name == "string_view[pyarrow]"
 
 
 def test_any_label_or_column_name_survives(path):

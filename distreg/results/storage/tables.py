@@ -15,8 +15,6 @@ from distreg.design.table import Table
 # Such as "Int64", "period[Q-DEC]" and "double[pyarrow]". pandas would take a time zone in the name
 # of a dtype for the path of a file, so those are no match.
 _DTYPE = re.compile(r"\w+(\[[\w-]+\])*")
-# pandas can hold Arrow's views, but cannot take rows of them or make them by name.
-_ARROW_VIEWS = {"string_view[pyarrow]": "large_string", "binary_view[pyarrow]": "large_binary"}
 
 
 def pack_frame(frame: pd.DataFrame) -> dict[str, Any]:
@@ -60,11 +58,6 @@ def _unpack_index(packed: list[Any]) -> pd.Index:
 
 def _pack(values: pd.Series | pd.Index) -> list[Any]:
     dtype, array = values.dtype, values.array
-    if plain_type := _ARROW_VIEWS.get(dtype.name):
-        import pyarrow
-
-        arrow = pyarrow.chunked_array(array.__arrow_array__()).cast(plain_type)
-        return _pack(pd.Series(pd.arrays.ArrowExtensionArray(arrow)))
     if isinstance(dtype, pd.CategoricalDtype):
         return ["category", array.codes, _pack_index(dtype.categories), dtype.ordered]
     if isinstance(dtype, pd.DatetimeTZDtype):

@@ -18,6 +18,14 @@ from distreg.families.response import INTERVAL, Array, Response, Tensor
 from distreg.families.stable import LOG_2
 from distreg.kernels import Kernel, Special, is_native, substitute, without_checks
 
+# The linear predictors at which a parameter, or its complement, is about exp(-100) or exp(100).
+_SATURATED = {
+    **dict.fromkeys(["log", "logit", "logit_1_2", "log_ratio"], (-100.0, 100.0)),
+    **{"probit": (-14.0, 14.0), "cloglog": (-100.0, 4.6), "loglog": (-4.6, 100.0)},
+}
+# A log density with a smaller slope than this there has reached its limit.
+_LEVEL = 1e-8
+
 
 class _Piece(NamedTuple):
     """One kind of term, with its rows (None for all) and their data."""
@@ -98,6 +106,11 @@ class RowKernel:
     def __init__(self, d: Distribution, links: tuple[str, ...], response: Response) -> None:
         self._distribution, self._links = d, links
         self._n = len(response.y)
+        # Only a probability can level off; a density goes on rising or falling.
+        bounded = d.support.discrete or d.atoms
+        self._saturating = {
+            k: _SATURATED[x] for k, x in enumerate(links) if bounded and x in _SATURATED
+        }
         self._pieces = _pieces(d, response)
         self._whole = [(piece.rows is None, piece.sign) for piece in self._pieces] == [(True, 1)]
         self._bound: dict[tuple[int, ...], list[Callable[..., list[Any]]]] = {}
@@ -112,6 +125,28 @@ class RowKernel:
     def gradient(self, eta: Sequence[Array], wrt: tuple[int, ...]) -> tuple[Array, list[Array]]:
         """Return each row's log likelihood, and its derivatives in ``eta[k]`` for k in `wrt`."""
         wrt = tuple(wrt)
+        value, slopes = self._evaluate(eta, wrt)
+        ends = self._saturating
+        far = [
+            k
+            for k, (low, high) in ends.items()
+            if eta[k].min(initial=0) < low or eta[k].max(initial=0) > high
+        ]
+        if not far:
+            return value, slopes
+        # A far row's density may level off, as that of all successes does when p nears 1. Further
+        # out the arithmetic overflows, which would put a false wall in the likelihood.
+        held = [np.clip(x, *ends[k]) if k in far else x for k, x in enumerate(eta)]
+        beyond = {k: np.broadcast_to(held[k] != eta[k], value.shape) for k in far}
+        _, pulls = self._evaluate(held, tuple(far))
+        level = np.all(
+            [~beyond[k] | (np.abs(x) < _LEVEL) for k, x in zip(far, pulls, strict=True)], axis=0
+        )
+        limit, limit_slopes = self._evaluate(held, wrt)
+        pairs = zip(limit_slopes, slopes, strict=True)
+        return np.where(level, limit, value), [np.where(level, *pair) for pair in pairs]
+
+    def _evaluate(self, eta: Sequence[Array], wrt: tuple[int, ...]) -> tuple[Array, list[Array]]:
         if wrt not in self._bound:
             self._bound[wrt] = [
                 _kernel(self._distribution, self._links, piece.kind, wrt).bind(*piece.data)

@@ -137,6 +137,7 @@ class AsymmetricLaplace(LocationScale):
     """The distribution whose mode mu is a given quantile: the likelihood of quantile regression."""
 
     name = "asymmetric_laplace"
+    kinked = ("mu",)
 
     def __init__(self, quantile: float = 0.5) -> None:
         if not (isinstance(quantile, Real) and 0 < quantile < 1):

@@ -9,9 +9,8 @@ from distreg.model.posterior import Gaussian, Posterior
 
 # The gain in log density at which Newton's method stops: a third of a posterior sd from the mode.
 CONVERGED = 0.05
-# On an exponential tail a full step gains 2 (1 - 1 / e) = 1.26 times what it promises.
-_BETTER_THAN_PROMISED = 1.05
-_ROUNDING = 1e-6
+# Near a mode, steps shrink at every row. On an exponential tail they move a row by a whole unit.
+_SMALL_MOVE = 0.5
 
 
 def log_joint(posterior: Posterior, prior: Gaussian, b: Array) -> Array:
@@ -24,27 +23,25 @@ def newton_step(surrogate: Surrogate, t: Array) -> tuple[Array, float]:
     """Go uphill from the surrogate's reference; return the new point and the gain."""
     posterior, b = surrogate.posterior, surrogate.reference
     prior = posterior.prior(t)
-    centre = surrogate.conditional(prior).centre
-    step, here = centre - b, log_joint(posterior, prior, b)[0]
-
-    def gain_at(length: float) -> float:
-        return log_joint(posterior, prior, b + length * step)[0] - here
-
+    step, here = surrogate.conditional(prior).centre - b, log_joint(posterior, prior, b)[0]
     for length in 0.4 ** np.arange(25):
-        if (gain := gain_at(length)) >= 0:
-            break
-    else:
-        return b, 0.0
-    if length < 1 or gain > CONVERGED:
-        return b + length * step, gain / length
-    # A far row that is all but fitted has much curvature and little to gain. Steps are then tiny,
-    # though the other rows want to go on, and the sign is a gain above the quadratic's promise.
-    priors, _ = posterior.log_prior(prior, np.vstack([b, centre]))
-    promised = surrogate.value(centre)[0] + priors[1] - priors[0]
-    if gain > _BETTER_THAN_PROMISED * promised > _ROUNDING:
-        while (further := gain_at(2 * length)) > gain:
-            length, gain = 2 * length, further
-    return b + length * step, gain
+        if (gain := log_joint(posterior, prior, b + length * step)[0] - here) >= 0:
+            return b + length * step, gain / length
+    return b, 0.0
+
+
+def _moves_a_row(surrogate: Surrogate, b: Array) -> bool:
+    """Say whether the step to `b` changes some row's linear predictor substantially.
+
+    A far row that is all but fitted has much curvature and little to gain. It then holds Newton's
+    method to steps that gain next to nothing, though the other rows want to go much further.
+    """
+    posterior = surrogate.posterior
+    predictors = posterior.telling_predictors(np.vstack([surrogate.reference, b]))
+    return any(
+        np.ptp(eta, axis=0).max() > _SMALL_MOVE * unit
+        for eta, unit in zip(predictors, posterior.units, strict=True)
+    )
 
 
 def axes_of(surrogate: Surrogate, t: Array) -> Array:
@@ -134,7 +131,8 @@ def find_mode(
         t, climbed = climb(surrogate, t if iteration else _scan(surrogate, t))
         b, gain = newton_step(surrogate, t)
         roughly = not final and surrogate.dear and gain + climbed < 5
-        if roughly or (gain + climbed < CONVERGED and not cautious):
+        converged = gain + climbed < CONVERGED and not cautious
+        if (roughly or converged) and not _moves_a_row(surrogate, b):
             break
         cautious &= gain + climbed > 5 and iteration < 30
     return surrogate, t

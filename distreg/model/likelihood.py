@@ -18,6 +18,9 @@ from distreg.model.pattern import Indices
 from distreg.model.system import Symmetric, System
 
 CHUNK_ROWS = 8192
+# A group with no row near the corner of a density has a slope and no curvature, which promises
+# endless gain from a larger sd. So this share of the curvature is the expected one, score².
+_EXPECTED_SHARE = 0.25
 
 
 class Likelihood:
@@ -48,6 +51,14 @@ class Likelihood:
         self.response, self._nobs, self.passes = rows.response, nobs, 0
         self._family, self._units = family, units
         self._assemblies: dict[tuple[int, ...], Assembly] = {}
+        # By parameter with a corner in its density, the number of its group effects, if it has any.
+        effects = {
+            family.parameters.index(name): sum(
+                p.prior.size for p in parts if p.levels and p.parameter == name
+            )
+            for name in family.distribution.kinked
+        }
+        self._kinked = {k: count for k, count in effects.items() if count}
         self.order: Indices | None = None
         if some is not None:
             self.chunks = [Chunk(family, parts, rows, some, ())]
@@ -150,7 +161,11 @@ class Likelihood:
                 for k, score in zip(wrt, scores, strict=True):
                     chunk.columns[k].add_gradient(score, gradient[batch])
                 steps = [self._step(chunk, k, score) for k, score in zip(wrt, scores, strict=True)]
-                for pair, each in chunk.curvature(eta, scores, wrt, steps, rough).items():
+                curvatures = chunk.curvature(eta, scores, wrt, steps, rough)
+                for k in self._kinked.keys() & wrt:
+                    expected = _per_copy(chunk, scores[wrt.index(k)]) ** 2
+                    curvatures[k, k] += _EXPECTED_SHARE * (expected - curvatures[k, k])
+                for pair, each in curvatures.items():
                     share = each.sum(axis=0, keepdims=True) / len(c) if average else each
                     total[pair] = total.get(pair, 0.0) + share
             result.append(total)
@@ -173,9 +188,17 @@ class Likelihood:
         """Return about one standard error of an intercept.
 
         That is small enough to be exact for a smooth density, yet wide enough to find the
-        curvature of one with a kink, as in quantile regression.
+        curvature of one with a kink, as in quantile regression. There each group must find its
+        own curvature, so the step is the standard error of a group's effect.
         """
-        weights = chunk.response.weights
-        unweighted = score if weights is None else score / np.sqrt(np.where(weights, weights, 1))
+        unweighted = _per_copy(chunk, score)
         information = np.vecdot(unweighted, unweighted)[:, None] * (self._nobs / chunk.size)
+        if k in self._kinked:
+            return (information / min(self._kinked[k], self._nobs)) ** -0.5
         return np.clip(information**-0.5, 1e-9 * self._units[k], 0.05 * self._units[k])
+
+
+def _per_copy(chunk: Chunk, score: Array) -> Array:
+    """Scale weighted scores so that their squares are weighted once."""
+    weights = chunk.response.weights
+    return score if weights is None else score / np.sqrt(np.where(weights, weights, 1))

@@ -112,3 +112,35 @@ def test_two_modes_of_similar_weight_are_both_sampled(draws_of, assert_follows):
     grid = np.linspace(-1.5, 1.5, 3000)[:, None]
     density = stats.t.logpdf(y, 2, grid, 0.1).sum(axis=1, keepdims=True) - (grid - 0.5) ** 2 / 2
     assert_follows(draws_of(fit, "mu", "Intercept"), cdf_on(grid[:, 0], density, 0))
+
+
+@pytest.mark.parametrize("quantile", [0.5, 0.9])
+def test_quantile_regression_with_small_groups(trusted, quantile):
+    """A group with no row at the corner has no curvature, and the groups' sd ran off to 1e150."""
+    rng, g = np.random.default_rng(0), np.arange(280) % 40
+    family, x = distreg.family("asymmetric_laplace", quantile=quantile), rng.normal(size=280)
+    y = family.random(rng, mu=x + rng.normal(0, 6, 40)[g], sigma=1)
+    found = trusted("y ~ x + (1 | g)", {"x": x, "y": y, "g": g}, family).summary().loc["mu"]
+    for row, truth in ("x", 1), ("sd(Intercept | g)", 6):
+        assert found["mean"][row] == pytest.approx(truth, abs=3 * found["sd"][row])
+
+
+@pytest.mark.parametrize(
+    ("family", "last"),
+    [
+        ("beta_binomial", 20),
+        (distreg.family("beta_binomial", mu="probit"), 20),
+        ("hurdle_poisson", 1),
+        ("hurdle_negative_binomial", 1),
+    ],
+    ids=str,
+)
+def test_a_far_row_whose_likelihood_has_levelled_off_changes_nothing(rough, family, last):
+    """Its arithmetic overflowed, which walled the slope in at 0.7."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=100)
+    y = rng.binomial(20, 1 / (1 + np.exp(-1.5 * x))) if last == 20 else rng.poisson(np.exp(1 - x))
+    formula = "y | trials(20) ~ x" if last == 20 else "y ~ x"
+    alone = rough(formula, {"x": x, "y": y}, family).summary().loc["mu", "x"]
+    beside = rough(formula, {"x": [*x, 1e4], "y": [*y, last]}, family).summary().loc["mu", "x"]
+    assert beside["mean"] == pytest.approx(alone["mean"], abs=0.3 * alone["sd"])

@@ -70,7 +70,9 @@ def test_pymc_draws_the_same_priors(uninformed, assert_follows):
 def test_the_table_tells_the_users_priors_from_defaults(uninformed):
     table = uninformed.model.priors
     assert set(table.index[table.source == "user"]) == set(EXPECTED)
-    assert set(uninformed.summary().index) <= set(table.index)
+    # A smooth's size follows from its coefficients, and has no prior of its own.
+    without = set(uninformed.summary().index) - set(table.index)
+    assert without == {("mu", "rms(s(z))"), ("mu", "rms(te(w, v))")}
     assert table.prior["mu", "f[c]"] == "Normal(mu=1, sigma=2)"
     assert table.prior["mu", "sd(s(z))"] == "Normal(mu=0.2, sigma=0.5), truncated"
     assert table.acts_on["nu", "Intercept"] == "natural scale"

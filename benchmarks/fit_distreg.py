@@ -14,7 +14,7 @@ import pandas as pd
 from cases import CASES
 
 import distreg
-from distreg.model.convergence import convergence
+from distreg.draws.convergence import convergence
 
 case, method, repeats = CASES[sys.argv[1]], sys.argv[2], int(sys.argv[4])
 data = pd.read_csv(sys.argv[3])

@@ -2,7 +2,6 @@
 
 from importlib.metadata import version
 
-from distreg import datasets
 from distreg.api import Model, fit, load
 from distreg.errors import (
     DataError,

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import distreg
-from distreg.model.convergence import convergence
+from distreg.draws.convergence import convergence
 
 TYPICAL = json.loads((Path(__file__).parent / "families" / "typical.json").read_text())
 

@@ -28,7 +28,7 @@ def test_default_fits_cover_their_truths():
 
 
 def test_the_audit_catches_a_prior_that_overrules_the_data(monkeypatch):
-    monkeypatch.setattr("distreg.priors.slopes.SLOPE_SCALE", 0.02)
+    monkeypatch.setattr("distreg.terms.linear.default.SLOPE_SCALE", 0.02)
     monkeypatch.setattr("distreg.inference.pilot._MOST_ROUNDS", 0)
     lines = (i for i in range(99) if simulate("gaussian", "normal", i, SEED).model == "line")
     fits = pd.DataFrame([audit("gaussian", "normal", next(lines), SEED) for _ in range(4)])

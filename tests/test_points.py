@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from distreg import points
-from distreg.pieces import Pieces
-from distreg.points import Points, Weighted
+from distreg.data import points
+from distreg.data.pieces import Pieces
+from distreg.data.points import Points, Weighted
 
 
 @pytest.fixture(params=[1, 2, 7])

@@ -12,8 +12,8 @@ import pandas as pd
 from scipy.special import expit
 
 import distreg
-from distreg.inference.check import NEGLIGIBLE, check
-from distreg.inference.nested import approximate
+from distreg.inference.approximation.nested import approximate
+from distreg.inference.laplace.check import NEGLIGIBLE, check
 
 from .measures import Error, moments, quiet_fit
 from .report import publish_errors

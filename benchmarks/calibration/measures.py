@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 import distreg
-from distreg.model.draws import coefficients_of
+from distreg.arrays import Array
+from distreg.draws.draws import coefficients_of
 
-type Array = NDArray[np.float64]
 type Values = dict[str, Array]
 
 KEPT = 99

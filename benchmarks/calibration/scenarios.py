@@ -17,7 +17,8 @@ from scipy import special, stats
 
 import distreg
 from distreg import Prior
-from distreg.families import Default, Sample, counts, inflated, positive, real
+from distreg.families import Default, Sample
+from distreg.families.distributions import counts, inflated, positive, real
 
 from .measures import Array, Values, predictors
 

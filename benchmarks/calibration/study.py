@@ -10,8 +10,9 @@ from unittest import mock
 import numpy as np
 
 import distreg
-from distreg.inference import blocked, proposal
-from distreg.model.convergence import convergence
+from distreg.draws.convergence import convergence
+from distreg.inference import proposal
+from distreg.inference.mcmc import blocked
 
 from .measures import KEPT, Error, Values, draws_of, moments, predictors, quiet_fit, summary_rows
 from .scenarios import SCENARIOS, Scenario

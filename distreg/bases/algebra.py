@@ -10,9 +10,10 @@ from itertools import pairwise
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from distreg.bases.functions import Array, Functions, Piecewise
+from distreg.arrays import Array
+from distreg.bases.functions import Functions, Piecewise
+from distreg.data.points import Points, Weighted, chunks, join_roots
 from distreg.errors import DataError
-from distreg.points import Points, Weighted, chunks, join_roots
 
 
 def data_root(functions: Functions, points: Points) -> Array:

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from distreg.bases.functions import Array, Piecewise
+from distreg.arrays import Array
+from distreg.bases.functions import Piecewise
 
 
 def even_bsplines(

@@ -4,7 +4,7 @@ import numpy as np
 
 from distreg.bases.functions import warped
 from distreg.bases.smooth import Smooth
-from distreg.points import Points
+from distreg.data.points import Points
 
 # Tukey's fence for a value that is far out, in interquartile ranges beyond a quartile.
 _FENCE = 3.0

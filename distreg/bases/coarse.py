@@ -14,8 +14,9 @@ import numpy as np
 from scipy.interpolate import CubicSpline
 from scipy.linalg import block_diag, lstsq
 
+from distreg.arrays import Array
 from distreg.bases.algebra import arbitrary, complement
-from distreg.bases.functions import Array, Piecewise, Tensor, ThinPlate, monomials
+from distreg.bases.functions import Piecewise, Tensor, ThinPlate, monomials
 from distreg.bases.regression import RegressionSpline
 from distreg.bases.smooth import Smooth
 

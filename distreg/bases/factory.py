@@ -8,16 +8,17 @@ from operator import itemgetter
 
 import numpy as np
 
+from distreg.arrays import Array
 from distreg.bases import raw
 from distreg.bases.algebra import data_root
 from distreg.bases.checks import MAX_COLUMNS, whole_number
-from distreg.bases.functions import Array, penalty_order
+from distreg.bases.functions import penalty_order
 from distreg.bases.knots import cycle, distinct_points
 from distreg.bases.shapes import SHAPES, shaped
 from distreg.bases.smooth import Smooth, single, tensor
 from distreg.bases.warps import Warp, fit_warp
+from distreg.data.points import Points, Tally, Weighted
 from distreg.errors import DataError, OptionError, check_choice
-from distreg.points import Points, Tally, Weighted
 
 
 @dataclass(frozen=True)

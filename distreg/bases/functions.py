@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 from scipy.interpolate import BSpline, PPoly
 from scipy.spatial.distance import cdist
 
-from distreg.points import chunks
-
-Array = NDArray[np.float64]
+from distreg.arrays import Array
+from distreg.data.points import chunks
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from distreg.bases.functions import Array
+from distreg.arrays import Array
 
 # On a scale where the data span about 1, closer values differ by rounding only (0.1 + 0.2 and
 # 0.3), and a knot at each would make a piece of no length.

@@ -11,9 +11,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg import block_diag, eigh
 
+from distreg.arrays import Array
 from distreg.bases.algebra import arbitrary, complement, orient
 from distreg.bases.bsplines import clamped_bsplines, difference_matrix, even_bsplines
-from distreg.bases.functions import Array, Piecewise, ThinPlate, monomials, radial, warped
+from distreg.bases.functions import Piecewise, ThinPlate, monomials, radial, warped
 from distreg.bases.knots import quantiles, representatives
 from distreg.bases.warps import Warp
 

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.interpolate import PPoly
 
+from distreg.arrays import Array
 from distreg.bases.algebra import complement, data_root
 from distreg.bases.bsplines import clamped_bsplines
 from distreg.bases.checks import whole_number
-from distreg.bases.functions import Array, Piecewise
+from distreg.bases.functions import Piecewise
 from distreg.bases.knots import distinct
+from distreg.data.points import Points, Tally, Weighted
 from distreg.errors import DataError, OptionError, check_choice
-from distreg.points import Points, Tally, Weighted
 
 MAX_DEGREE = 10
 

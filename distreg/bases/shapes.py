@@ -2,12 +2,13 @@
 
 import numpy as np
 
+from distreg.arrays import Array
 from distreg.bases.algebra import data_root, orthogonalise
 from distreg.bases.bsplines import clamped_bsplines
-from distreg.bases.functions import Array, Functions
+from distreg.bases.functions import Functions
 from distreg.bases.knots import quantiles
 from distreg.bases.warps import Warp
-from distreg.points import Points
+from distreg.data.points import Points
 
 # The derivative that each shape constrains, and its sign.
 SHAPES = {"increasing": (1, 1), "decreasing": (1, -1), "convex": (2, 1), "concave": (2, -1)}

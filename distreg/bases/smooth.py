@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from distreg.arrays import Array
 from distreg.bases.algebra import arbitrary, data_root, diagonalise, orthogonalise
-from distreg.bases.functions import Array, Functions, Piecewise, Tensor
+from distreg.bases.functions import Functions, Piecewise, Tensor
 from distreg.bases.raw import RawBasis
 from distreg.bases.warps import Warp
-from distreg.points import Points, chunks
+from distreg.data.points import Points, chunks
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,9 +12,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from distreg.bases.functions import Array, warped
+from distreg.arrays import Array
+from distreg.bases.functions import warped
 from distreg.bases.knots import RESOLUTION
-from distreg.points import Weighted
+from distreg.data.points import Weighted
 
 # A variable is skewed if a third of its mass lies within this share of its range. The share is
 # 0.33 for a uniform sample, 0.13 for 1,000 normal rows, and 0.05 for as many exponential ones.

@@ -1,15 +1,15 @@
 """Specs and a DataFrame to fitted terms and matrices."""
 
+from distreg.data.columns import ColumnInfo
+from distreg.data.frames import as_frame
 from distreg.design.build import build_design
-from distreg.design.columns import ColumnInfo
 from distreg.design.design import Design, Predictor, Rows, block_points
-from distreg.design.frames import as_frame
-from distreg.design.groups import GroupTerm
-from distreg.design.linear import LinearTerm
 from distreg.design.response import ResponseTerm
-from distreg.design.shrinkage import ShrinkageTerm
-from distreg.design.smooths import SmoothBlock, SmoothTerm
-from distreg.design.term import Block, Term
+from distreg.terms.contract import Block, Term
+from distreg.terms.group.term import GroupTerm
+from distreg.terms.linear.term import LinearTerm
+from distreg.terms.shrinkage.term import ShrinkageTerm
+from distreg.terms.smooth.term import SmoothBlock, SmoothTerm
 
 __all__ = [
     "Block",

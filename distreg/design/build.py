@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from distreg.design.cells import drop_aliased, with_typical_cell
-from distreg.design.design import Design, Predictor, Rows
-from distreg.design.frames import (
+from distreg.covariates.learner import Learner
+from distreg.data.frames import (
     UnknownColumnError,
     as_frame,
     as_table,
@@ -20,12 +19,13 @@ from distreg.design.frames import (
     explain_absence,
     is_partitioned,
 )
+from distreg.data.pieces import Pieces
+from distreg.data.table import Table
+from distreg.data.totals import check_totals
+from distreg.design.design import Design, Predictor, Rows
 from distreg.design.identification import Anchored, check_design
-from distreg.design.learner import Learner
 from distreg.design.predictors import Fitted, fit_predictor
 from distreg.design.response import fit_response
-from distreg.design.table import Table
-from distreg.design.totals import check_totals
 from distreg.errors import DataError, DataWarning, did_you_mean, warn
 from distreg.families import Family, Hidden
 from distreg.families.response import INTERVAL, LEFT, RIGHT
@@ -40,7 +40,7 @@ from distreg.formula import (
     pointing_into,
 )
 from distreg.formula.specs import columns_of
-from distreg.pieces import Pieces
+from distreg.terms.linear.cells import drop_aliased, with_typical_cell
 
 _CONSTANT = PredictorSpec(None, Node("literal", 1), "1", LinearSpec(True, ()))
 

@@ -8,21 +8,22 @@ from typing import Any, cast
 import numpy as np
 
 from distreg import errors
-from distreg.design.cells import in_empty_cell, refuse_empty_cells
-from distreg.design.columns import Array, ColumnInfo, Mask
-from distreg.design.frames import as_frame, column_names
-from distreg.design.groups import GroupTerm
-from distreg.design.linear import LinearTerm
+from distreg.arrays import Array, Mask
+from distreg.covariates.expressions import Expression, checked
+from distreg.data.columns import ColumnInfo
+from distreg.data.frames import as_frame, column_names
+from distreg.data.pieces import Pieces
+from distreg.data.points import Points, Weighted
+from distreg.data.table import Table
+from distreg.data.text import join_names
 from distreg.design.response import ResponseTerm
-from distreg.design.table import Table
-from distreg.design.term import Block, Term
-from distreg.design.text import join_names
-from distreg.design.variables import Expression, checked
 from distreg.families import Response
 from distreg.formula.specs import columns_of
 from distreg.kernels.threads import one_thread
-from distreg.pieces import Pieces
-from distreg.points import Points, Weighted
+from distreg.terms.contract import Block, Term
+from distreg.terms.group.term import GroupTerm
+from distreg.terms.linear.cells import in_empty_cell, refuse_empty_cells
+from distreg.terms.linear.term import LinearTerm
 
 # How group terms enter some rows: see `Design.transform`.
 type Groups = bool | str

@@ -6,18 +6,18 @@ from typing import cast
 
 import numpy as np
 
-from distreg.design import rank
+from distreg.covariates.expressions import Factor
+from distreg.data.pieces import Pieces
+from distreg.data.text import join_names
 from distreg.design.design import Design, Rows, block_points
-from distreg.design.groups import GroupTerm
-from distreg.design.linear import LinearTerm, too_wide
-from distreg.design.shrinkage import ShrinkageTerm
-from distreg.design.smooths import SmoothTerm
-from distreg.design.term import Term
-from distreg.design.text import join_names
-from distreg.design.variables import Factor
 from distreg.errors import DataError, DataWarning, warn
 from distreg.families import Family
-from distreg.pieces import Pieces
+from distreg.terms import rank
+from distreg.terms.contract import Term
+from distreg.terms.group.term import GroupTerm
+from distreg.terms.linear.term import LinearTerm, too_wide
+from distreg.terms.shrinkage.term import ShrinkageTerm
+from distreg.terms.smooth.term import SmoothTerm
 
 _BASIS_NOISE = 1e-8  # the error of a column that came out of a decomposition
 _POWER = r"\^|\*\*"

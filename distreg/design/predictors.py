@@ -5,14 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations
 
+from distreg.covariates.expressions import Factor
+from distreg.covariates.learner import Learner
 from distreg.design.design import Predictor
-from distreg.design.groups import GroupTerm, fit_group
-from distreg.design.learner import Learner
-from distreg.design.linear import fit_linear
-from distreg.design.shrinkage import fit_shrinkage
-from distreg.design.smooths import SmoothTerm, fit_smooths, short_name
-from distreg.design.term import Term
-from distreg.design.variables import Factor
 from distreg.errors import DataError
 from distreg.formula import (
     GroupSpec,
@@ -23,6 +18,11 @@ from distreg.formula import (
     SmoothSpec,
     limits,
 )
+from distreg.terms.contract import Term
+from distreg.terms.group.term import GroupTerm, fit_group
+from distreg.terms.linear.term import fit_linear
+from distreg.terms.shrinkage.term import fit_shrinkage
+from distreg.terms.smooth.term import SmoothTerm, fit_smooths, short_name
 
 type Fitted = dict[tuple[SmoothSpec, str], list[SmoothTerm]]
 

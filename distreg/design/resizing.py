@@ -6,13 +6,13 @@ from functools import partial
 from typing import Any
 
 from distreg.bases import make_smooth
+from distreg.data.pieces import Pieces
+from distreg.data.points import Points, Weighted
 from distreg.design.build import assign_parts
 from distreg.design.design import Design, Rows
-from distreg.design.smooths import SmoothBlock, SmoothTerm
 from distreg.families import Family
 from distreg.formula import SmoothSpec, parse
-from distreg.pieces import Pieces
-from distreg.points import Points, Weighted
+from distreg.terms.smooth.term import SmoothBlock, SmoothTerm
 
 type Place = tuple[str, int]  # a parameter, and a position among its terms
 

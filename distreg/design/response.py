@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from distreg.design.columns import Array, label_of
-from distreg.design.frames import as_frame
-from distreg.design.learner import BOOLS, Learner
+from distreg.arrays import Array
+from distreg.covariates.expressions import Column, Expression, Factor, Operation, checked, labels_of
+from distreg.covariates.learner import BOOLS, Learner
+from distreg.data.columns import label_of
+from distreg.data.frames import as_frame
+from distreg.data.table import Table
+from distreg.data.text import fold, is_plain_number, listing
 from distreg.design.series import SeriesTerm, fit_series
-from distreg.design.table import Table
-from distreg.design.text import fold, is_plain_number, listing
-from distreg.design.variables import Column, Expression, Factor, Operation, checked, labels_of
 from distreg.design.weights import Weighting, fit_weights, read_weights
 from distreg.errors import DataError
 from distreg.families import Family, Hidden, Response

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from distreg.design.learner import Learner
-from distreg.design.table import Table
-from distreg.design.variables import Expression, checked
+from distreg.covariates.expressions import Expression, checked
+from distreg.covariates.learner import Learner
+from distreg.data.table import Table
 from distreg.errors import DataError
 from distreg.families import Hidden
 from distreg.formula import Node

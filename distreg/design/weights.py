@@ -12,10 +12,10 @@ from functools import partial
 
 import numpy as np
 
-from distreg.design.columns import Array
-from distreg.design.learner import Learner
-from distreg.design.table import Table
-from distreg.design.variables import Constant, Expression, Operation, checked
+from distreg.arrays import Array
+from distreg.covariates.expressions import Constant, Expression, Operation, checked
+from distreg.covariates.learner import Learner
+from distreg.data.table import Table
 from distreg.errors import DataError
 from distreg.families import Family
 from distreg.formula import Node, ResponseSpec

@@ -10,7 +10,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.compile import SharedVariable
 
-from distreg.bases.functions import Array
+from distreg.arrays import Array
 from distreg.errors import DataError, OptionError
 
 type Dims = str | Sequence[str] | None

@@ -19,7 +19,7 @@ from pytensor.gradient import DisconnectedType
 from pytensor.graph import Apply, Op
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
 
-Array = np.ndarray
+from distreg.arrays import Array
 
 
 @numba.njit(cache=True)

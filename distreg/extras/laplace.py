@@ -15,10 +15,9 @@ from pymc.pytensorf import join_nonshared_inputs, rewrite_pregrad
 from pytensor.gradient import NullTypeGradError
 from scipy.optimize import minimize
 
+from distreg.arrays import Array
 from distreg.errors import InferenceError, InferenceWarning, OptionError, check_choice, warn
 from distreg.extras.trees import labelled
-
-Array = np.ndarray
 
 # The warning's limits on the error of a mean and of a 95% interval's end, in posterior sd.
 MEAN_LIMIT, INTERVAL_LIMIT = 0.5, 0.75

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from distreg.bases.functions import Array
+from distreg.arrays import Array
 
 
 def evidence(columns: Array, y: Array | None) -> tuple[Array, Array]:

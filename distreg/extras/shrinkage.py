@@ -8,12 +8,12 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 
-from distreg.design.text import join_names
+from distreg.data.text import join_names
 from distreg.errors import DataError, OptionError
 from distreg.extras.arguments import Dims, dimension, matrix, positive, response
 from distreg.extras.ridge import evidence
-from distreg.priors.shrinkage import R2D2, Horseshoe, ShrinkageDefault, ShrinkagePrior
 from distreg.priors.term import Hint
+from distreg.terms.shrinkage.priors import R2D2, Horseshoe, ShrinkageDefault, ShrinkagePrior
 
 
 class _Regression(NamedTuple):

@@ -6,16 +6,17 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
+from distreg.arrays import Array
 from distreg.bases import difference_matrix, even_bsplines
 from distreg.bases.algebra import arbitrary, diagonalise
 from distreg.bases.checks import MAX_COLUMNS, whole_number
-from distreg.bases.functions import Array, Piecewise
+from distreg.bases.functions import Piecewise
 from distreg.errors import DataError, DataWarning, OptionError, warn
 from distreg.extras.arguments import Dims, dimension, matrix, positive, response, vector
 from distreg.extras.ridge import evidence
-from distreg.priors.smooths import SmoothPrior, learn_smooth
 from distreg.priors.term import SLOPE_SCALE
 from distreg.priors.transforms import whitened_normal
+from distreg.terms.smooth.prior import SmoothPrior, learn_smooth
 
 _MAX_DEGREE = 10
 

@@ -4,12 +4,12 @@ from distreg.families.base import Family
 from distreg.families.concavity import has_one_mode
 from distreg.families.defaults import Default, Sample
 from distreg.families.distribution import Distribution
-from distreg.families.latent import Hidden, Latent, from_state, hmm, mixture, to_state
+from distreg.families.latent.families import Hidden, Latent, from_state, hmm, mixture, to_state
 from distreg.families.likelihood import RowKernel
 from distreg.families.links import Link
+from distreg.families.numerics.stable import complement, log
 from distreg.families.registry import NAMES, as_family, family, register
 from distreg.families.response import COUNT, NON_NEGATIVE, POSITIVE, REAL, UNIT, Response, Support
-from distreg.families.stable import complement, log
 
 __all__ = [
     "COUNT",

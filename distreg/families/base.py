@@ -9,13 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from distreg.arrays import Array
 from distreg.errors import DataError, InferenceWarning, OptionError, check_choice, warn
-from distreg.families import likelihood, numeric, validation
+from distreg.families import likelihood, validation
 from distreg.families.defaults import Default, Sample
 from distreg.families.distribution import Distribution
 from distreg.families.links import LINKS, Link, domain, safe_predictors
-from distreg.families.quadrature import patch
-from distreg.families.response import INTERVAL, Array, Response, Tensor
+from distreg.families.numerics import numeric
+from distreg.families.numerics.quadrature import patch
+from distreg.families.response import INTERVAL, Response, Tensor
 
 # Where the mean does not exist, this much of each tail is left out of it.
 TRIM = 1e-4

@@ -1,9 +1,17 @@
 """Which likelihoods are known to have a single mode."""
 
-from distreg.families import categories, counts, durations, extremes, positive, real, skewed
 from distreg.families.base import Family
 from distreg.families.distribution import Distribution
-from distreg.families.inflated import Hurdle
+from distreg.families.distributions import (
+    categories,
+    counts,
+    durations,
+    extremes,
+    positive,
+    real,
+    skewed,
+)
+from distreg.families.distributions.inflated import Hurdle
 
 # Under its usual link, each has a log density and log tails that are concave in the first
 # predictor (Pratt 1981). A subclass may have another density, so it does not count.

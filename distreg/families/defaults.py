@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from distreg.arrays import Array
 from distreg.families.links import Link
-from distreg.families.response import Array
 
 
 @dataclass(frozen=True)

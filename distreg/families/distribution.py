@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from distreg.families import numeric
+from distreg.arrays import Array
 from distreg.families.defaults import Default, Sample
 from distreg.families.links import LINKS
-from distreg.families.response import REAL, Array, Support, Tensor
-from distreg.families.stable import log_one_minus
+from distreg.families.numerics import numeric
+from distreg.families.numerics.stable import log_one_minus
+from distreg.families.response import REAL, Support, Tensor
 
 
 class Distribution:

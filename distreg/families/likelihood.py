@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pytensor.tensor as pt
 
-from distreg.families import numeric
+from distreg.arrays import Array
 from distreg.families.distribution import Distribution
 from distreg.families.links import LINKS, domain
-from distreg.families.response import INTERVAL, Array, Response, Tensor
-from distreg.families.stable import LOG_2
+from distreg.families.numerics import numeric
+from distreg.families.numerics.stable import LOG_2
+from distreg.families.response import INTERVAL, Response, Tensor
 from distreg.kernels import Kernel, Special, is_native, substitute, without_checks
 
 # The linear predictors at which a parameter, or its complement, is about exp(-100) or exp(100).

@@ -9,8 +9,9 @@ import numpy as np
 import pytensor.tensor as pt
 from scipy import special
 
-from distreg.families.response import Array, Tensor
-from distreg.families.stable import log_cloglog, log_ndtr, note
+from distreg.arrays import Array
+from distreg.families.numerics.stable import log_cloglog, log_ndtr, note
+from distreg.families.response import Tensor
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from distreg.errors import OptionError, check_choice
-from distreg.families import (
+from distreg.families.base import Family
+from distreg.families.distribution import Distribution
+from distreg.families.distributions import (
     categories,
     circular,
     counts,
@@ -15,11 +17,9 @@ from distreg.families import (
     skewed,
     tweedie,
 )
-from distreg.families.base import Family
-from distreg.families.boxcox import BoxCox
-from distreg.families.distribution import Distribution
+from distreg.families.distributions.boxcox import BoxCox
+from distreg.families.distributions.inflated import Hurdle, ZeroInflated
 from distreg.families.foreign import unknown_family
-from distreg.families.inflated import Hurdle, ZeroInflated
 from distreg.families.links import LINKS, alternatives
 
 _REGISTRY: dict[str, Distribution] = {

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-type Array = NDArray[np.float64]
+from distreg.arrays import Array
+
 # A PyTensor scalar, or a number that stands in for one.
 type Tensor = Any
 

@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from distreg.arrays import Array
 from distreg.errors import DataError
-from distreg.families import numeric
 from distreg.families.distribution import Distribution
-from distreg.families.response import INTERVAL, LEFT, OBSERVED, RIGHT, Array, Response, Support
+from distreg.families.numerics import numeric
+from distreg.families.response import INTERVAL, LEFT, OBSERVED, RIGHT, Response, Support
 
 
 def _refuse(bad: Any, values: Array, subject: str, fault: str, mend: str = "") -> None:

@@ -2,14 +2,16 @@
 
 import numpy as np
 
+from distreg.draws.draws import Draws
 from distreg.errors import InferenceError
-from distreg.inference import laplace, mcmc, nuts
-from distreg.inference.check import LARGE_ROWS, NEGLIGIBLE, Check, check
+from distreg.inference import nuts
+from distreg.inference.approximation.nested import approximate
+from distreg.inference.laplace import engine as laplace
+from distreg.inference.laplace.check import LARGE_ROWS, NEGLIGIBLE, Check, check
+from distreg.inference.mcmc import engine as mcmc
 from distreg.inference.memory import check_memory
-from distreg.inference.nested import approximate
 from distreg.inference.run import Run
 from distreg.kernels.threads import one_thread
-from distreg.model.draws import Draws
 
 METHODS = ("auto", "mcmc", "laplace", "nuts")
 # Exact chains visit every row some 30,000 times, which beyond this takes hours.

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from distreg.arrays import Array
+from distreg.draws.draws import Draws
 from distreg.errors import InferenceError
-from distreg.inference.nested import Approximation, centre_of
+from distreg.inference.approximation.nested import Approximation, centre_of
+from distreg.inference.approximation.surrogate import Surrogate, fit_surrogate
 from distreg.inference.run import Run
-from distreg.inference.surrogate import Surrogate, fit_surrogate
 from distreg.inference.verdict import judge
 from distreg.kernels.threads import one_thread
-from distreg.model.draws import Array, Draws
 from distreg.model.posterior import Posterior
 from distreg.model.pymc_model import write
 from distreg.priors.term import Hint

@@ -4,15 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from distreg.arrays import Array
+from distreg.draws.draws import Draws, Variable
 from distreg.errors import DistregError
-from distreg.inference.edf import degrees_of_freedom
+from distreg.inference.approximation.edf import degrees_of_freedom
+from distreg.inference.approximation.nested import centre_of, is_crowded, require_noise
+from distreg.inference.approximation.newton import find_mode, slopes_of
+from distreg.inference.approximation.surrogate import Surrogate
 from distreg.inference.memory import check_matrices
-from distreg.inference.nested import centre_of, is_crowded, require_noise
-from distreg.inference.newton import find_mode, slopes_of
-from distreg.inference.surrogate import Surrogate
 from distreg.kernels.threads import one_thread
 from distreg.model.defaults import Choices, Defaults
-from distreg.model.draws import Array, Draws, Variable
 from distreg.model.observed import Observed
 from distreg.model.parts import Part
 from distreg.model.posterior import Posterior

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, ndtri
 
-from distreg.model.draws import Array
+from distreg.arrays import Array
 
 _TARGET = 0.35
 _NEAR = np.linspace(-5, 5, 41)

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from distreg.inference import modes
-from distreg.inference.edf import degrees_of_freedom
-from distreg.inference.nested import Approximation
+from distreg.arrays import Array
+from distreg.draws.draws import Draws, Variable
+from distreg.inference.approximation import modes
+from distreg.inference.approximation.edf import degrees_of_freedom
+from distreg.inference.approximation.nested import Approximation
 from distreg.inference.verdict import first_broken, not_finite
-from distreg.model.draws import Array, Draws, Variable
 from distreg.model.posterior import Posterior
 from distreg.model.unknowns import HYPERS
 from distreg.progress import bar

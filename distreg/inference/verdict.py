@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distreg.model.convergence import MAX_R_HAT, MIN_ESS, convergence
-from distreg.model.draws import Array, Variable
+from distreg.arrays import Array
+from distreg.draws.convergence import MAX_R_HAT, MIN_ESS, convergence
+from distreg.draws.draws import Variable
 
 _MOST_ENTRIES = 100
 

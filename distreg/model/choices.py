@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from distreg.design import Design, LinearTerm, Predictor
+from distreg.draws.draws import scales_of
 from distreg.errors import OptionError, check_choice
 from distreg.families import Family
-from distreg.model.draws import scales_of
 from distreg.priors import Prior
 from distreg.priors.explicit import Explicit
 from distreg.priors.term import Choice

@@ -10,14 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from distreg.arrays import Array, Positions
 from distreg.design import Block, Rows, SmoothBlock
 from distreg.families import Family
-from distreg.model.bands import Band
-from distreg.model.draws import Array
+from distreg.linalg.bands import Band
 from distreg.model.parts import Part
-from distreg.model.predictions import Positions
-from distreg.model.predictor import linear_predictor
-from distreg.priors.linear import LinearPrior
+from distreg.terms.blocks import linear_predictor
+from distreg.terms.linear.prior import LinearPrior
 
 # The kernels' temporary arrays should stay in the processor's cache.
 BATCH_ELEMENTS = 16384

@@ -7,19 +7,20 @@ from typing import Any
 
 import numpy as np
 
+from distreg.arrays import Array
 from distreg.bases.bulk import bulk_wiggle
+from distreg.data.points import Points, chunks
 from distreg.design import GroupTerm, LinearTerm, Rows, SmoothTerm, Term, block_points
-from distreg.design.rank import find_collinear
 from distreg.design.resizing import arguments_of
+from distreg.draws.draws import scales_of
 from distreg.model.choices import is_anchor
-from distreg.model.draws import Array, scales_of
 from distreg.model.noise import pseudo_sd
 from distreg.model.observed import Observed
-from distreg.points import Points, chunks
-from distreg.priors.groups import GroupDefault, learn_group
-from distreg.priors.shrinkage import ShrinkageDefault
-from distreg.priors.slopes import LinearDefault, learn_linear
-from distreg.priors.smooths import SmoothDefault, learn_smooth
+from distreg.terms.group.prior import GroupDefault, learn_group
+from distreg.terms.linear.default import LinearDefault, learn_linear
+from distreg.terms.rank import find_collinear
+from distreg.terms.shrinkage.priors import ShrinkageDefault
+from distreg.terms.smooth.prior import SmoothDefault, learn_smooth
 
 type TermDefault = LinearDefault | SmoothDefault | GroupDefault | ShrinkageDefault
 # By parameter and the term's name.

@@ -6,9 +6,9 @@ from itertools import product, repeat
 
 import numpy as np
 
-from distreg.model.bands import Band
+from distreg.arrays import Array
+from distreg.linalg.bands import Band
 from distreg.model.chunks import Chunk, Dense
-from distreg.model.draws import Array
 from distreg.model.system import Symmetric, System
 
 type Pair = tuple[int, int]

@@ -7,15 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from distreg.arrays import Array, Indices
 from distreg.design import Rows, SmoothTerm
-from distreg.design.smooths import is_banded
 from distreg.families import Family, Latent
 from distreg.model.chunks import Chunk, RowFacts
-from distreg.model.draws import Array
 from distreg.model.information import Assembly
 from distreg.model.parts import Part
-from distreg.model.pattern import Indices
 from distreg.model.system import Symmetric, System
+from distreg.terms.smooth.term import is_banded
 
 CHUNK_ROWS = 8192
 # A group with no row near the corner of a density has a slope and no curvature, which promises

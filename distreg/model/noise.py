@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from distreg.arrays import Array
 from distreg.families import Default, Family, Response
-from distreg.model.draws import Array
 
 
 class Noise(NamedTuple):

@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from distreg import points
+from distreg.data import points
+from distreg.data.pieces import Pieces
+from distreg.data.points import Points, Weighted
 from distreg.design import Design, Rows
 from distreg.families import Family, Response, has_one_mode
-from distreg.pieces import Pieces
-from distreg.points import Points, Weighted
 
 
 def condensed_response(design: Design, family: Family, rows: Pieces[Rows], n: int) -> Response:

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from distreg.model.draws import Array
+from distreg.arrays import Array, Indices
+from distreg.data.pieces import Pieces
 from distreg.model.likelihood import Likelihood
-from distreg.model.pattern import Indices
 from distreg.model.system import Symmetric, System
-from distreg.pieces import Pieces
 
 
 @np.errstate(all="ignore")

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from distreg.design import GroupTerm, LinearTerm, ShrinkageTerm, SmoothTerm, Term
+from distreg.draws.draws import scales_of
 from distreg.model.defaults import Choices, Defaults, intercept_place, mean_offset
-from distreg.model.draws import scales_of
 from distreg.model.noise import Noise, scale_parameter
 from distreg.model.observed import Observed
-from distreg.priors.groups import GroupPrior
-from distreg.priors.linear import LinearPrior
-from distreg.priors.shapes import ShapePrior
-from distreg.priors.shrinkage import SHRINKAGE, ShrinkageDefault
-from distreg.priors.smooths import SmoothPrior
 from distreg.priors.term import TermPrior
+from distreg.terms.group.prior import GroupPrior
+from distreg.terms.linear.prior import LinearPrior
+from distreg.terms.shrinkage.priors import SHRINKAGE, ShrinkageDefault
+from distreg.terms.smooth.prior import SmoothPrior
+from distreg.terms.smooth.shapes import ShapePrior
 
 
 @dataclass(eq=False)

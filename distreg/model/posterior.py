@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from distreg.arrays import Array
+from distreg.draws.draws import coefficients_of, size_of, summaries_of, variable_name
 from distreg.families import Latent
 from distreg.model.chunks import RowFacts
 from distreg.model.defaults import Choices, Defaults
-from distreg.model.draws import Array, coefficients_of, size_of, summaries_of, variable_name
 from distreg.model.information import blend
 from distreg.model.likelihood import Likelihood
 from distreg.model.observed import Observed
@@ -23,9 +24,9 @@ from distreg.model.parts import Part, make_parts
 from distreg.model.samples import TellingRows, subsample
 from distreg.model.system import Symmetric, System
 from distreg.priors.hyper import Hypers
-from distreg.priors.linear import LinearPrior
-from distreg.priors.shapes import ShapePrior
-from distreg.priors.shrinkage import ShrinkagePrior
+from distreg.terms.linear.prior import LinearPrior
+from distreg.terms.shrinkage.priors import ShrinkagePrior
+from distreg.terms.smooth.shapes import ShapePrior
 
 
 class Gaussian(NamedTuple):

@@ -6,15 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pytensor.tensor as pt
 
+from distreg.arrays import Array
+from distreg.draws.draws import Variable, stem, variable_name
 from distreg.errors import InferenceError
-from distreg.model.draws import Array, Variable, stem, variable_name
 from distreg.model.likelihood import Likelihood
 from distreg.model.parts import Part
 from distreg.model.posterior import Posterior
 from distreg.model.pymc_response import add_response
 from distreg.priors.prior import legal
-from distreg.priors.shapes import ShapePrior
 from distreg.priors.term import Hint
+from distreg.terms.smooth.shapes import ShapePrior
 
 
 class Written(NamedTuple):

@@ -8,10 +8,10 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.gradient import grad_not_implemented
 
+from distreg.arrays import Array
 from distreg.errors import DataError
 from distreg.families import Family, Response
 from distreg.kernels import Special
-from distreg.model.draws import Array
 
 # A simulated count stops here, short of overflowing an integer. Only a vague prior reaches it.
 LARGEST_COUNT = 2**62

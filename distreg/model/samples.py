@@ -5,14 +5,13 @@ from functools import partial
 
 import numpy as np
 
+from distreg.arrays import Array, Indices
+from distreg.data.points import GOLDEN
 from distreg.design import Rows, SmoothBlock
 from distreg.model.chunks import Columns
-from distreg.model.draws import Array
 from distreg.model.likelihood import Likelihood
 from distreg.model.observed import Observed
 from distreg.model.parts import Part
-from distreg.model.pattern import Indices
-from distreg.points import GOLDEN
 
 _SPREAD_ROWS = 200
 _MANY_ROWS = 100_000

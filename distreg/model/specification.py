@@ -9,23 +9,23 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from distreg.data.frames import as_frame, as_table, select
+from distreg.data.pieces import Pieces
 from distreg.design import Design, GroupTerm, build_design
-from distreg.design.frames import as_frame, as_table, select
 from distreg.design.resizing import smooths_of
+from distreg.design.upgrade import as_frequencies
+from distreg.draws.draws import Draws, Variable, variables_of
 from distreg.errors import DataError, OptionError, check_choice
 from distreg.families import Family, as_family
 from distreg.formula import parse
-from distreg.formula.upgrade import as_frequencies
 from distreg.kernels.threads import one_thread
 from distreg.model.adequacy import Verdict, examine
 from distreg.model.choices import anchored_columns, resolve_priors
 from distreg.model.chunks import incidence
 from distreg.model.defaults import Choices, Defaults, learn_defaults
-from distreg.model.draws import Draws, Variable, variables_of
 from distreg.model.observed import Observed
 from distreg.model.parts import make_parts
 from distreg.model.posterior import Posterior
-from distreg.pieces import Pieces
 from distreg.priors.term import Hint
 
 

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from distreg.arrays import Array, Indices
 from distreg.errors import InferenceError
-from distreg.model.draws import Array
+from distreg.linalg.pattern import Pattern, lay_out
+from distreg.linalg.sparse import add_product
 from distreg.model.parts import Part
-from distreg.model.pattern import Indices, Pattern, lay_out
-from distreg.model.sparse import add_product
 
 MAX_FACTOR_ENTRIES = 20_000_000
 

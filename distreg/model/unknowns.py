@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from distreg.model.draws import Array, Draws, scales_of, variable_name
+from distreg.arrays import Array
+from distreg.draws.draws import Draws, scales_of, variable_name
 from distreg.model.posterior import Posterior
-from distreg.priors.linear import LinearPrior
+from distreg.terms.linear.prior import LinearPrior
 
 # The key of `Draws.stats` that holds all the hyperparameters, which the summary does not show.
 HYPERS = "hypers"

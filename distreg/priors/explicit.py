@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 
+from distreg.arrays import Array
 from distreg.families import Link
 from distreg.kernels import Kernel
-from distreg.priors.hyper import Array
 from distreg.priors.prior import Bounds, Prior, log_density
 from distreg.priors.term import Description
 

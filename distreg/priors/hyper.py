@@ -8,13 +8,11 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from numpy.typing import NDArray
 
+from distreg.arrays import Array
 from distreg.errors import OptionError
 from distreg.kernels import Kernel
 from distreg.priors.prior import Bounds, Prior, legal, log_density
-
-type Array = NDArray[np.float64]
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from distreg.points import Points
-from distreg.priors.hyper import Array
+from distreg.arrays import Array
+from distreg.data.points import Points
 
 # The default must be no narrower than this share of the one that the bulk of the rows would get.
 BULK_SHARE = 0.5

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pytensor.tensor as pt
 
-from distreg.priors.hyper import Array, Hyper
+from distreg.arrays import Array
+from distreg.priors.hyper import Hyper
 from distreg.priors.prior import Prior, legal
 from distreg.priors.transforms import raw_of_whitened, whitened_normal
 

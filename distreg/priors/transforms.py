@@ -7,7 +7,7 @@ import pytensor.tensor as pt
 from scipy.interpolate import make_interp_spline
 from scipy.special import log_ndtr, logsumexp, ndtri_exp
 
-from distreg.priors.hyper import Array
+from distreg.arrays import Array
 
 _KNOTS = 10_000
 

@@ -13,7 +13,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from distreg.priors.hyper import Array, Hyper
+from distreg.arrays import Array
+from distreg.priors.hyper import Hyper
 from distreg.priors.term import Description, Estimate
 
 # A skewed likelihood can double the pull that is measured at the mode. This keeps it under half a

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from distreg.arrays import Array
+from distreg.data.frames import column_names, explain_absence
 from distreg.design import as_frame
 from distreg.design.design import Groups
-from distreg.design.frames import column_names, explain_absence
+from distreg.draws.draws import Draws
 from distreg.errors import DataError
 from distreg.families import Response
-from distreg.model.draws import Array, Draws
 from distreg.model.specification import Specification
 from distreg.results.conditional import Query
 from distreg.results.intervals import check_groups

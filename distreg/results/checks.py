@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from distreg.arrays import Array
 from distreg.errors import DataError
-from distreg.model.draws import Array
 from distreg.results import predictive
 from distreg.results.base import Fitted
 from distreg.results.conditional import Conditional, Query

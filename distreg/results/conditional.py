@@ -12,12 +12,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from distreg.arrays import Array, Mask, Positions
 from distreg.design import Rows
-from distreg.design.columns import Mask
+from distreg.draws.predictions import Predictions
 from distreg.families import Family, Hidden, Latent, Response
 from distreg.kernels.threads import one_thread
-from distreg.model.draws import Array
-from distreg.model.predictions import Positions, Predictions
 from distreg.model.specification import Specification
 from distreg.progress import bar_if_slow
 

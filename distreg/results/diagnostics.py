@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from distreg.draws.convergence import convergence
+from distreg.draws.draws import Draws
 from distreg.model.adequacy import complaints
-from distreg.model.convergence import convergence
-from distreg.model.draws import Draws
 from distreg.results.basis_check import size_table, verdicts_of
 from distreg.results.pages import Page, Section, number
 from distreg.results.summaries import Summaries, ordered_index

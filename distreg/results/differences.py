@@ -6,13 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from distreg.arrays import Array, Mask
 from distreg.design import ColumnInfo, Design
-from distreg.design.columns import Mask
 from distreg.design.design import Groups
-from distreg.design.smooths import SmoothBlock
 from distreg.errors import DataError, OptionError
-from distreg.model.draws import Array
 from distreg.results import grids
+from distreg.terms.smooth.term import SmoothBlock
 
 STEP = 1e-6  # of a column's range
 # A change over one step that exceeds that over the next by this factor is a jump or a cusp.

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from distreg.arrays import Array
+from distreg.covariates.expressions import checked
+from distreg.data.table import Table
 from distreg.design import Block, ColumnInfo, Design, Rows
 from distreg.design.design import Groups
-from distreg.design.table import Table
-from distreg.design.variables import checked
 from distreg.design.weights import read_weights
 from distreg.errors import DataError, OptionError
-from distreg.model.draws import Array
 from distreg.progress import bar_if_slow
 from distreg.results import grids
 from distreg.results.base import Fitted

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from distreg.model.draws import Array
+from distreg.arrays import Array
 from distreg.results.intervals import describe
 
 # The median absolute deviation of a standard normal.

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from distreg.arrays import Array
+from distreg.covariates.expressions import Factor
 from distreg.design import Block, ColumnInfo, Design, GroupTerm, Term
-from distreg.design.variables import Factor
 from distreg.errors import OptionError, check_choice
 from distreg.formula.specs import columns_of
-from distreg.model.draws import Array
 from distreg.results.base import Fitted
 from distreg.results.conditional import Query
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from distreg.arrays import Array
 from distreg.errors import OptionError
-from distreg.model.draws import Array
 
 STATISTICS = ["estimate", "sd", "lower", "upper"]
 

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, cast
 
-from distreg.design.frames import is_partitioned
+from distreg.data.frames import is_partitioned
 from distreg.errors import OptionError
 
 

@@ -18,11 +18,11 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import ndtri
 
+from distreg.arrays import Array
+from distreg.data.points import GOLDEN
 from distreg.errors import InferenceWarning, warn
 from distreg.families import Hidden
 from distreg.families.base import TRIM, trimming_silently
-from distreg.model.draws import Array
-from distreg.points import GOLDEN
 from distreg.results.conditional import Conditional
 from distreg.results.steps import as_mixture, long_run
 

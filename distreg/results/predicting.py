@@ -6,20 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from distreg.arrays import Array
 from distreg.design.design import Groups
 from distreg.errors import OptionError
-from distreg.model.draws import Array
 from distreg.results import grids, predictive
 from distreg.results.base import GRID, Fitted
 from distreg.results.conditional import Conditional
-from distreg.results.intervals import (
-    STATISTICS,
-    Seed,
-    check_count,
-    ends,
-    generator,
-    probabilities,
-)
+from distreg.results.intervals import STATISTICS, Seed, check_count, ends, generator, probabilities
 from distreg.results.partitions import by_partition
 from distreg.results.quantities import Quantity, as_response, derived_names, quantity, require_order
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr, ndtri, ndtri_exp
 
-from distreg.model.draws import Array
-from distreg.points import GOLDEN
+from distreg.arrays import Array
+from distreg.data.points import GOLDEN
 from distreg.results.conditional import Conditional
 from distreg.results.estimates import scaled_mad
 

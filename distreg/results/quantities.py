@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from distreg.design.columns import Mask
+from distreg.arrays import Array, Mask
 from distreg.errors import OptionError, check_choice
 from distreg.families import Family, Latent
 from distreg.families.links import domain
-from distreg.model.draws import Array
 from distreg.results.conditional import Conditional
 from distreg.results.estimates import estimate
 from distreg.results.intervals import probabilities

@@ -3,9 +3,10 @@
 import numpy as np
 import pandas as pd
 
+from distreg.arrays import Array
 from distreg.design import ShrinkageTerm
+from distreg.draws.draws import summaries_of
 from distreg.errors import OptionError, check_choice
-from distreg.model.draws import Array, summaries_of
 from distreg.results.base import Fitted
 from distreg.results.intervals import STATISTICS
 from distreg.results.summaries import describe_all, ordered_index

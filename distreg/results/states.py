@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from distreg.arrays import Array
+from distreg.data.frames import select
 from distreg.design import as_frame
 from distreg.design.design import Groups
-from distreg.design.frames import select
+from distreg.draws.predictions import Predictions
 from distreg.errors import DataError, OptionError
 from distreg.families import Hidden, Latent, Response
-from distreg.model.draws import Array
-from distreg.model.predictions import Predictions
 from distreg.results.conditional import CHUNK_ELEMENTS, Conditional, Query
 from distreg.results.intervals import check_count, check_flag
 from distreg.results.plots.states import plot_states

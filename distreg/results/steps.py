@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from distreg.arrays import Array
+from distreg.draws.predictions import Predictions
 from distreg.families import Hidden, Response
-from distreg.families.forward import wander
-from distreg.families.markov import Steps, steps_of
-from distreg.model.draws import Array
-from distreg.model.predictions import Predictions
+from distreg.families.latent.forward import wander
+from distreg.families.latent.markov import Steps, steps_of
 
 
 def as_mixture(family: Hidden, eta: dict[str, Array], shares: Array) -> dict[str, Array]:

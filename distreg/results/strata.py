@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from distreg.design.columns import is_missing, kind_of, label_of, read_labels
+from distreg.data.columns import is_missing, kind_of, label_of, read_labels
 from distreg.errors import DataError, did_you_mean
 from distreg.results.base import Fitted
 from distreg.results.intervals import check_count

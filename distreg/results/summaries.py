@@ -6,10 +6,11 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from distreg.arrays import Array
 from distreg.design import GroupTerm
+from distreg.draws.convergence import Convergence, convergence
+from distreg.draws.draws import coefficients_of
 from distreg.errors import OptionError, check_choice
-from distreg.model.convergence import Convergence, convergence
-from distreg.model.draws import Array, coefficients_of
 from distreg.results.base import Fitted
 from distreg.results.intervals import STATISTICS, describe, ends
 

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from distreg.arrays import Array
+from distreg.draws.draws import stem
 from distreg.errors import OptionError
-from distreg.model.draws import Array, stem
 from distreg.model.pymc_model import raw_values
 from distreg.model.pymc_response import as_recorded
 from distreg.model.specification import Specification

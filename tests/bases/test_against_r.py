@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from distreg.bases import make_smooth, regression_spline
-from distreg.points import Points
+from distreg.data.points import Points
 
 R = json.loads(Path(__file__).with_name("r_bases.json").read_text())
 

@@ -4,8 +4,8 @@ from numpy.testing import assert_allclose
 from scipy.interpolate import BSpline
 
 from distreg.bases import difference_matrix, even_bsplines, regression_spline
+from distreg.data.points import Points
 from distreg.errors import DataError, OptionError
-from distreg.points import Points
 
 X = np.random.default_rng(1).gamma(3, size=60)
 both_kinds = pytest.mark.parametrize("kind", ["bs", "ns"])

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from distreg import errors
 from distreg.bases import BASES, SHAPES, make_smooth
-from distreg.points import Points
+from distreg.data.points import Points
 
 PENALISED = {
     name: (1, {"bs": (name,), "period": (0.7 if basis.periodic else None,)})

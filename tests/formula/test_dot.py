@@ -1,8 +1,8 @@
 import pytest
 
+from distreg.design.upgrade import upgrade_dots
 from distreg.errors import FormulaError
 from distreg.formula import parse
-from distreg.formula.upgrade import upgrade_dots
 
 COLUMNS = ["y", "a", "b", "c"]
 

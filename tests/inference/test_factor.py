@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import distreg
-from distreg.inference.factor import factorise
-from distreg.inference.surrogate import fit_surrogate
+from distreg.inference.approximation.surrogate import fit_surrogate
+from distreg.linalg.cholesky import factorise
 from distreg.model import system
 
 

@@ -7,10 +7,12 @@ from scipy import stats
 
 import distreg
 from distreg import Prior
-from distreg.inference import mcmc, nested, sampler
-from distreg.inference.chains import Chains
-from distreg.inference.jumps import Jumps
-from distreg.inference.modes import locate
+from distreg.inference.approximation import nested
+from distreg.inference.approximation.modes import locate
+from distreg.inference.mcmc import engine as mcmc
+from distreg.inference.mcmc import sampler
+from distreg.inference.mcmc.chains import Chains
+from distreg.inference.mcmc.jumps import Jumps
 from distreg.inference.verdict import Verdict, judge
 
 WIDE = Prior("Normal", mu=0, sigma=2)

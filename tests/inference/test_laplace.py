@@ -5,8 +5,10 @@ import pandas as pd
 import pytest
 
 import distreg
-from distreg.inference import check, choose, nested
-from distreg.inference.sampler import Sampler
+from distreg.inference import choose
+from distreg.inference.approximation import nested
+from distreg.inference.laplace import check
+from distreg.inference.mcmc.sampler import Sampler
 
 
 def error(approximate, exact):

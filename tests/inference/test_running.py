@@ -9,10 +9,11 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import distreg
-from distreg.inference import choose, mcmc, memory
+from distreg.draws.convergence import convergence
+from distreg.draws.draws import Variable
+from distreg.inference import choose, memory
+from distreg.inference.mcmc import engine as mcmc
 from distreg.inference.verdict import Verdict, judge
-from distreg.model.convergence import convergence
-from distreg.model.draws import Variable
 
 ENGINES = ["mcmc", "laplace", pytest.param("nuts", marks=pytest.mark.slow)]
 

@@ -8,9 +8,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import distreg
-from distreg.design import smooths
+from distreg.linalg.bands import Band
 from distreg.model import likelihood
-from distreg.model.bands import Band
+from distreg.terms.smooth import term as smooths
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.signal import lfilter
 
-from distreg.model.convergence import convergence
+from distreg.draws.convergence import convergence
 
 
 @pytest.mark.parametrize("shape", [(4, 1000), (2, 301), (1, 500), (3, 50)], ids=str)

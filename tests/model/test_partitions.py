@@ -12,8 +12,8 @@ import pytest
 from distributed import Client, LocalCluster
 
 import distreg
-from distreg import pieces, points
-from distreg.design.training import Training
+from distreg.covariates.training import Training
+from distreg.data import pieces, points
 from distreg.inference import choose
 from distreg.model import partitions
 

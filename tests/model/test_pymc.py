@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import distreg
-from distreg.model.draws import Draws
+from distreg.draws.draws import Draws
 
 SAVED = Path(__file__).parents[1] / "results" / "saved"
 cases = runpy.run_path(str(SAVED / "cases.py"))

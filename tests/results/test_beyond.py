@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import distreg
-from distreg.model.draws import Draws, coefficients_of
+from distreg.draws.draws import Draws, coefficients_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::distreg.DataWarning")
 DRAWS = 2000

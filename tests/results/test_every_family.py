@@ -7,8 +7,8 @@ import pytest
 from scipy import stats
 
 import distreg
+from distreg.draws.draws import Draws
 from distreg.families import NAMES
-from distreg.model.draws import Draws
 
 QUICK = {
     *("student", "gev", "gamma", "hurdle_lognormal", "zero_one_inflated_beta", "bernoulli"),

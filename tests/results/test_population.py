@@ -6,7 +6,7 @@ import pytest
 from scipy import integrate, special, stats
 
 import distreg
-from distreg.model.draws import Draws
+from distreg.draws.draws import Draws
 
 NEW = pd.DataFrame({"x": [-1.0, 0.5, 2.0]})
 

@@ -8,7 +8,7 @@ from scipy import integrate, optimize, stats
 
 import distreg
 from distreg import DataError, DataWarning, OptionError
-from distreg.model.draws import Draws
+from distreg.draws.draws import Draws
 
 
 def laplace(formula, data, family="gaussian", **options):

@@ -24,9 +24,10 @@ from pandas.testing import assert_frame_equal
 
 import distreg
 from distreg.design import Design, Term
-from distreg.families import real, registry
+from distreg.draws.draws import Draws, Variable
+from distreg.families import registry
+from distreg.families.distributions import real
 from distreg.model.defaults import Defaults
-from distreg.model.draws import Draws, Variable
 from distreg.results.storage import FORMAT_VERSION, FileFormatError, netcdf
 from distreg.results.storage.codec import RECORDS, Decoder, Encoder
 from distreg.results.storage.tables import pack_frame, unpack_frame
@@ -424,8 +425,8 @@ def test_no_other_file_is_read(saved):
 def test_a_loaded_fit_keeps_its_priors_when_the_defaults_change(fits, path, monkeypatch):
     fit = fits["by"]
     fit.save(path)
-    monkeypatch.setattr("distreg.priors.slopes.SLOPE_SCALE", 0.01)
-    monkeypatch.setattr("distreg.priors.smooths.SLOPE_SCALE", 0.01)
+    monkeypatch.setattr("distreg.terms.linear.default.SLOPE_SCALE", 0.01)
+    monkeypatch.setattr("distreg.terms.smooth.prior.SLOPE_SCALE", 0.01)
     assert not fit.model.with_data(fit.model.data).priors.equals(fit.model.priors)
     assert_frame_equal(distreg.load(path).refit(**QUICK).summary(), fit.summary())
 
@@ -439,7 +440,7 @@ def test_version_1_refits_under_its_own_priors(name):
 
 def test_a_call_that_cannot_honour_the_priors_of_version_1_says_so(monkeypatch):
     fit = distreg.load(SAVED / "v1" / "ordinal.nc")
-    monkeypatch.setattr("distreg.priors.smooths.SLOPE_SCALE", 5.0)
+    monkeypatch.setattr("distreg.terms.smooth.prior.SLOPE_SCALE", 5.0)
     with pytest.raises(distreg.OptionError, match="cannot rebuild the saved prior"):
         fit.refit(**QUICK)
     with pytest.warns(distreg.InferenceWarning, match="saved fit had other defaults"):

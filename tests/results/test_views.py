@@ -136,7 +136,7 @@ def test_labels_and_thresholds_are_shown(data):
 def test_printing_a_fit_imports_nothing_slow():
     code = """
 import sys, distreg, numpy as np
-from distreg.model.draws import Draws
+from distreg.draws.draws import Draws
 model = distreg.Model("y ~ 1", {"y": [0, 1, 3]}, "poisson")
 before = set(sys.modules)
 fit = distreg.Fit(model, Draws("mcmc", {"mu_coef": np.arange(40.0).reshape(2, 20, 1)}, {}))

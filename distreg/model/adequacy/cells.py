@@ -13,16 +13,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from distreg.arrays import Array
 from distreg.bases import Smooth
 from distreg.bases.knots import distinct, representatives
 from distreg.bases.warps import Warp
+from distreg.data.pieces import Pieces
+from distreg.data.points import Points
 from distreg.design import Design, Rows
 from distreg.design.resizing import Place, arguments_of, smooth_block, smooths_of
+from distreg.draws.predictions import Predictions
 from distreg.families import Family
-from distreg.model.draws import Array
-from distreg.model.predictions import Predictions
-from distreg.pieces import Pieces
-from distreg.points import Points
 
 # Cells along each variable, by the number of variables: several for each function to be tested.
 CELLS = {1: 1024, 2: 56, 3: 14, 4: 8}

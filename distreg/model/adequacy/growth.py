@@ -10,14 +10,14 @@ import numpy as np
 from distreg.bases import Smooth
 from distreg.design import Design
 from distreg.design.resizing import Place, arguments_of, resized, smooths_of, specs_of
+from distreg.draws.draws import Draws, Variable, variables_of
 from distreg.errors import DistregError
 from distreg.formula import limits
 from distreg.model.adequacy.verdicts import MAX_COLUMNS, Verdict, examine, per_variable, shrunk_to
 from distreg.model.defaults import Choices, Defaults
-from distreg.model.draws import Draws, Variable, variables_of
 from distreg.model.observed import Observed
 from distreg.model.posterior import Posterior
-from distreg.priors.smooths import SmoothDefault
+from distreg.terms.smooth.prior import SmoothDefault
 
 # The caps on `k`: of one variable, and of a smooth with a shape, which is far dearer to sample.
 MAX_K, MAX_SHAPED_K = 160, 40

@@ -17,10 +17,10 @@ import numpy as np
 from scipy.ndimage import uniform_filter1d
 from scipy.special import chdtri
 
+from distreg.arrays import Array
 from distreg.bases import Smooth
 from distreg.bases.warps import Warp
 from distreg.model.adequacy.cells import Cells, Residuals, warp_of
-from distreg.model.draws import Array
 
 # Observed information can be zero or negative, so each cell gets this share of the average too.
 INFORMATION_FLOOR = 0.05

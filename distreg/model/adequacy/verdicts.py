@@ -9,15 +9,15 @@ import numpy as np
 from scipy.special import ndtr
 
 from distreg.bases import Smooth
+from distreg.data.pieces import Pieces
 from distreg.design import Design, Rows, SmoothTerm
 from distreg.design.resizing import smooths_of
+from distreg.draws.draws import Draws
 from distreg.families import Family
 from distreg.kernels.threads import one_thread
 from distreg.model.adequacy.cells import Residuals, is_cyclic, residuals_of, warp_of
 from distreg.model.adequacy.serial import Series
 from distreg.model.adequacy.size import SizeTest
-from distreg.model.draws import Draws
-from distreg.pieces import Pieces
 
 # The p-value below which either test objects.
 ALARM = 0.001

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from distreg.arrays import Array, Codes
+from distreg.covariates.expressions import Factor
+from distreg.data.columns import is_missing, read_labels
+from distreg.data.table import Table
 from distreg.design import LinearTerm
-from distreg.design.columns import Codes, is_missing, read_labels
-from distreg.design.table import Table
-from distreg.design.variables import Factor
 from distreg.errors import DataError, OptionError, did_you_mean
-from distreg.model.draws import Array
 from distreg.model.specification import Specification
 
 

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from distreg.design.variables import Column
+from distreg.arrays import Array
+from distreg.covariates.expressions import Column
 from distreg.errors import (
     DataError,
     DataWarning,
@@ -18,7 +19,6 @@ from distreg.errors import (
 )
 from distreg.families import Hidden
 from distreg.formula.specs import columns_of
-from distreg.model.draws import Array
 from distreg.model.specification import Specification
 from distreg.progress import bar
 from distreg.results.base import Fitted

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from distreg.arrays import Array
 from distreg.design import GroupTerm
 from distreg.errors import OptionError
-from distreg.model.draws import Array
 from distreg.results.comparison.scores import CrossValidation
 from distreg.results.conditional import Conditional
 from distreg.results.predictive import log_average

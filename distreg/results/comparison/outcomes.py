@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from distreg.arrays import Array, Mask
+from distreg.data.table import Table
 from distreg.design import ResponseTerm
-from distreg.design.columns import Mask
-from distreg.design.table import Table
 from distreg.errors import DataError
 from distreg.families import Family, Response
 from distreg.families.response import INTERVAL
 from distreg.formula.specs import columns_of
-from distreg.model.draws import Array
 from distreg.results.comparison.scores import CrossValidation
 
 

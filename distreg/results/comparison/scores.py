@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from distreg.arrays import Array
 from distreg.families import Response
-from distreg.model.draws import Array
 from distreg.model.specification import Specification
 from distreg.results.pages import Page, Section
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from distreg.arrays import Array
 from distreg.design import ColumnInfo, Design
 from distreg.errors import OptionError
-from distreg.model.draws import Array
 from distreg.results import grids
 
 type Axes = Any

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import betaincinv, ndtri
 
+from distreg.arrays import Array
+from distreg.data.columns import is_missing, kind_of, read_labels, to_dates
 from distreg.design import ColumnInfo
-from distreg.design.columns import is_missing, kind_of, read_labels, to_dates
 from distreg.errors import OptionError, check_choice
-from distreg.model.draws import Array
 from distreg.results import checks
 from distreg.results.checks import Checks
 from distreg.results.intervals import ends

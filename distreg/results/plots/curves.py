@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from distreg.arrays import Array
 from distreg.design import ColumnInfo
 from distreg.errors import OptionError
-from distreg.model.draws import Array
 from distreg.results import grids, predictive
 from distreg.results.base import Fitted
 from distreg.results.intervals import ends

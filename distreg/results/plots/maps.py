@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from distreg.arrays import Array
 from distreg.errors import OptionError
-from distreg.model.draws import Array
 from distreg.results import grids
 from distreg.results.base import Fitted
 from distreg.results.intervals import ends

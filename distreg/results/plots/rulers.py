@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from distreg.arrays import Array
+from distreg.covariates.expressions import Column
 from distreg.design import ColumnInfo, SmoothTerm, Term
-from distreg.design.variables import Column
-from distreg.model.draws import Array
 from distreg.results import grids
 from distreg.results.base import Fitted
 from distreg.results.plots import canvas

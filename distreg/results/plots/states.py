@@ -14,7 +14,7 @@ _HATCHES = ("", "//", "..", "\\\\", "xx", "--")
 
 def _against_time(query: Query, family: Hidden, axes: Any) -> tuple[Any, Any]:
     """Return the order of the rows and their places. Several sequences stand end to end."""
-    from distreg.families.markov import steps_of
+    from distreg.families.latent.markov import steps_of
 
     (order, age), design = steps_of(query.response), query.model.structure
     starts = np.flatnonzero(age == 0)[1:]

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from distreg.arrays import Array
+from distreg.data.table import Table
 from distreg.design import ColumnInfo, GroupTerm, LinearTerm, SmoothTerm, Term
-from distreg.design.table import Table
+from distreg.draws.draws import coefficients_of
 from distreg.errors import OptionError, check_choice
 from distreg.formula.specs import columns_of
-from distreg.model.draws import Array, coefficients_of
 from distreg.results import grids
 from distreg.results.base import Fitted
 from distreg.results.plots import canvas, maps

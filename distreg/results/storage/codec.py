@@ -14,9 +14,15 @@ import numpy as np
 
 from distreg import bases, design
 from distreg.bases import functions
-from distreg.design import linear, series, variables, weights
-from distreg.model.draws import Draws, Variable
-from distreg.priors import Prior, groups, shrinkage, slopes, smooths
+from distreg.covariates import expressions as variables
+from distreg.design import series, weights
+from distreg.draws.draws import Draws, Variable
+from distreg.priors import Prior
+from distreg.terms.group import prior as groups
+from distreg.terms.linear import default as slopes
+from distreg.terms.linear import term as linear
+from distreg.terms.shrinkage import priors as shrinkage
+from distreg.terms.smooth import prior as smooths
 
 # A file knows a record by its tag, so a class can be renamed or moved. A change to its fields needs
 # a step in `upgrades`.

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from distreg.draws.draws import Draws, Variable
 from distreg.errors import DistregError
-from distreg.model.draws import Draws, Variable
 from distreg.model.unknowns import sampler_stats
 from distreg.results.storage.codec import Decoder, Encoder
 from distreg.results.storage.drafts import Draft, replacing

@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 from typing import Any
 
+from distreg.draws.draws import variables_of
 from distreg.errors import OptionError
 from distreg.families import from_state, to_state
-from distreg.model.draws import variables_of
 from distreg.model.specification import Specification
 from distreg.results.base import Fitted
 from distreg.results.intervals import check_flag

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from distreg.arrays import Array
 from distreg.bases.coarse import TOLERANCE, coarse_smooth, coarse_spline, steps_about
+from distreg.covariates.expressions import Column, Spline
 from distreg.design import ColumnInfo, Design, SmoothTerm, Term
-from distreg.design.variables import Column, Spline
+from distreg.draws.draws import Draws, Variable, coefficients_of
 from distreg.formula.specs import columns_of
-from distreg.model.draws import Array, Draws, Variable, coefficients_of
 from distreg.results import grids
 from distreg.results.base import Fitted
 from distreg.results.comparison.folds import records

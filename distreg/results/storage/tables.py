@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pandas as pd
 
-from distreg.design.table import Table
+from distreg.data.table import Table
 
 # Such as "Int64", "period[Q-DEC]" and "double[pyarrow]". pandas would take a time zone in the name
 # of a dtype for the path of a file, so those are no match.

@@ -7,8 +7,8 @@ no class of the package, and never changes once the version that it leads to is 
 from collections.abc import Callable
 from typing import Any
 
+from distreg.design.upgrade import upgrade_dots
 from distreg.families.registry import RESERVED
-from distreg.formula.upgrade import upgrade_dots
 
 type Description = dict[str, Any]
 

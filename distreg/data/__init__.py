@@ -1,0 +1,1 @@
+"""Tables of any library, in one process or on Dask workers, and summaries of their rows."""

@@ -1,0 +1,1 @@
+"""The built-in distributions, and the wrappers that inflate them."""

@@ -1,0 +1,1 @@
+"""Special functions, quadrature and root finding, precise far into the tails."""

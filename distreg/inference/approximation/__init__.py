@@ -1,0 +1,1 @@
+"""The nested Laplace approximation, from which every engine starts."""

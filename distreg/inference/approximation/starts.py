@@ -1,0 +1,97 @@
+"""Other places from which to climb, for a likelihood that may have several modes.
+
+A mode is usually minor because it follows the wrong rows: some with a misrecorded predictor, or one
+of two clusters. As in least trimmed squares (Rousseeuw and Van Driessen 2006), the model is fitted
+to halves of the rows, one of which should be free of those. Each such fit then climbs on all rows.
+The search runs on a subsample, with the scales held, so its cost hardly grows with the data.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from distreg.arrays import Array
+from distreg.inference.approximation.newton import CONVERGED, newton_step
+from distreg.inference.approximation.surrogate import Surrogate, fit_surrogate
+from distreg.model.posterior import Posterior
+
+_MOST_STEPS = 30
+# A climb is cautious until a step gains less log density than this.
+_ROUGH_GAIN = 2.0
+_CONCENTRATION_STEPS = 3
+
+
+def _lower_half(values: Array) -> Any:
+    return values <= np.median(values)
+
+
+def _central_half(columns: Array) -> Array:
+    """Return the rows with the least outlying predictors, by steps towards the tightest half."""
+    half = np.ones(len(columns), bool)
+    for _ in range(_CONCENTRATION_STEPS):
+        centred = columns - columns[half].mean(axis=0)
+        whitener = np.linalg.pinv(np.linalg.qr(centred[half], mode="r"), rtol=1e-6)
+        half = _lower_half(np.square(centred @ whitener).sum(axis=1))
+    return half
+
+
+def _halves(sample: Posterior, b: Array) -> Iterator[Array]:
+    """Split the rows by their predictors, their fitted values, their fit, and their residuals."""
+    rows = sample.row_facts(b)
+    yield _central_half(rows.columns)
+    yield _lower_half(-rows.log_density)
+    # It orders the rows as a residual would, in any family.
+    misfit = np.sign(rows.score) * (rows.log_density.max() - rows.log_density)
+    for values in rows.predictor, misfit:
+        yield _lower_half(values)
+        yield _lower_half(-values)
+
+
+def _is_within(mode: Surrogate, t: Array, b: Array) -> bool:
+    """Say whether `b` is no further from a mode than a typical draw of the Gaussian there."""
+    prior = mode.posterior.prior(t)
+    z = mode.whiten(prior, mode.conditional(prior), b)
+    return bool(np.square(z).sum() < 1 + z.size)
+
+
+def _roughly_fitted(posterior: Posterior, b: Array, t: Array, held: Any = slice(0)) -> Array:
+    """Take cautious steps from `b`, with no pull from the rows on the coefficients `held`."""
+    for _ in range(_MOST_STEPS):
+        surrogate = fit_surrogate(posterior, b, t, cautious=True)
+        surrogate.gradient[:, held] = 0
+        b, gain = newton_step(surrogate, t)
+        if not gain > _ROUGH_GAIN:
+            break
+    return b
+
+
+def _new_mode(sample: Posterior, b: Array, t: Array, known: list[Surrogate]) -> Surrogate | None:
+    """Climb from `b`, and give up on coming near a mode that is known."""
+    gain = np.inf
+    for _ in range(_MOST_STEPS):
+        if any(_is_within(mode, t, b) for mode in known):
+            return None
+        cautious = gain > _ROUGH_GAIN
+        surrogate = fit_surrogate(sample, b, t, cautious)
+        b, gain = newton_step(surrogate, t)
+        if not cautious and not gain > CONVERGED:
+            break
+    return surrogate
+
+
+def other_starts(posterior: Posterior, b: Array, t: Array) -> list[Array]:
+    """Return a point near each mode that the search finds, apart from the one at `b`."""
+    if (sample := posterior.subsample()) is None:
+        return []
+    first = _new_mode(sample, b, t, [])
+    assert first is not None
+    known, leading = [first], posterior.system(posterior.parameters[:1]).index
+    for half in _halves(sample, first.reference):
+        if not half.all():
+            start = _roughly_fitted(sample.restricted(half), first.reference, t)
+            if len(sample.parameters) > 1:
+                # The scale and the tails must first make room for the rows that were left out.
+                start = _roughly_fitted(sample, start, t, held=leading)
+            known += filter(None, [_new_mode(sample, start, t, known)])
+    return [mode.reference for mode in known[1:]]

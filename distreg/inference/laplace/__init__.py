@@ -1,0 +1,1 @@
+"""The Laplace engine: check the approximation, and draw from it."""

@@ -1,0 +1,61 @@
+"""Draw from the nested Laplace approximation."""
+
+import numpy as np
+
+from distreg.arrays import Array
+from distreg.draws.draws import Draws
+from distreg.inference.approximation.nested import Approximation
+from distreg.inference.approximation.surrogate import fit_surrogate
+from distreg.inference.laplace.check import Check
+from distreg.inference.run import Run
+
+
+def _widened(approximation: Approximation) -> Approximation:
+    """Keep the mean, but take the curvature at it rather than on average around it.
+
+    Far from a Gaussian the steep side rules that average, and makes the intervals too narrow.
+    """
+    surrogate, mode, *_ = approximation
+    posterior, prior = surrogate.posterior, surrogate.posterior.prior(mode)
+    mean = surrogate.conditional(prior).centre
+    wider = fit_surrogate(posterior, mean, mode)._replace(gradient=surrogate.slope(mean))
+    before, after = (
+        each.conditional(prior).factor.log_determinant[0] for each in (surrogate, wider)
+    )
+    return approximation._replace(surrogate=wider) if after < before else approximation
+
+
+def _spread_out(t: Array, rng: np.random.Generator) -> Array:
+    """Replace each draw of a scale by a uniform one among the values that are nearest to it.
+
+    Each value of the scales costs a factorisation, so a few hundred serve all the draws. This makes
+    the draws distinct, and moves each by too little for its coefficients to notice.
+    """
+    spread = t.copy()
+    for j, column in enumerate(t.T):
+        values, ranks = np.unique(column, return_inverse=True)
+        places = ranks + rng.uniform(-0.5, 0.5, len(ranks))
+        # Mirrored at the ends, so that no draws pile up there.
+        last = len(values) - 1
+        spread[:, j] = np.interp(last - np.abs(last - np.abs(places)), np.arange(last + 1), values)
+    return spread
+
+
+def sample(run: Run, approximation: Approximation, checked: Check) -> Draws:
+    """Return independent draws from the approximation, with the result of its check."""
+    # Wider levels under a shaped smooth's softplus would move the mean of its curve.
+    if checked.fault and not run.posterior.shaped:
+        approximation = _widened(approximation)
+    b, t = approximation.draw(run.chains * run.draws, run.rng)
+    problems = []
+    if checked.fault:
+        problems.append(f"The Laplace approximation {checked.fault}.")
+        if any(part.levels for part in run.posterior.parts):
+            problems[0] += " Few groups, or few rows in each, often cause that."
+        problems[0] += " Fit again with method='mcmc' for the exact posterior."
+    notes = {"error": checked.error}
+    if approximation.effective < len(t):
+        notes["scale_ess"] = approximation.effective
+    if len(approximation.coordinates) < len(t):
+        t = _spread_out(t, run.rng)
+    return run.finish("laplace", b, t, approximation, problems, notes=notes)

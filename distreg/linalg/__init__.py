@@ -1,0 +1,1 @@
+"""Structured linear algebra: sparse patterns, Cholesky factors, and the bands of splines."""

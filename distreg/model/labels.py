@@ -1,0 +1,135 @@
+"""The numbering of the components of a mixture, or of the states of a hidden Markov model."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from distreg.arrays import Array
+from distreg.families import Latent
+from distreg.model.parts import Part
+from distreg.model.posterior import Posterior
+
+
+class Labels:
+    """What the engines need to know about a model's components.
+
+    Attributes
+    ----------
+    count : int
+    classes : list of list of int
+        The sets of components that differ in nothing but their number.
+    pairs : list of (int, int)
+        Every two of one class.
+    locations : array of bool
+        Marks the dense coefficients of each component's first parameter.
+    """
+
+    def __init__(self, posterior: Posterior) -> None:
+        assert isinstance(posterior.family, Latent)
+        self._posterior, self._family = posterior, posterior.family
+        self._own = self._family.distribution.split(range(len(self._family.parameters)))
+        self.count = len(self._own)
+        self.noun = "state" if self._family.coupled else "component"
+        self.classes: list[list[int]] = []
+        for j in range(self.count):
+            alike = next((alike for alike in self.classes if self._can_swap(alike[0], j)), None)
+            if alike is None:
+                self.classes.append(alike := [])
+            alike.append(j)
+        self.pairs = [pair for alike in self.classes for pair in itertools.combinations(alike, 2)]
+        self.locations = np.zeros(posterior.size, bool)
+        for own in self._own:
+            self.locations[self._dense(own[:1])] = True
+
+    def _parts(self, k: int) -> list[Part]:
+        return [p for p in self._posterior.parts if p.parameter == self._family.parameters[k]]
+
+    def _dense(self, parameters: Sequence[int]) -> Any:
+        places = [p.coefficients for k in parameters for p in self._parts(k) if not p.levels]
+        return np.concatenate([np.arange(place.start, place.stop) for place in places])
+
+    def _swap(self, i: int, j: int) -> list[int]:
+        return [{i: j, j: i}.get(at, at) for at in range(self.count)]
+
+    def _can_swap(self, i: int, j: int) -> bool:
+        """Say whether two components have the same family, terms and priors.
+
+        A swap may turn log odds into their negative, so the user's priors on those must be even.
+        """
+        if self._family.components[i] != self._family.components[j]:
+            return False
+        matrix = self._family.distribution.renumbering(self._swap(i, j))
+
+        def written(k: int) -> Any:
+            parts = self._parts(k)
+            return [(p.term.name, p.term.labels, p.prior.describe()) for p in parts]
+
+        for new, old in zip(*matrix.nonzero(), strict=True):
+            mirrored = matrix[new, old] < 0 and not all(p.prior.even for p in self._parts(old))
+            if mirrored or written(new) != written(old):
+                return False
+        return True
+
+    def renumber(self, b: Array, order: Any) -> Array:
+        """Return the coefficients at which component `order[i]` has become component i."""
+        matrix, result = self._family.distribution.renumbering(order), np.zeros(b.shape)
+        for new, old in zip(*matrix.nonzero(), strict=True):
+            for into, source in zip(self._parts(new), self._parts(old), strict=True):
+                result[:, into.coefficients] += matrix[new, old] * b[:, source.coefficients]
+        return result
+
+    def walls(self, b: Array) -> Array:
+        """Return, for each of `pairs`, the direction in which draws `b` tell them apart.
+
+        A point is on the positive side of all of them if no swap brings it nearer to the draws.
+        """
+        walls, mean, variance = [], b.mean(axis=0), b.var(axis=0)
+        for i, j in self.pairs:
+            first, second = self._dense(self._own[i]), self._dense(self._own[j])
+            wall = np.zeros(b.shape[1])
+            wall[first] = (mean[first] - mean[second]) / (variance[first] + variance[second])
+            wall[second] = -wall[first]
+            walls.append(wall)
+        return np.reshape(walls, (-1, b.shape[1]))
+
+    def aligned(self, b: Array, walls: Array) -> Array:
+        """Swap the components of one point until it is inside the walls."""
+        for _ in range(self.count):
+            for pair, wall in zip(self.pairs, walls, strict=True):
+                b = self.renumber(b, self._swap(*pair)) if b[0] @ wall < 0 else b
+        return b
+
+    def partitions(self, centre: Array) -> list[Array]:
+        """Return starts whose intercepts suit bands of the response: by level, and by distance."""
+        posterior, response = self._posterior, self._posterior.response
+        response = response.take(np.flatnonzero(~np.isnan(response.y)))
+        level = response.y / (1 if response.trials is None else np.maximum(response.trials, 1))
+        keys, starts = [level, np.abs(level - np.median(level))], []
+        # Different families may suit the bands in either order.
+        for key in keys + [-key for key in keys] * (len(self.classes) > 1):
+            b, bands = centre.copy(), np.array_split(np.argsort(key, kind="stable"), self.count)
+            for own, component, band in zip(self._own, self._family.components, bands, strict=True):
+                whole, part = component.defaults(response), component.defaults(response.take(band))
+                for k, name in zip(own, component.parameters, strict=True):
+                    if (at := posterior.intercept(k)) is not None:
+                        b[:, at] += part[name].centre - whole[name].centre
+            starts.append(b)
+        return starts
+
+    def moments(self, b: Array) -> tuple[Array, Array]:
+        """Return each component's mean and interquartile range, on average over some rows."""
+        eta, results = self._posterior.telling_predictors(b), []
+        for component, own in zip(self._family.components, self._own, strict=True):
+            links = zip(component.parameters, own, strict=True)
+            values = [component.link(name).inverse(eta[k]) for name, k in links]
+            values += [np.array(100.0)] * component.needs_trials
+            mean = component.distribution.guess(*values).mean(axis=1)
+            typical = [x.mean(axis=-1) if x.ndim else x for x in values]
+            low, high = (
+                component.distribution.quantile(np.array(q), *typical) for q in (0.25, 0.75)
+            )
+            results.append((mean, high - low))
+        means, spreads = np.transpose(results, (1, 2, 0))
+        return means, spreads

@@ -1,0 +1,1 @@
+"""Unpenalised columns: numbers, factors, their interactions and regression splines."""

@@ -1,0 +1,1 @@
+"""Penalised smooths: ``s()``, ``te()`` and ``ti()``."""

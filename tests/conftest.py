@@ -137,7 +137,10 @@ def log_posterior():
 
     def evaluate(model, b, t):
         posterior = model.posterior
-        return posterior.log_likelihood(b, ())[0] + posterior.log_prior(posterior.prior(t), b)[0]
+        return (
+            posterior.log_non_gaussian(b)[0]
+            + posterior.priors.log_density(posterior.priors.given(t), b)[0]
+        )
 
     return evaluate
 
@@ -148,8 +151,10 @@ def points_near():
 
     def make(model, count=3, spread=0.05):
         posterior, rng = model.posterior, np.random.default_rng(0)
-        start = posterior.hypers.start
-        b = posterior.prior(start[None]).mean + rng.normal(0, spread, (count, posterior.size))
+        start = posterior.priors.hypers.start
+        b = posterior.priors.given(start[None]).mean + rng.normal(
+            0, spread, (count, posterior.size)
+        )
         return b, start + rng.normal(0, 0.5, (count, len(start)))
 
     return make

@@ -94,7 +94,10 @@ def test_a_prior_on_any_row_of_the_summary_is_used_or_refused(fit, kind, data, p
 
     def change(model):
         posterior, (b, t) = model.posterior, points_near(model, 2, spread=0.3)
-        density = posterior.log_likelihood(b, ())[0] + posterior.log_prior(posterior.prior(t), b)[0]
+        density = (
+            posterior.log_non_gaussian(b)[0]
+            + posterior.priors.log_density(posterior.priors.given(t), b)[0]
+        )
         return np.diff(density)
 
     rows = fit.summary().index

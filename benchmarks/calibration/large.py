@@ -13,7 +13,8 @@ from scipy.special import expit
 
 import distreg
 from distreg.inference.approximation.nested import approximate
-from distreg.inference.laplace.check import NEGLIGIBLE, check
+from distreg.inference.laplace.check import check
+from distreg.inference.laplace.errors import NEGLIGIBLE
 
 from .measures import Error, moments, quiet_fit
 from .report import publish_errors

@@ -9,7 +9,6 @@ import pandas as pd
 
 import distreg
 from distreg.arrays import Array
-from distreg.draws.draws import coefficients_of
 
 type Values = dict[str, Array]
 
@@ -41,7 +40,7 @@ def predictors(model: distreg.Model, values: Values) -> Values:
     """Return each parameter's linear predictor, offsets aside, at up to 3,000 of the rows."""
     eta = {}
     for parameter, predictor in model.structure.predictors.items():
-        own = [values[coefficients_of(parameter, t).name] for t in predictor.terms if t.labels]
+        own = [values[t.coefficients(parameter).name] for t in predictor.terms if t.labels]
         coefficients = np.hstack([x.reshape(len(x), -1) for x in own])
         eta[parameter] = coefficients @ _design(model, parameter).T
     return eta
@@ -110,7 +109,7 @@ class Error(NamedTuple):
             (size + margin).max(),
             str(size.idxmax()),
             (exact["sd"] / claimed["sd"]).max(),
-            laplace.draws.notes["error"],
+            laplace.draws.error,
             laplace.draws.problems,
         )
 

@@ -182,10 +182,10 @@ class Spline:
 
 type Expression = Constant | Column | Operation | Factor
 type Source = str | Expression | Crossing  # of labels
-type Variable = Expression | Polynomial | Spline
+type Covariate = Expression | Polynomial | Spline
 
 
-def checked(variable: Variable, table: Table, *, infinite: bool = False) -> Array:
+def checked(variable: Covariate, table: Table, *, infinite: bool = False) -> Array:
     """Return a variable's values as numbers, none NaN and, unless allowed, none infinite."""
     values = np.asarray(variable.evaluate(table), np.float64)
     bad = np.isnan(values) if infinite else ~np.isfinite(values)

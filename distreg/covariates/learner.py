@@ -1,9 +1,10 @@
 """Freeze what a formula's variables learn from the training rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,13 +14,13 @@ from distreg.bases import regression_spline
 from distreg.covariates.expressions import (
     Column,
     Constant,
+    Covariate,
     Expression,
     Factor,
     Operation,
     Polynomial,
     Source,
     Spline,
-    Variable,
     labels_of,
     orthonormal,
 )
@@ -53,8 +54,15 @@ class Learner(Training):
     def __init__(self, tables: Pieces[Table]) -> None:
         super().__init__(tables)
         self._as_numbers: dict[str, Column] = {}
-        self._variables: dict[tuple[Node, str], Variable] = {}
+        self._variables: dict[tuple[Node, str], Covariate] = {}
         self._cells = 0
+        self._fitted: dict[Hashable, Any] = {}
+
+    def once[T](self, key: Hashable, fit: Callable[[], T]) -> T:
+        """Return what `fit` returned when it was first called with this key."""
+        if key not in self._fitted:
+            self._fitted[key] = fit()
+        return self._fitted[key]
 
     def having(self, names: Sequence[str]) -> "Learner":
         """Return the rows that have these columns. Only a series keeps any that do not."""
@@ -75,7 +83,7 @@ class Learner(Training):
         """Return the kind of a bare column, and None for anything else."""
         return columns.kind_of(self.example.series[node.value]) if node.kind == "column" else None
 
-    def variable(self, node: Node) -> Variable:
+    def variable(self, node: Node) -> Covariate:
         """Fit a variable as whatever it is: numbers, a factor or several columns."""
         if (node, node.text) not in self._variables:
             is_matrix = node.kind == "call" and node.value in MATRICES

@@ -22,27 +22,19 @@ from distreg.data.frames import (
 from distreg.data.pieces import Pieces
 from distreg.data.table import Table
 from distreg.data.totals import check_totals
-from distreg.design.design import Design, Predictor, Rows
+from distreg.design.design import Design, Predictor
 from distreg.design.identification import Anchored, check_design
-from distreg.design.predictors import Fitted, fit_predictor
+from distreg.design.predictors import fit_predictor
 from distreg.design.response import fit_response
 from distreg.errors import DataError, DataWarning, did_you_mean, warn
 from distreg.families import Family, Hidden
 from distreg.families.response import INTERVAL, LEFT, RIGHT
-from distreg.formula import (
-    Formula,
-    GroupSpec,
-    LinearSpec,
-    Node,
-    PredictorSpec,
-    SmoothSpec,
-    parse,
-    pointing_into,
-)
+from distreg.formula import Formula, LinearSpec, Node, PredictorSpec, pointing_into
 from distreg.formula.specs import columns_of
+from distreg.terms import Rows, TermSpec, parse
 from distreg.terms.linear.cells import drop_aliased, with_typical_cell
 
-_CONSTANT = PredictorSpec(None, Node("literal", 1), "1", LinearSpec(True, ()))
+_CONSTANT = PredictorSpec[TermSpec](None, Node("literal", 1), "1", LinearSpec(True, ()))
 
 
 def build_design(
@@ -128,7 +120,7 @@ def _training_rows(design: Design, family: Family, table: Table) -> Rows:
     return rows
 
 
-def _tables(spec: Formula, data: Any, used: Sequence[str]) -> Pieces[Table]:
+def _tables(spec: Formula[TermSpec], data: Any, used: Sequence[str]) -> Pieces[Table]:
     """Return the columns that are used, of a DataFrame or of each partition of a Dask one."""
     remote, names = is_partitioned(data), column_names(data)
     present = set(names)
@@ -144,7 +136,7 @@ def _tables(spec: Formula, data: Any, used: Sequence[str]) -> Pieces[Table]:
     return frames.map(lambda frame: Table.of(frame, used)).kept()
 
 
-def _complete_rows(spec: Formula, data: Any, family: Family) -> tuple[Learner, str]:
+def _complete_rows(spec: Formula[TermSpec], data: Any, family: Family) -> tuple[Learner, str]:
     """Return the rows that have every column used, and a report of the others."""
     if family.coupled and is_partitioned(data):
         raise DataError("A Markov chain cannot cross partitions: pass data.compute().")
@@ -180,7 +172,7 @@ def _complete_rows(spec: Formula, data: Any, family: Family) -> tuple[Learner, s
     return learner, report + " The steps around each now count as consecutive." * family.coupled
 
 
-def assign_parts(spec: Formula, family: Family) -> dict[str, PredictorSpec]:
+def assign_parts(spec: Formula[TermSpec], family: Family) -> dict[str, PredictorSpec[TermSpec]]:
     """Give each parameter the part that names it most narrowly."""
     targets = {name: (name,) for name in family.parameters} | dict(family.aliases)
     parts = {family.first: spec.parts[0]}
@@ -208,26 +200,15 @@ def assign_parts(spec: Formula, family: Family) -> dict[str, PredictorSpec]:
     return {p: parts[owners[p]] if p in owners else _CONSTANT for p in family.parameters}
 
 
-def _check_numeric_by(spec: Formula, learner: Learner) -> None:
-    """Refuse to multiply a smooth by the numbers that name some groups."""
+def _fit_predictors(
+    spec: Formula[TermSpec], family: Family, learner: Learner
+) -> dict[str, Predictor]:
     terms = [term for part in spec.parts for term in part.terms]
-    groups = {
-        name for t in terms if isinstance(t, GroupSpec) for node in t.group for name in node.columns
-    }
-    for by in (term.by for term in terms if isinstance(term, SmoothSpec)):
-        if by is not None and learner.kind(by) == "number" and by.value in groups:
-            raise by.error(
-                f"{by.text} names groups, but it holds numbers, so by={by.text} would multiply one "
-                f"curve by them. Write by=C({by.text}) for a curve in each group."
-            )
-
-
-def _fit_predictors(spec: Formula, family: Family, learner: Learner) -> dict[str, Predictor]:
-    _check_numeric_by(spec, learner)
+    for term in terms:
+        term.check_beside(terms, learner)
     y = spec.response.y
     predictors: dict[str, Predictor] = {}
     fitted: dict[tuple[int, bool], Predictor] = {}
-    smooths: Fitted = {}
     for name, part in assign_parts(spec, family).items():
         if len(y.columns) == 1 and y.columns[0] in part.columns:
             raise part.source.error(f"The response {y.columns[0]!r} cannot be its own predictor.")
@@ -238,8 +219,6 @@ def _fit_predictors(spec: Formula, family: Family, learner: Learner) -> dict[str
                 f"{name}, and cannot be removed."
             )
         if (id(part), implied) not in fitted:
-            fitted[id(part), implied] = fit_predictor(
-                part, learner, smooths, implied_intercept=implied
-            )
+            fitted[id(part), implied] = fit_predictor(part, learner, implied_intercept=implied)
         predictors[name] = fitted[id(part), implied]
     return predictors

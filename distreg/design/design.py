@@ -8,20 +8,15 @@ from typing import Any, cast
 import numpy as np
 
 from distreg import errors
-from distreg.arrays import Array, Mask
 from distreg.covariates.expressions import Expression, checked
 from distreg.data.columns import ColumnInfo
 from distreg.data.frames import as_frame, column_names
-from distreg.data.pieces import Pieces
-from distreg.data.points import Points, Weighted
 from distreg.data.table import Table
 from distreg.data.text import join_names
 from distreg.design.response import ResponseTerm
-from distreg.families import Response
 from distreg.formula.specs import columns_of
 from distreg.kernels.threads import one_thread
-from distreg.terms.contract import Block, Term
-from distreg.terms.group.term import GroupTerm
+from distreg.terms import Block, GroupedTerm, Rows, Term
 from distreg.terms.linear.cells import in_empty_cell, refuse_empty_cells
 from distreg.terms.linear.term import LinearTerm
 
@@ -63,55 +58,15 @@ class Predictor:
         return not self.columns and not self.offsets and self.terms[0].labels == ("Intercept",)
 
 
-@dataclass(frozen=True, eq=False)
-class Rows:
-    """A design's arrays for the usable rows of some data. They may be shared: do not change them.
-
-    Attributes
-    ----------
-    keep : ndarray of bool
-        Marks these rows in the data.
-    n : int
-        Their number.
-    response : Response or None
-    blocks : dict
-        For each parameter, a block for each term; None for a group term that was left out, and
-        a block without codes for one that is to be averaged over.
-    offsets : dict
-        For each parameter, the sum of its offsets and of what precision weights add, or None.
-    """
-
-    keep: Mask
-    n: int
-    response: Response | None
-    blocks: dict[str, tuple[Block | None, ...]]
-    offsets: dict[str, Array | None]
-
-    def block(self, parameter: str, place: int) -> Block:
-        """Return the block of a parameter's term, which must not have been left out."""
-        block = self.blocks[parameter][place]
-        assert block is not None
-        return block
-
-    def weighted(self, values: Array) -> Weighted:
-        """Return values of these rows with their case weights."""
-        return Weighted.of(values, None if self.response is None else self.response.weights)
-
-
 def _as_used(term: Term, groups: Groups, present: Iterable[str]) -> Term | None:
     """Return what makes a term's block, or None if it is left out."""
-    if not isinstance(term, GroupTerm):
+    if not term.grouped:
         return term
     if groups == "average":
-        return term.effects
+        return term.ungrouped
     if groups == "named":
         return term if set(term.columns) <= set(present) else None
     return term if groups else None
-
-
-def block_points(rows: Pieces[Rows], parameter: str, place: int) -> Points:
-    """Return the columns of a parameter's term, given by its place, as weighted rows."""
-    return Points(rows.map(lambda own: own.weighted(own.block(parameter, place).values)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,10 +104,10 @@ class Design:
             f"{join_names(labels)} in {name}" for name, labels in each.items() if labels
         )
 
-    def group_terms(self, parameters: Iterable[str] | None = None) -> list[GroupTerm]:
+    def group_terms(self, parameters: Iterable[str] | None = None) -> list[GroupedTerm]:
         """Return the group terms of some parameters, by default of all."""
         predictors = [self.predictors[name] for name in parameters or self.predictors]
-        return [term for own in predictors for term in own.terms if isinstance(term, GroupTerm)]
+        return [term.grouped for own in predictors for term in own.terms if term.grouped]
 
     @one_thread
     def transform(
@@ -218,7 +173,8 @@ class Design:
             notes = list(dict.fromkeys(table.beyond))
             errors.warn(
                 f"Extrapolating beyond the data of the fit: {'; '.join(notes[:5])}"
-                f"{'; and more' * (len(notes) > 5)}. Curves continue there as straight lines.",
+                f"{'; and more' if len(notes) > 5 else ''}. Curves continue there as "
+                "straight lines.",
                 errors.DataWarning,
             )
         return rows

@@ -7,14 +7,13 @@ from typing import Any
 
 from distreg.bases import make_smooth
 from distreg.data.pieces import Pieces
-from distreg.data.points import Points, Weighted
 from distreg.design.build import assign_parts
-from distreg.design.design import Design, Rows
+from distreg.design.design import Design
 from distreg.families import Family
-from distreg.formula import SmoothSpec, parse
-from distreg.terms.smooth.term import SmoothBlock, SmoothTerm
-
-type Place = tuple[str, int]  # a parameter, and a position among its terms
+from distreg.terms import Rows, parse
+from distreg.terms.smooth.block import Place, SmoothBlock, arguments_of, smooth_block
+from distreg.terms.smooth.spec import SmoothSpec, specs_among
+from distreg.terms.smooth.term import SmoothTerm, smooths_among
 
 
 def smooths_of(design: Design) -> dict[Place, SmoothTerm]:
@@ -22,8 +21,7 @@ def smooths_of(design: Design) -> dict[Place, SmoothTerm]:
     return {
         (parameter, at): term
         for parameter, predictor in design.predictors.items()
-        for at, term in enumerate(predictor.terms)
-        if isinstance(term, SmoothTerm)
+        for at, term in smooths_among(predictor.terms).items()
     }
 
 
@@ -31,32 +29,12 @@ def specs_of(design: Design, family: Family) -> dict[SmoothTerm, SmoothSpec]:
     """Return what the formula says of each smooth."""
     specs: dict[SmoothTerm, SmoothSpec] = {}
     for parameter, part in assign_parts(parse(design.formula, [*design.columns]), family).items():
-        written = [term for term in part.terms if isinstance(term, SmoothSpec)]
-        # The levels of one smooth share their arguments.
-        fitted: dict[int, list[SmoothTerm]] = {}
-        for term in design.predictors[parameter].terms:
-            if isinstance(term, SmoothTerm):
-                fitted.setdefault(id(term.arguments), []).append(term)
-        for spec, levels in zip(written, fitted.values(), strict=True):
+        fitted: dict[str, list[SmoothTerm]] = {}
+        for term in smooths_among(design.predictors[parameter].terms).values():
+            fitted.setdefault(term.title, []).append(term)
+        for spec, levels in zip(specs_among(part), fitted.values(), strict=True):
             specs |= dict.fromkeys(levels, spec)
     return specs
-
-
-def smooth_block(rows: Rows, place: Place) -> SmoothBlock:
-    """Return the block of a smooth."""
-    block = rows.block(*place)
-    assert isinstance(block, SmoothBlock)
-    return block
-
-
-def _arguments(place: Place, rows: Rows) -> Weighted:
-    assert rows.response is not None
-    return smooth_block(rows, place).points(rows.response.weights)
-
-
-def arguments_of(rows: Pieces[Rows], place: Place) -> Points:
-    """Return the arguments of a smooth, at the rows that it applies to."""
-    return Points(rows.map(partial(_arguments, place)))
 
 
 def resized(
@@ -75,7 +53,7 @@ def resized(
         options: dict[str, Any] = dict(specs[term].options) | {"k": sizes[place]}
         centre = term.by is None or term.level is not None
         points = arguments_of(rows, place)
-        smooth = make_smooth(points, kind=specs[term].kind, centre=centre, **options)
+        smooth = make_smooth(points, kind=term.kind, centre=centre, **options)
         terms[predictor][at] = replace(term, smooth=smooth)
     new = {predictor: replace(predictor, terms=tuple(own)) for predictor, own in terms.items()}
     design = replace(design, predictors={name: new[old] for name, old in design.predictors.items()})

@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from distreg.errors import FormulaError
-from distreg.formula.dot import leaves
 from distreg.formula.expressions import CONSTANTS
 from distreg.formula.parser import read_parts
-from distreg.formula.parts import parse
-from distreg.formula.specs import Node
+from distreg.formula.specs import Node, leaves
+from distreg.terms import parse
 
 
 def upgrade_dots(text: str, columns: Sequence[str]) -> str:

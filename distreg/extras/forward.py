@@ -1,4 +1,4 @@
-"""The forward pass of a hidden Markov chain, its gradient, and draws of the hidden path.
+"""A hidden Markov chain in PyTensor: the forward pass, its gradient, and draws of the hidden path.
 
 Everything is on the log scale and normalised at each step, for a batch of `b` chains of `k` states:
 
@@ -20,6 +20,10 @@ from pytensor.graph import Apply, Op
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
 
 from distreg.arrays import Array
+from distreg.families.latent import forward as recursions
+from distreg.kernels.compiling import machine_code
+
+_forward_pass = machine_code(recursions.forward)
 
 
 @numba.njit(cache=True)
@@ -35,27 +39,15 @@ def forward(first: Array, moves: Array, emitted: Array, lags: int) -> tuple[Arra
 
     Row ``t + 1`` of the second is the history given the data up to step `t`; row 0 is `first`.
     """
-    chains, steps, k = emitted.shape
-    n = first.shape[1]
-    density = np.empty((chains, steps))
+    (chains, steps, k), n = emitted.shape, first.shape[1]
+    by_step = np.empty((chains, lags + 1, n, k))
+    for b, t, history, state in np.ndindex(by_step.shape):
+        by_step[b, t, history, state] = _move(moves, lags, b, t, history, state)
+    # Every step counts as past the start, since the rotation has taken the place of a uniform one.
+    age = np.full(steps, lags)
+    density, _, after = _forward_pass(emitted, by_step, age, lags, first, True)
     filtered = np.empty((chains, steps + 1, n))
-    for b in range(chains):
-        for i in range(n):
-            filtered[b, 0, i] = first[b, i]
-        for t in range(steps):
-            total = -np.inf
-            for j in range(n):
-                reach = -np.inf
-                for i in range(j // k, n, n // k):
-                    reach = np.logaddexp(
-                        reach, filtered[b, t, i] + _move(moves, lags, b, t, i, j % k)
-                    )
-                filtered[b, t + 1, j] = reach + emitted[b, t, j % k]
-                total = np.logaddexp(total, filtered[b, t + 1, j])
-            density[b, t] = total
-            if total > -np.inf:
-                for j in range(n):
-                    filtered[b, t + 1, j] -= total
+    filtered[:, 0], filtered[:, 1:] = first, after
     return density, filtered
 
 

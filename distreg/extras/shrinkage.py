@@ -116,7 +116,7 @@ def horseshoe(
     if y is None and slab_scale is None:
         # Sigma is then all that tells the units of the response.
         hypers = hypers[1].set(hypers[1] * sigma**2)
-    for label, value in zip(prior.scalars, prior.summaries(None, hypers, None), strict=True):
+    for label, value in zip(prior.scalars, prior.derived(None, hypers, None), strict=True):
         pm.Deterministic(f"{name}_{label}", value)
     return _coefficients(name, prior, hypers, data)
 
@@ -192,7 +192,7 @@ def R2D2M2CP(
     prior = _R2D2M2CP("R2D2M2CP", *data.common, r2=r2, **given)
     log_sigma = pt.log(positive("sigma", data.unit if sigma is None else sigma))
     hypers = prior.write_hypers(f"{name}_raw", _start(prior), log_sigma)
-    explained, shares = prior.summaries(None, hypers, log_sigma)
+    explained, shares = prior.derived(None, hypers, log_sigma)
     if sigma is None:
         # The noise has what the columns leave of the variance of y.
         hypers = hypers[0].set(hypers[0] * (1 - explained))

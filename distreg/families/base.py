@@ -194,6 +194,12 @@ class Family:
         logged = [name for name, link in self.links.items() if link == "log"]
         return tuple(dict.fromkeys([*logged, *self.log_locations]))
 
+    def scale_of(self, parameter: str) -> str | None:
+        """Return the scale that goes with a location, if their links are log and identity."""
+        scale = self.distribution.scales.get(parameter, "")
+        usual = self.links[parameter] == "identity" and self.links.get(scale) == "log"
+        return scale if usual else None
+
     def link(self, parameter: str) -> Link:
         """Return a parameter's link."""
         check_choice(f"parameter of the {self.name} family", parameter, self.parameters)

@@ -49,6 +49,8 @@ class Distribution:
     log_locations: tuple[str, ...] = ()
     # A row of precision weight w has each of these parameters multiplied by this power of w.
     precision_powers: Mapping[str, float] = MappingProxyType({})
+    # The scale of each location, if the distribution has both.
+    scales: Mapping[str, str] = MappingProxyType({"mu": "sigma"})
     # The parameters in which the log density has a corner, and so no curvature in most rows.
     kinked: tuple[str, ...] = ()
     # The probability of the quantile that the family exists to estimate, if there is one.

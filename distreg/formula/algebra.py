@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
 
-from distreg.formula import functions as fn
 from distreg.formula import limits
 from distreg.formula.expressions import Resolver, is_bar, is_number
 from distreg.formula.specs import LinearSpec, Node, Product
@@ -15,7 +14,7 @@ type Products = dict[frozenset[Node], Product]  # a:b and b:a are one term
 
 @dataclass
 class Sum:
-    """An expanded sum. `special` has its smooths, groups, offsets and shrinkage terms, unread."""
+    """An expanded sum. `special` has its offsets and the terms that are not linear, unread."""
 
     products: Products = field(default_factory=dict)
     intercept: bool | None = None
@@ -39,7 +38,7 @@ class Expander:
         match node.kind, node.value:
             case "brackets", _:
                 return Sum(special=[node]) if is_bar(node.args[0]) else self.expand(node.args[0])
-            case "call", name if name in (*fn.SMOOTHS, *fn.SHRINKAGE, "offset"):
+            case "call", name if name in self.resolver.term_calls:
                 return Sum(special=[node])
             case "literal", value if is_number(value):
                 if value not in (0, 1):
@@ -73,8 +72,8 @@ class Expander:
         """Return the terms of a node where only linear terms may stand."""
         found = self.expand(node)
         for term in found.special:
-            advice = " For a curve per level, write s(x, by=g)." if term.value in fn.SMOOTHS else ""
-            raise term.error(f"{term.text} cannot be {place}.{advice}")
+            advice = self.resolver.term_calls.get(term.value, "")
+            raise term.error(f"{term.text} cannot be {place}. {advice}".strip())
         return found
 
     def _sum(self, node: Node, signs: Sequence[str]) -> Sum:

@@ -1,11 +1,15 @@
 """What '.' stands for: every column that has no other role, and no effect in its part yet."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from distreg.formula import functions as fn
 from distreg.formula.expressions import Resolver, is_bar
-from distreg.formula.specs import Node
+from distreg.formula.specs import Node, leaves, names_in
+from distreg.formula.syntax import TermSyntax
+
+type Kinds = Mapping[str, type[TermSyntax]]
 
 
 class Dot(NamedTuple):
@@ -23,16 +27,8 @@ class _Operand(NamedTuple):
     main: bool  # it gets a main effect, as a does in a * b and does not in a:b
 
 
-def leaves(node: Node) -> Iterator[Node]:
-    """Yield the names, literals and dots of a tree."""
-    if not node.args:
-        yield node
-    for arg in node.args:
-        yield from leaves(arg)
-
-
 def read_dots(
-    rights: Sequence[Node], columns: Sequence[str], response: set[str]
+    rights: Sequence[Node], columns: Sequence[str], response: set[str], kinds: Kinds
 ) -> list[Dot | None]:
     """Return the meaning of the dot in each part, or None for a part that has none.
 
@@ -40,16 +36,14 @@ def read_dots(
     """
     taken = response.union(*map(_offsets_and_groups, rights))
     free = [name for name in columns if name not in taken]
-    resolver = Resolver(set(columns))
-    return [_read_dot(right, free, resolver) if _has_dot(right) else None for right in rights]
+    resolver = Resolver(set(columns), dict.fromkeys(kinds, ""))
+    return [
+        _read_dot(right, free, resolver, kinds) if _has_dot(right) else None for right in rights
+    ]
 
 
 def _has_dot(node: Node) -> bool:
     return any(leaf.kind == "dot" for leaf in leaves(node))
-
-
-def _names(node: Node) -> set[str]:
-    return {leaf.value for leaf in leaves(node) if leaf.kind in ("name", "column")}
 
 
 def _operands(node: Node, added: bool = True, main: bool = True) -> Iterator[_Operand]:
@@ -72,14 +66,14 @@ def _offsets_and_groups(right: Node) -> set[str]:
     found: set[str] = set()
     for node, _, _ in _operands(right):
         if node.kind == "brackets":
-            found |= _names(node.args[0].args[-1])
+            found |= names_in(node.args[0].args[-1])
         elif (node.kind, node.value) == ("call", "offset"):
-            found |= _names(node)
+            found |= names_in(node)
     return found
 
 
-def _read_dot(right: Node, free: Sequence[str], resolver: Resolver) -> Dot:
-    held = _held(right, resolver)
+def _read_dot(right: Node, free: Sequence[str], resolver: Resolver, kinds: Kinds) -> Dot:
+    held = _held(right, resolver, kinds)
     linear = [name for name in free if name not in held]
     # Among the linear terms a repeated column merges with itself, so x + .^2 still crosses x.
     plain = _bare_columns(right, added=True)
@@ -95,20 +89,21 @@ def _bare_columns(terms: Node, *, added: bool) -> set[str]:
     }
 
 
-def _held(terms: Node, resolver: Resolver) -> set[str]:
+def _main_effects(terms: Node, resolver: Resolver, kinds: Kinds) -> set[str]:
+    """Return the columns that a sum inside a term keeps out of a dot."""
+    found = _held(terms, resolver, kinds)
+    return found if _has_dot(terms) else found | _bare_columns(terms, added=True)
+
+
+def _held(terms: Node, resolver: Resolver, kinds: Kinds) -> set[str]:
     """Return the columns that a sum subtracts, or whose main effect it has in another form."""
     found = _bare_columns(terms, added=False)
     for node, added, main in _operands(terms):
         if node.kind != "call" or not added or node.value == "offset":
             continue
-        if node.value in fn.SMOOTHS:
-            found |= _smoothed(node)
-        elif node.value in fn.SHRINKAGE:
-            for inner in node.args[:1]:
-                inner = inner.args[0] if inner.kind == "keyword" else inner
-                found |= _held(inner, resolver)
-                if not _has_dot(inner):
-                    found |= _bare_columns(inner, added=True)
+        if node.value in kinds:
+            inside = partial(_main_effects, resolver=resolver, kinds=kinds)
+            found |= kinds[node.value].kept_from_dot(node, inside)
         else:
             variable = resolver.variable(node, matrix=True)
             if variable.kind == "call" and variable.value in fn.MATRICES:
@@ -116,14 +111,6 @@ def _held(terms: Node, resolver: Resolver) -> set[str]:
             elif main and (name := _recoded(variable)):
                 found.add(name)
     return found
-
-
-def _smoothed(call: Node) -> set[str]:
-    variables = [arg for arg in call.args if arg.kind != "keyword"]
-    if call.value == "ti" and len(variables) > 1:
-        variables = []  # a pure interaction, like x:z
-    by = [arg for arg in call.args if (arg.kind, arg.value) == ("keyword", "by")]
-    return {name for arg in (*variables, *by) for name in _names(arg)}
 
 
 def _recoded(variable: Node) -> str | None:

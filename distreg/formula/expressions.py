@@ -1,7 +1,7 @@
 """Check the arithmetic and the functions of a formula, and give them one spelling."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +12,6 @@ from distreg.formula import functions as fn
 from distreg.formula.specs import Node, Span
 
 CONSTANTS = {"pi": math.pi, "np.pi": math.pi, **dict.fromkeys(["Inf", "inf", "np.inf"], math.inf)}
-_TERMS = (*fn.SMOOTHS, *fn.SHRINKAGE, "offset")
 _COUNTS = {"df": limits.BASIS, "degree": limits.DEGREE}
 
 
@@ -65,10 +64,14 @@ def whole(node: Node, value: Any, name: str, most: int) -> int:
 
 
 class Resolver:
-    """Turns the parser's nodes into columns, literals, chains and calls of known functions."""
+    """Turns the parser's nodes into columns, literals, chains and calls of known functions.
 
-    def __init__(self, columns: Collection[str]) -> None:
-        self.columns = columns
+    `term_calls` are the functions that make a term of their own, each with the advice for a user
+    who nests it in another.
+    """
+
+    def __init__(self, columns: Collection[str], term_calls: Mapping[str, str]) -> None:
+        self.columns, self.term_calls = columns, {**term_calls, "offset": ""}
         self.mentions: dict[str, Span] = {}
 
     def variable(self, node: Node, *, matrix: bool = False) -> Node:
@@ -99,7 +102,7 @@ class Resolver:
             if not node.args or any(item.kind == "list" for item in node.args):
                 raise node.error("Expected a plain list of values, such as [5, 8].")
             return tuple(map(self.constant, node.args))
-        found = Resolver(()).value(node, text=True)
+        found = Resolver((), self.term_calls).value(node, text=True)
         if found.kind != "literal":
             raise node.error(
                 "An option takes a number, True, False, text in quotes or a list of them. A "
@@ -180,11 +183,11 @@ class Resolver:
             return _apply(node, "call", name, *(self.value(bound[key]) for key in names))
         if name in fn.LEARNT:
             return self._learnt(node, name)
-        if name in _TERMS:
+        if name in self.term_calls:
             raise node.error(f"{name}() is a term of its own: join it to the others with +.")
         if name in fn.RESPONSE_TERMS:
             raise node.error(f"{name}() belongs to the response: 'y | {node.text} ~ ...'.")
-        known = ["I", *fn.ELEMENTWISE, *fn.LEARNT, *fn.SPELLINGS, *_TERMS]
+        known = ["I", *fn.ELEMENTWISE, *fn.LEARNT, *fn.SPELLINGS, *self.term_calls]
         advice = foreign.FUNCTIONS.get(name) or (
             f"{foreign.slip_for(name, known)} A formula runs no code: compute anything else as a "
             "column of the data."

@@ -102,12 +102,6 @@ SPELLINGS = {
     "where": "ifelse",
 }
 
-SMOOTHS = ("s", "te", "ti")
-SHRINKAGE = {
-    "horseshoe": ("expected", "slab_scale", "slab_df"),
-    "r2d2": ("r2", "r2_std", "concentration", "importance", "positive_probs"),
-    "spike_slab": ("expected", "slab_scale"),
-}
 # What may follow the response's bar: each argument, and the field of ResponseSpec that it fills.
 RESPONSE_TERMS = {
     "trials": {"x": "trials"},

@@ -1,6 +1,6 @@
 """Read a whole formula: the response and each part."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from distreg.errors import FormulaError, did_you_mean
 from distreg.formula import foreign
@@ -9,12 +9,14 @@ from distreg.formula.algebra import Expander
 from distreg.formula.dot import Dot, read_dots
 from distreg.formula.expressions import Resolver, bind, is_bar
 from distreg.formula.parser import read_parts
-from distreg.formula.specs import Formula, Node, PredictorSpec, ResponseSpec, TermSpec
-from distreg.formula.terms import read_groups, read_shrinkage, read_smooth
+from distreg.formula.specs import Formula, Node, PredictorSpec, ResponseSpec
+from distreg.formula.syntax import BAR, TermSyntax
 from distreg.formula.tokens import pointing_into
 
 
-def parse(text: str, columns: Sequence[str] = ()) -> Formula:
+def read_formula[T: TermSyntax](
+    text: str, columns: Sequence[str], kinds: Mapping[str, type[T]]
+) -> Formula[T]:
     """Read a formula.
 
     Parameters
@@ -23,17 +25,13 @@ def parse(text: str, columns: Sequence[str] = ()) -> Formula:
         The formula.
     columns : sequence of str
         The names of the data's columns, which give '.' its meaning.
+    kinds : mapping
+        The kind of term that each function writes. `BAR` stands for a group term.
 
     Raises
     ------
     FormulaError
         With a caret under the place, for any text that is not a formula.
-
-    Examples
-    --------
-    >>> formula = parse("y ~ a * b, sigma ~ s(x)")
-    >>> [[variable.text for variable in term] for term in formula.parts[0].linear.products]
-    [['a'], ['b'], ['a', 'b']]
     """
     if not isinstance(text, str):
         raise FormulaError(
@@ -42,15 +40,16 @@ def parse(text: str, columns: Sequence[str] = ()) -> Formula:
         )
     with pointing_into(text):
         sides = read_parts(text)
-        resolver = Resolver(set(columns))
+        calls = {call: kind for call, kind in kinds.items() if call != BAR}
+        resolver = Resolver(set(columns), {c: kind.advice_if_nested for c, kind in calls.items()})
         response = _read_response(sides[0][0], resolver)
-        dots = read_dots([right for _, right in sides], columns, set(response.columns))
+        dots = read_dots([right for _, right in sides], columns, set(response.columns), calls)
         parts = []
         for position, (left, right) in enumerate(sides):
             if position and left.kind not in ("name", "column"):
                 raise left.error("Each part after a comma starts with one parameter: 'sigma ~ x'.")
             parameter = left if position else None
-            parts.append(_read_part(parameter, right, text, resolver, dots[position]))
+            parts.append(_read_part(parameter, right, text, resolver, dots[position], kinds))
     return Formula(response, tuple(parts), resolver.mentions, has_dot=any(dots))
 
 
@@ -101,23 +100,24 @@ def _response_advice(name: str) -> str:
     return advice or foreign.slip_for(name, fn.RESPONSE_TERMS)
 
 
-def _read_part(
-    parameter: Node | None, right: Node, text: str, resolver: Resolver, dot: Dot | None
-) -> PredictorSpec:
+def _read_part[T: TermSyntax](
+    parameter: Node | None,
+    right: Node,
+    text: str,
+    resolver: Resolver,
+    dot: Dot | None,
+    kinds: Mapping[str, type[T]],
+) -> PredictorSpec[T]:
     found = Expander(resolver, dot.linear if dot else None).expand(right)
     expander = Expander(resolver, dot.inside if dot else None)
-    terms: dict[TermSpec, None] = {}
+    terms: dict[T, None] = {}
     offsets: dict[Node, None] = {}
     for node in found.special:
-        new: Sequence[TermSpec | Node]
-        if node.kind == "brackets":
-            new = read_groups(node, expander)
-        elif node.value in fn.SMOOTHS:
-            new = [read_smooth(node, resolver)]
-        elif node.value in fn.SHRINKAGE:
-            new = [read_shrinkage(node, expander)]
-        else:
+        new: Sequence[T | Node]
+        if node.value == "offset":
             new = [resolver.value(bind(node, ["x"], required=1, positional=1)["x"])]
+        else:
+            new = kinds[BAR if node.kind == "brackets" else node.value].read(node, expander)
         for item in new:
             if item in terms or item in offsets:
                 raise node.error(f"{node.text} repeats an earlier term. Remove one of them.")

@@ -1,5 +1,6 @@
 """What a formula says, before any data is seen."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -42,6 +43,19 @@ class Node:
         return FormulaError(message, span=self.span)
 
 
+def leaves(node: Node) -> Iterator[Node]:
+    """Yield the names, literals and dots of a tree."""
+    if not node.args:
+        yield node
+    for arg in node.args:
+        yield from leaves(arg)
+
+
+def names_in(node: Node) -> set[str]:
+    """Return the names in a tree that the parser made, which may be those of columns."""
+    return {leaf.value for leaf in leaves(node) if leaf.kind in ("name", "column")}
+
+
 def columns_of(items: Any) -> tuple[str, ...]:
     """Return the columns of all the items that are not None, once each and in order."""
     return tuple(dict.fromkeys(c for item in items if item is not None for c in item.columns))
@@ -65,70 +79,14 @@ class LinearSpec:
 
 
 @dataclass(frozen=True)
-class SmoothSpec:
-    """``s()``, ``te()`` or ``ti()``. The options are keywords of `bases.make_smooth`."""
-
-    source: Node = field(compare=False)
-    kind: str
-    variables: tuple[Node, ...]
-    by: Node | None
-    options: tuple[tuple[str, Any], ...]
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        """The data columns that it reads."""
-        return columns_of([*self.variables, self.by])
-
-    @property
-    def by_variables(self) -> Product:
-        """The variables of `by`: none, one, or several that are crossed."""
-        if self.by is None:
-            return ()
-        return self.by.args if self.by.kind == "chain" and ":" in self.by.value else (self.by,)
-
-
-@dataclass(frozen=True)
-class GroupSpec:
-    """``(effects | group)``, for one group."""
-
-    source: Node = field(compare=False)
-    effects: LinearSpec
-    group: Product
-    correlated: bool
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        """The data columns that it reads."""
-        return columns_of([self.effects, *self.group])
-
-
-@dataclass(frozen=True)
-class ShrinkageSpec:
-    """``horseshoe()``, ``r2d2()`` or ``spike_slab()``."""
-
-    source: Node = field(compare=False)
-    kind: str
-    linear: LinearSpec
-    options: tuple[tuple[str, Any], ...]
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        """The data columns that it reads."""
-        return self.linear.columns
-
-
-type TermSpec = SmoothSpec | GroupSpec | ShrinkageSpec
-
-
-@dataclass(frozen=True)
-class PredictorSpec:
-    """One part of a formula. `parameter` is None in the first part."""
+class PredictorSpec[T]:
+    """One part of a formula. `parameter` is None in the first part, and `terms` are of type T."""
 
     parameter: Node | None
     source: Node
     text: str
     linear: LinearSpec
-    terms: tuple[TermSpec, ...] = ()
+    terms: tuple[T, ...] = ()
     offsets: tuple[Node, ...] = ()
 
     @property
@@ -157,10 +115,10 @@ class ResponseSpec:
 
 
 @dataclass(frozen=True)
-class Formula:
+class Formula[T]:
     """A whole formula. `mentions` has each column that is named, even to be removed."""
 
     response: ResponseSpec
-    parts: tuple[PredictorSpec, ...]
+    parts: tuple[PredictorSpec[T], ...]
     mentions: dict[str, Span]
     has_dot: bool

@@ -1,4 +1,31 @@
-"""The engines: a model in, draws out."""
+"""The engines: a posterior in, draws out.
+
+Read them in this order.
+
+=================== =============================================================================
+`approximation/`    The nested Laplace approximation. Every engine starts from it.
+`mcmc/`             The exact sampler, which uses the approximation to make its proposals.
+`laplace/`          Draws from the approximation, and the check that runs exact chains against it.
+`nuts`              The same model by nutpie's NUTS, as a reference.
+`choose`            Which of them runs.
+`pilot`             A quick fit before any of them, by which the defaults are suited to the data.
+=================== =============================================================================
+
+The same letters serve throughout, as in `distreg.model.posterior`:
+
+===== ===========================================================================================
+b     The coefficients of all terms of all parameters: (chains or draws, coefficients).
+t     The coordinates of the hyperparameters, such as the log of a group sd or of a smooth's sd.
+      Those that are not a shrinkage prior's are called the *scales*, correlations included.
+f(b)  The log likelihood, plus the log of any priors on coefficients that are not normal.
+m, P  The mean and precision of the Gaussian prior of b, given t.
+H     The information: minus the second derivative of f.
+z     Whitened coefficients, which are standard normal under a Gaussian approximation.
+===== ===========================================================================================
+
+Gains and tolerances of a log density are in nats. A Gaussian falls by half a nat at one sd from its
+mode, so a gain of 0.05 means that a point was about a third of an sd away.
+"""
 
 from distreg.inference.choose import METHODS, infer
 from distreg.inference.memory import check_memory

@@ -7,7 +7,8 @@ from distreg.errors import InferenceError
 from distreg.inference import nuts
 from distreg.inference.approximation.nested import approximate
 from distreg.inference.laplace import engine as laplace
-from distreg.inference.laplace.check import LARGE_ROWS, NEGLIGIBLE, Check, check
+from distreg.inference.laplace.check import check
+from distreg.inference.laplace.errors import LARGE_ROWS, NEGLIGIBLE, Check
 from distreg.inference.mcmc import engine as mcmc
 from distreg.inference.memory import check_memory
 from distreg.inference.run import Run
@@ -33,7 +34,9 @@ def infer(run: Run, method: str) -> Draws:
     posterior = run.posterior
     if not posterior.size:
         raise InferenceError("Every parameter is fixed, so there is nothing to estimate.")
-    beyond_laplace = [f"{part.term.name}() in {part.parameter}" for part, _ in posterior.shrunk]
+    # Local scales make each coefficient's posterior a spike beside a slab, and far from Gaussian.
+    spiked = posterior.priors.with_local_scales
+    beyond_laplace = [f"{part.term.name}() in {part.parameter}" for part in spiked]
     beyond_laplace += posterior.obstacles
     if beyond_laplace and method == "laplace":
         raise InferenceError(

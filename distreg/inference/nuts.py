@@ -11,7 +11,7 @@ import numpy as np
 from distreg.arrays import Array
 from distreg.draws.draws import Draws
 from distreg.errors import InferenceError
-from distreg.inference.approximation.nested import Approximation, centre_of
+from distreg.inference.approximation.nested import Approximation, locate
 from distreg.inference.approximation.surrogate import Surrogate, fit_surrogate
 from distreg.inference.run import Run
 from distreg.inference.verdict import judge
@@ -20,7 +20,14 @@ from distreg.model.posterior import Posterior
 from distreg.model.pymc_model import write
 from distreg.priors.term import Hint
 
-_TUNING = 1000
+_TUNING = 1000  # as in PyMC and Stan
+# The thinning and the target acceptance rate: of the first run, and of a second if that falls
+# short. Both targets are above the usual 0.8, since a reference must not diverge.
+_FIRST_RUN, _SECOND_RUN = (1, 0.9), (3, 0.97)
+# Seconds between updates of the progress bar.
+_REFRESH = 0.1
+# The surrogate that gives the degrees of freedom is averaged over about so many draws.
+_EDF_DRAWS = 64
 # Python's warning filters belong to the process, so threads must restore them in turn.
 _filters_in_use = threading.Lock()
 _STATS = {
@@ -38,15 +45,15 @@ def _hint(surrogate: Surrogate, t: Array) -> Hint:
     """Return the rough fit by which the PyMC model is parameterised."""
     posterior, (groups, _, dense) = surrogate.posterior, surrogate.information
     information = np.concatenate([groups[0, surrogate.system.diagonal], np.diag(dense[0])])
-    centre = surrogate.conditional(posterior.prior(t)).centre
-    return Hint(centre[0], posterior.hypers.evaluate(t)[0][0], information)
+    centre = surrogate.given(t).centre
+    return Hint(centre[0], posterior.priors.hypers.evaluate(t)[0][0], information)
 
 
 @one_thread
 @np.errstate(all="ignore")
 def hint_at_mode(posterior: Posterior) -> Hint:
     """Return a hint that needs only the mode, and is the same at every call."""
-    return _hint(*centre_of(posterior)[:2])
+    return _hint(*locate(posterior)[:2])
 
 
 def _run(run: Run, compiled: Any, thinning: int, target: float) -> Any:
@@ -75,7 +82,7 @@ def _run(run: Run, compiled: Any, thinning: int, target: float) -> Any:
         with run.bar("Sampling by NUTS", total) as bar:
             while True:
                 with contextlib.suppress(TimeoutError):
-                    return sampler.wait(timeout=0.1)
+                    return sampler.wait(timeout=_REFRESH)
                 bar.update(done[0] - bar.n)
     except KeyboardInterrupt:
         sampler.cancel()
@@ -99,11 +106,11 @@ def sample(run: Run, approximation: Approximation) -> Draws:
         pm.Deterministic("unknowns", pt.concatenate([coefficients, hypers]), model=model)
         starts = {rv: rv.tag.start for rv in model.free_RVs if hasattr(rv.tag, "start")}
         compiled = nutpie.compile_pymc_model(model, initial_points=starts, var_names=["unknowns"])
-    for thinning, target in [(1, 0.9), (3, 0.97)][: 1 + run.extensible]:
+    for thinning, target in [_FIRST_RUN, _SECOND_RUN] if run.extensible else [_FIRST_RUN]:
         trace = _run(run, compiled, thinning, target)
         unknowns = trace.posterior["unknowns"].to_numpy()[:, ::thinning]
         b, values = np.split(np.concatenate(unknowns), [posterior.size], axis=1)
-        t = posterior.hypers.coordinates(values)
+        t = posterior.priors.hypers.coordinates(values)
         verdict = judge(run.values(b, t), run.variables)
         stats = {ours: trace.sample_stats[theirs].to_numpy() for theirs, ours in _STATS.items()}
         divergences = int(stats["diverging"].sum())
@@ -112,13 +119,16 @@ def sample(run: Run, approximation: Approximation) -> Draws:
         if verdict.good and not divergences:
             break
     advice = "simplify the model or give it firmer priors"
-    advice += ", or try method='mcmc'" * (not posterior.obstacles)
+    if not posterior.obstacles:
+        advice += ", or try method='mcmc'"
     problems = verdict.problems(run.draws, advice)
     if divergences:
         problems.append(
             f"{divergences} of {len(b) * thinning} NUTS trajectories diverged, so part of the "
             f"posterior may be missing. To mend that, {advice}."
         )
-    surrogate = fit_surrogate(posterior, b[:: max(len(b) // 64, 1)], np.median(t, axis=0)[None])
+    surrogate = fit_surrogate(
+        posterior, b[:: max(len(b) // _EDF_DRAWS, 1)], np.median(t, axis=0)[None]
+    )
     fit = approximation._replace(surrogate=surrogate)
     return run.finish("nuts", b, t, fit, problems, stats=stats, notes={"thinning": thinning})

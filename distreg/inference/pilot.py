@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from distreg.arrays import Array
-from distreg.draws.draws import Draws, Variable
+from distreg.draws.draws import Draws
 from distreg.errors import DistregError
 from distreg.inference.approximation.edf import degrees_of_freedom
-from distreg.inference.approximation.nested import centre_of, is_crowded, require_noise
-from distreg.inference.approximation.newton import find_mode, slopes_of
+from distreg.inference.approximation.nested import is_crowded, locate, require_noise
+from distreg.inference.approximation.newton import find_mode
+from distreg.inference.approximation.scales import derivatives_of
 from distreg.inference.approximation.surrogate import Surrogate
 from distreg.inference.memory import check_matrices
 from distreg.kernels.threads import one_thread
@@ -18,16 +19,17 @@ from distreg.model.observed import Observed
 from distreg.model.parts import Part
 from distreg.model.posterior import Posterior
 from distreg.priors.term import Estimate
+from distreg.terms.variables import Variable
 
 # Each round widens a prior by half at least. Conflicts of ten thousand times take about eight.
 _MOST_ROUNDS = 12
-_SKETCH_DRAWS = 200
-_SKETCH_NUMBERS = 2_000_000
+# A sketch's draws serve only for their median. It holds no more than so many numbers.
+_SKETCH_DRAWS, _SKETCH_NUMBERS = 200, 2_000_000
 
 
 def _pilot(posterior: Posterior) -> tuple[Surrogate, Array]:
     check_matrices(posterior.parts)
-    surrogate, t, _ = centre_of(posterior)
+    surrogate, t, _ = locate(posterior)
     require_noise(surrogate)
     return surrogate, t
 
@@ -35,15 +37,17 @@ def _pilot(posterior: Posterior) -> tuple[Surrogate, Array]:
 def _estimates(surrogate: Surrogate, t: Array) -> dict[Part, Estimate]:
     """Return each term's share of the Gaussian at the pilot's mode."""
     posterior, system = surrogate.posterior, surrogate.system
-    prior = posterior.prior(t)
+    prior = posterior.priors.given(t)
     _, factor = surrogate.conditional(prior)
     # The dense coefficients come last, so their covariance needs only the factor's last triangle.
     first = len(factor.dense[0]) - (system.size - system.sparse_size)
     root = np.linalg.inv(np.triu(factor.dense[0, first:, first:]))
     log_sd = np.full(prior.hypers.shape[1], np.inf)
-    if len(posterior.scales):
-        curvature = slopes_of(surrogate, t)[2]
-        log_sd[posterior.hypers.free[posterior.scales]] = np.maximum(curvature, 0) ** -0.5
+    if len(posterior.priors.scales):
+        curvature = derivatives_of(surrogate, t)[2]
+        log_sd[posterior.priors.hypers.free[posterior.priors.scales]] = (
+            np.maximum(curvature, 0) ** -0.5
+        )
     estimates = {}
     for part in system.parts:
         own = root[slice(0) if part.levels else system.dense_place(part.coefficients)]
@@ -69,7 +73,7 @@ def _widenings(observed: Observed, surrogate: Surrogate, t: Array) -> Defaults:
     proposals = [
         (*part.prior.widened(estimate), part)
         for part, estimate in _estimates(surrogate, t).items()
-        if observed.rough[part.parameter].yields and np.isfinite(estimate.covariance).all()
+        if observed.guesses[part.parameter].yields and np.isfinite(estimate.covariance).all()
     ]
     # Of twins, the one that asks for most comes last, and so decides.
     return {
@@ -87,7 +91,9 @@ def _resume(wider: Posterior, surrogate: Surrogate, t: Array) -> tuple[Surrogate
     before, b = surrogate.posterior, surrogate.reference.copy()
     for new, old in zip(wider.parts, before.parts, strict=True):
         b[:, new.coefficients] = new.prior.carried_over(old.prior, b[:, old.coefficients])
-    return find_mode(wider, b, t=wider.hypers.coordinates(before.hypers.evaluate(t)[0]))
+    return find_mode(
+        wider, b, t=wider.priors.hypers.coordinates(before.priors.hypers.evaluate(t)[0])
+    )
 
 
 @np.errstate(all="ignore")
@@ -102,7 +108,7 @@ def settle(observed: Observed, choices: Choices, defaults: Defaults) -> Posterio
         for parameter, chosen in choices.items()
     }
     first = posterior = Posterior(observed, fixed, defaults)
-    if posterior.size and any(rough.yields for rough in observed.rough.values()):
+    if posterior.size and any(guess.yields for guess in observed.guesses.values()):
         try:
             surrogate, t = _pilot(posterior)
             for _ in range(_MOST_ROUNDS):
@@ -127,7 +133,9 @@ def sketch(posterior: Posterior, variables: Sequence[Variable]) -> Draws:
     surrogate, t = _pilot(posterior)
     pairs = int(np.clip(_SKETCH_NUMBERS // posterior.size, 2, _SKETCH_DRAWS)) // 2
     z = np.random.default_rng(0).standard_normal((pairs, 1, posterior.size))
-    b = surrogate.conditional(posterior.prior(t)).at_many(np.concatenate([z, -z]))[:, 0]
-    values = posterior.report(b, posterior.hypers.evaluate(t.repeat(len(b), axis=0))[0])
+    b = surrogate.given(t).at_many(np.concatenate([z, -z]))[:, 0]
+    values = posterior.priors.report(
+        b, posterior.priors.hypers.evaluate(t.repeat(len(b), axis=0))[0]
+    )
     named = {variable.name: values[variable.name][None] for variable in variables}
     return Draws("laplace", named, degrees_of_freedom(surrogate, t))

@@ -7,9 +7,13 @@ import numpy as np
 
 from distreg.arrays import Array
 from distreg.draws.convergence import MAX_R_HAT, MIN_ESS, convergence
-from distreg.draws.draws import Variable
+from distreg.terms.variables import Variable
 
+# Of a variable that the summary leaves out, such as thousands of group effects. They mix alike.
 _MOST_ENTRIES = 100
+# The advice is the default number of draws or, after a run of that length, enough to halve the
+# Monte Carlo error.
+_USUAL_DRAWS, _LONGER = 1000, 4
 
 
 class Verdict(NamedTuple):
@@ -36,7 +40,10 @@ class Verdict(NamedTuple):
         if self.broken:
             return [not_finite(self.broken)]
         if not self.ess:
-            return ["There are too few draws to judge convergence. Fit again with draws=1000."]
+            return [
+                "There are too few draws to judge convergence. "
+                f"Fit again with draws={_USUAL_DRAWS}."
+            ]
         found = []
         if self.r_hat > MAX_R_HAT:
             found.append(
@@ -47,7 +54,7 @@ class Verdict(NamedTuple):
             found.append(
                 f"{self.ess_of} rests on only {self.ess:.0f} effective draws (it needs {MIN_ESS})"
             )
-        more = max(1000, 4 * draws if draws >= 1000 else 0)
+        more = _LONGER * draws if draws >= _USUAL_DRAWS else _USUAL_DRAWS
         return [
             f"The sampler has not converged: {' and '.join(found)}. Fit again with draws={more}. "
             f"If that does not help, {otherwise}."

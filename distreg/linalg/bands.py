@@ -5,14 +5,12 @@ place in it, however many columns there are. Sums over the rows go to the pieces
 to the columns. Nothing is binned: results differ from those of the full columns by rounding only.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from distreg.arrays import Array
-from distreg.bases.functions import Piecewise
-from distreg.design import SmoothBlock
 from distreg.kernels.compiling import compiled
 
 
@@ -50,17 +48,33 @@ def _add_pairs(left: Any, u: Any, right: Any, v: Any, weights: Any, sums: Any, s
 
 
 class Band:
-    """The columns of a smooth on one chunk of rows. The rows of other levels are left out."""
+    """The columns of a piecewise cubic basis on one chunk of rows.
 
-    def __init__(self, block: SmoothBlock) -> None:
-        functions = block.smooth.functions
-        assert isinstance(functions, Piecewise)
-        self.shape, self._table = (len(block.x), functions.size), functions.table
-        is_level = block.by is not None and block.by.dtype == bool
-        self._rows: Any = np.flatnonzero(block.by) if is_level else None
-        self._by = None if is_level else block.by
-        x = block.x[self._rows] if is_level else block.x
-        self._pieces, self._offsets = functions.locate(block.smooth.standardise(x))
+    Parameters
+    ----------
+    table : array of shape (pieces, 4, columns)
+        Each column's coefficients of 1, u, u² and u³ on each piece.
+    locate : callable
+        From rows of `x` to their pieces, and their offsets u within those.
+    x : array
+    by : array or None
+        Numbers that multiply the rows, or bools that mark a level's rows. Others are then left out.
+    """
+
+    def __init__(
+        self, table: Array, locate: Callable[[Array], tuple[Any, Array]], x: Array, by: Any
+    ) -> None:
+        self.shape, self._table = (len(x), table.shape[2]), table
+        is_level = by is not None and by.dtype == bool
+        self._rows: Any = np.flatnonzero(by) if is_level else None
+        self._by = None if is_level else by
+        self._pieces, self._offsets = locate(x[self._rows] if is_level else x)
+
+    def add_to(self, total: Any, coefficients: Any) -> Any:
+        """Return `total` plus the columns times each row of coefficients (array or variable)."""
+        if isinstance(coefficients, np.ndarray):
+            return total + self.times(coefficients)
+        return total + coefficients @ self.values.T
 
     @property
     def values(self) -> Array:

@@ -1,5 +1,10 @@
-"""Cholesky factors of posterior precisions: sparse for group effects, dense for the rest."""
+"""Cholesky factors of posterior precisions: sparse for group effects, dense for the rest.
 
+A Gaussian of precision LL' and centre m has the *whitened* coordinates z = L'(b - m), which are
+standard normal. So b = m + L'^-1 z, and a gradient g in b is the gradient L^-1 g in z.
+"""
+
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -7,18 +12,18 @@ from scipy.linalg import blas, lapack
 
 from distreg.arrays import Array
 from distreg.linalg.sparse import eliminate, solve_lower, solve_upper
-from distreg.model.system import Symmetric, System
+from distreg.linalg.symmetric import Layout, Symmetric
 
 
-class Factor(NamedTuple):
+class Cholesky(NamedTuple):
     """L with LL' equal to a `Symmetric`, for each chain; NaN where that is not positive definite.
 
-    The group effects are in the order of the system's pattern, in L and in whitened coordinates.
+    The group effects are in the order of the layout's pattern, in L and in whitened coordinates.
 
     Attributes
     ----------
     groups, cross : array
-        The columns of the system's head: the sparse part, and the transpose of the part below.
+        The columns of the layout's head: the sparse part, and the transpose of the part below.
     dense : array
         The transpose of the last block, in its upper triangle: the other group effects, then the
         dense coefficients.
@@ -26,7 +31,7 @@ class Factor(NamedTuple):
         Of L.
     """
 
-    system: System
+    layout: Layout
     groups: Array
     cross: Array
     dense: Array
@@ -38,9 +43,9 @@ class Factor(NamedTuple):
             blas.dtrsv(triangle, each, 1, 0, 1, transposed, 0, 1)
         return x
 
-    def solve(self, x: Array) -> Array:
+    def forward_solve(self, x: Array) -> Array:
         """Apply the inverse of L, which takes a gradient to whitened coordinates."""
-        pattern, split, x = self.system.pattern, self.system.sparse_size, x.copy()
+        pattern, split, x = self.layout.pattern, self.layout.sparse_size, x.copy()
         if split:
             x[:, :split] = x[:, pattern.order]
             solve_lower(*pattern.of_head, self.groups, x.reshape(len(x), -1, 1))
@@ -48,55 +53,63 @@ class Factor(NamedTuple):
         self._solve_dense(x[:, pattern.head :], False)
         return x
 
-    def colour(self, z: Array) -> Array:
+    def unwhiten(self, z: Array) -> Array:
         """Apply the inverse of L', which gives standard normals the posterior's covariance."""
         z = z.copy()
-        self._solve_dense(z[:, self.system.pattern.head :], True)
-        if self.system.sparse_size:
-            self._colour_head(z.reshape(len(z), -1, 1))
+        self._solve_dense(z[:, self.layout.pattern.head :], True)
+        if self.layout.sparse_size:
+            self._unwhiten_head(z.reshape(len(z), -1, 1))
         return z
 
-    def colour_many(self, z: Array) -> Array:
-        """Apply `colour` to (chains, coefficients, draws), reading each factor only once."""
+    def solve(self, x: Array) -> Array:
+        """Apply the inverse of LL', for each chain to its own row of `x`."""
+        return self.unwhiten(self.forward_solve(x))
+
+    def solve_each(self, x: Iterable[Array]) -> Array:
+        """Apply the inverse of one chain's LL' to each of some vectors."""
+        return np.vstack([self.solve(vector[None]) for vector in x])
+
+    def unwhiten_many(self, z: Array) -> Array:
+        """Apply `unwhiten` to (chains, coefficients, draws), reading each factor only once."""
         z = z.copy()
-        last = z[:, self.system.pattern.head :]
+        last = z[:, self.layout.pattern.head :]
         for triangle, each in zip(self.dense.mT, last.mT if last.size else (), strict=False):
             blas.dtrsm(1.0, triangle, each, side=1, lower=True, overwrite_b=True)
-        if self.system.sparse_size:
-            self._colour_head(z)
+        if self.layout.sparse_size:
+            self._unwhiten_head(z)
         return z
 
-    def _colour_head(self, z: Array) -> None:
-        pattern, split = self.system.pattern, self.system.sparse_size
+    def _unwhiten_head(self, z: Array) -> None:
+        pattern, split = self.layout.pattern, self.layout.sparse_size
         z[:, : pattern.head] -= self.cross @ z[:, split:]
         solve_upper(*pattern.of_head, self.groups, z)
         z[:, :split] = z[:, pattern.rank]
 
 
-def factorise(system: System, matrix: Symmetric) -> Factor:
+def factorise(layout: Layout, matrix: Symmetric) -> Cholesky:
     """Factor a matrix, overwriting it."""
     groups, cross, dense = matrix
     log_determinant = np.zeros(len(dense))
-    if system.sparse_size:
-        groups, cross, dense = _eliminate_head(system, matrix)
-        diagonal = system.pattern.starts[: system.pattern.head]
+    if layout.sparse_size:
+        groups, cross, dense = _eliminate_head(layout, matrix)
+        diagonal = layout.pattern.starts[: layout.pattern.head]
         log_determinant = np.log(groups[:, diagonal]).sum(axis=1)
     # The transposed views are in Fortran's order, so LAPACK works in place.
     for each in dense.mT if dense.size else ():
         if lapack.dpotrf(each, lower=True, clean=False, overwrite_a=True)[1]:
             each[:] = np.nan
     log_determinant += np.log(dense.diagonal(axis1=1, axis2=2)).sum(axis=1)
-    return Factor(system, groups, cross, dense, log_determinant)
+    return Cholesky(layout, groups, cross, dense, log_determinant)
 
 
-def _eliminate_head(system: System, matrix: Symmetric) -> tuple[Array, Array, Array]:
+def _eliminate_head(layout: Layout, matrix: Symmetric) -> tuple[Array, Array, Array]:
     """Return the head's columns of the factor, and the square that is left to be factored."""
-    (groups, cross, dense), (starts, rows, order, _, head) = matrix, system.pattern
-    cross, tail = np.ascontiguousarray(cross[:, order]), system.sparse_size - head
+    (groups, cross, dense), (starts, rows, order, _, head) = matrix, layout.pattern
+    cross, tail = np.ascontiguousarray(cross[:, order]), layout.sparse_size - head
     size = tail + dense.shape[1]
     square = np.zeros((len(dense), size, size))
     eliminate(starts, rows, groups, head, square)
-    solve_lower(*system.pattern.of_head, groups, cross)
+    solve_lower(*layout.pattern.of_head, groups, cross)
     square[:, :tail, tail:] = cross[:, head:]
     square[:, tail:, tail:] = dense - cross[:, :head].mT @ cross[:, :head]
     return np.ascontiguousarray(groups[:, : starts[head]]), cross[:, :head], square

@@ -13,6 +13,10 @@ from distreg.linalg.sparse import visit_fill
 # Below this size, LAPACK's speed does not repay the copying.
 _SMALLEST_SQUARE = 64
 _LAPACK_SPEED = 40  # in multiples of the sparse loop's
+# A level that meets more than this times the root of all is eliminated last, as in AMD.
+_HUB = 10
+# Other orders are tried if the fill passes this many entries, and kept if they need this share.
+_NEGLIGIBLE_FILL, _WORTH_REORDERING = 1000, 0.9
 
 
 class Pattern(NamedTuple):
@@ -43,12 +47,12 @@ class Pattern(NamedTuple):
 def _orders(graph: sparse.csr_array, leading: int) -> Iterator[Indices]:
     """Yield orders for popular and rare levels, and for levels that meet only their neighbours."""
     degrees, size = np.diff(graph.indptr).astype(np.int64), graph.shape[0]
-    yield np.argsort(degrees * (np.arange(size) >= leading), kind="stable")
-    hubs = degrees > 10 * np.sqrt(size)
+    yield np.argsort(np.where(np.arange(size) < leading, 0, degrees), kind="stable")
+    hubs = degrees > _HUB * np.sqrt(size)
     others = np.flatnonzero(~hubs)
     places = np.full(size, size)
     places[others[reverse_cuthill_mckee(graph[others][:, others], True)]] = np.arange(len(others))
-    yield np.argsort(places * (np.arange(size) >= leading), kind="stable")
+    yield np.argsort(np.where(np.arange(size) < leading, 0, places), kind="stable")
 
 
 def _fill(graph: sparse.csr_array, cursor: Indices, rows: Indices, limit: int) -> int:
@@ -77,9 +81,9 @@ def lay_out(entries: Indices, size: int, leading: int, limit: int) -> Pattern | 
     total, best = _fill(graph, counts, nowhere, limit), graph
     order: Indices | slice = slice(size)
     rank = order
-    for other in _orders(graph, leading) if total > graph.nnz + 1000 else ():
+    for other in _orders(graph, leading) if total > graph.nnz + _NEGLIGIBLE_FILL else ():
         fewer, shuffled = np.zeros(size, np.int64), graph[other][:, other]
-        enough = limit if total > limit else int(0.9 * total)
+        enough = limit if total > limit else int(_WORTH_REORDERING * total)
         if (count := _fill(shuffled, fewer, nowhere, enough)) <= enough:
             total, best, counts, order, rank = count, shuffled, fewer, other, np.argsort(other)
     if total > limit:

@@ -6,22 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from distreg.design import Design, LinearTerm, Predictor
-from distreg.draws.draws import scales_of
+from distreg.design import Design, Predictor
 from distreg.errors import OptionError, check_choice
 from distreg.families import Family
 from distreg.priors import Prior
-from distreg.priors.explicit import Explicit
+from distreg.priors.explicit import Explicit, is_anchor
 from distreg.priors.term import Choice
 
 
 def _names(predictor: Predictor) -> dict[str, list[str]]:
     """Map each name that takes a prior to the labels it covers, whole terms before columns."""
-    linear = predictor.terms[0]
-    assert isinstance(linear, LinearTerm)
-    names = {part: [linear.labels[j] for j in columns] for part, columns in linear.parts.items()}
-    scales = [label for term in predictor.terms for label in scales_of(term)]
-    return names | {label: [label] for label in [*linear.labels, *scales]}
+    return {name: labels for term in predictor.terms for name, labels in term.prior_names.items()}
 
 
 def _choice(name: str, value: Any) -> Choice:
@@ -119,12 +114,6 @@ def resolve_priors(priors: Any, design: Design, family: Family) -> dict[str, dic
             else:
                 chosen[parameter]["Intercept"] = _on_constant(parameter, predictor, family, value)
     return chosen
-
-
-def is_anchor(choice: Choice | Explicit) -> bool:
-    """Say whether a choice determines a coefficient that the data do not."""
-    prior = choice.prior if isinstance(choice, Explicit) else choice
-    return not (isinstance(prior, Prior) and prior.flat)
 
 
 def anchored_columns(priors: Any, design: Design, family: Family) -> dict[str, frozenset[str]]:

@@ -3,7 +3,7 @@
 import copy
 import functools
 import itertools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,12 +11,11 @@ import numpy as np
 from scipy import sparse
 
 from distreg.arrays import Array, Positions
-from distreg.design import Block, Rows, SmoothBlock
 from distreg.families import Family
 from distreg.linalg.bands import Band
 from distreg.model.parts import Part
+from distreg.terms import Block, Rows
 from distreg.terms.blocks import linear_predictor
-from distreg.terms.linear.prior import LinearPrior
 
 # The kernels' temporary arrays should stay in the processor's cache.
 BATCH_ELEMENTS = 16384
@@ -51,7 +50,7 @@ class Dense(Block):
 class Columns:
     """The internal columns of one parameter on one chunk of rows.
 
-    The smooths that are `banded` are held as a `Band`.
+    `cells` is as for `Block.as_band`. Without it, no block is held as a band.
 
     Attributes
     ----------
@@ -69,27 +68,26 @@ class Columns:
         parts: Sequence[Part],
         data: Rows,
         rows: Any,
-        banded: Collection[Part] = (),
+        cells: int | None = None,
     ) -> None:
         parts = [part for part in parts if part.parameter == parameter]
-        linear = parts[0].prior
-        assert isinstance(linear, LinearPrior)
-        fixed = linear.offset(data.block(parameter, 0).values[rows])
-        offset = data.offsets[parameter]
-        self.offset = fixed if offset is None else fixed + offset[rows]
+        blocks = [data.block(parameter, place) for place in range(len(parts))]
+        fixed: Any = 0.0
         self.groups: list[tuple[Block, slice]] = []
         others: list[tuple[Any, slice]] = []
-        for place, part in enumerate(parts):
-            whole = data.block(parameter, place)
-            if isinstance(whole, SmoothBlock) and part in banded:
-                others.append((Band(whole.part(rows)), part.coefficients))
+        for part, whole in zip(parts, blocks, strict=True):
+            if cells is not None and (band := whole.as_band(rows, cells)):
+                others.append((band, part.coefficients))
                 continue
             block = whole.take(rows)
+            fixed = fixed + part.prior.offset(block.values)
             values = part.prior.columns(block.values)
             if part.levels:
                 self.groups.append((Block(values, block.codes), part.coefficients))
             else:
                 others.append((values, part.coefficients))
+        offset = data.offsets[parameter]
+        self.offset = fixed if offset is None else fixed + offset[rows]
         self.runs: list[tuple[Any, slice]] = []
         for bands, run in itertools.groupby(others, lambda other: isinstance(other[0], Band)):
             each, places = zip(*run, strict=True)
@@ -150,13 +148,13 @@ class Chunk:
         parts: Sequence[Part],
         rows: Rows,
         some: Positions,
-        banded: Collection[Part],
+        cells: int | None = None,
     ) -> None:
         assert rows.response is not None
         self.response = rows.response.take(some)
         self.size = len(self.response.y)
         self._kernel = family.kernel(self.response)
-        self.columns = [Columns(name, parts, rows, some, banded) for name in family.parameters]
+        self.columns = [Columns(name, parts, rows, some, cells) for name in family.parameters]
 
     def reweighted(self, factors: Array) -> "Chunk":
         """Return the same rows, with their weights multiplied."""

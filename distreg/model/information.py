@@ -1,4 +1,8 @@
-"""Assemble the information matrix from the curvature of each row."""
+"""Assemble the information matrix from the curvature of each row.
+
+For parameters j and k with columns X and Z, the block of the information is X'WZ, where the
+diagonal W holds each row's minus second derivative of its log density in the two predictors.
+"""
 
 from collections.abc import Mapping, Sequence
 from functools import reduce
@@ -8,15 +12,22 @@ import numpy as np
 
 from distreg.arrays import Array
 from distreg.linalg.bands import Band
+from distreg.linalg.symmetric import Symmetric
 from distreg.model.chunks import Chunk, Dense
-from distreg.model.system import Symmetric, System
+from distreg.model.system import System
 
 type Pair = tuple[int, int]
 
+# Row curvatures that differ by less than this share are one number, differenced with rounding.
+_EQUAL = 1e-7
 
-def blend(curvature: Array, share: float, diagonal: bool = True) -> Array:
-    """Move a curvature some way to its size or, off the diagonal, to zero."""
-    return (1 - share) * curvature + share * diagonal * np.abs(curvature) if share else curvature
+
+def blend(curvature: Array, caution: float, diagonal: bool = True) -> Array:
+    """Move a curvature part of the way to its absolute value or, off the diagonal, to zero."""
+    if not caution:
+        return curvature
+    kept = (1 - caution) * curvature
+    return kept + caution * np.abs(curvature) if diagonal else kept
 
 
 class Assembly:
@@ -44,8 +55,8 @@ class Assembly:
             for chunk in chunks
         ]
 
-    def __call__(self, curvatures: Sequence[Mapping[Pair, Array]], share: float) -> Symmetric:
-        """Form X'WX from each chunk's row curvatures W, blended by a share.
+    def __call__(self, curvatures: Sequence[Mapping[Pair, Array]], caution: float) -> Symmetric:
+        """Form X'WX from each chunk's row curvatures W, with the caution of an `Expansion`.
 
         A missing pair of parameters is zero.
         """
@@ -57,8 +68,8 @@ class Assembly:
             np.zeros((count, dense_size, dense_size)),
         )
         for j, k in curvatures[0]:
-            if j == k or share < 1:
-                weights = [blend(own[j, k], share, j == k) for own in curvatures]
+            if j == k or caution < 1:
+                weights = [blend(own[j, k], caution, j == k) for own in curvatures]
                 self._add_dense(matrix.dense, (j, k), weights)
                 if system.sparse_size:
                     self._add_groups(matrix, (j, k), weights)
@@ -101,6 +112,6 @@ def _product(left: Dense | Band, weights: Array, right: Dense | Band, exact: boo
         return _product(right, weights, left, exact).mT
     if isinstance(right, Band):
         return right.against(left.values, weights)
-    if left is right and not exact and (np.ptp(weights, axis=1) <= 1e-7 * weights[:, 0]).all():
+    if left is right and not exact and (np.ptp(weights, axis=1) <= _EQUAL * weights[:, 0]).all():
         return weights[:, :1, None] * left.gram
     return (left.values.T * weights[:, None]) @ right.values

@@ -11,6 +11,9 @@ from distreg.families import Latent
 from distreg.model.parts import Part
 from distreg.model.posterior import Posterior
 
+# Components of counts are compared at one number of trials, large enough to show their spreads.
+_NOMINAL_TRIALS = 100.0
+
 
 class Labels:
     """What the engines need to know about a model's components.
@@ -80,25 +83,25 @@ class Labels:
                 result[:, into.coefficients] += matrix[new, old] * b[:, source.coefficients]
         return result
 
-    def walls(self, b: Array) -> Array:
+    def constraints(self, b: Array) -> Array:
         """Return, for each of `pairs`, the direction in which draws `b` tell them apart.
 
         A point is on the positive side of all of them if no swap brings it nearer to the draws.
         """
-        walls, mean, variance = [], b.mean(axis=0), b.var(axis=0)
+        constraints, mean, variance = [], b.mean(axis=0), b.var(axis=0)
         for i, j in self.pairs:
             first, second = self._dense(self._own[i]), self._dense(self._own[j])
-            wall = np.zeros(b.shape[1])
-            wall[first] = (mean[first] - mean[second]) / (variance[first] + variance[second])
-            wall[second] = -wall[first]
-            walls.append(wall)
-        return np.reshape(walls, (-1, b.shape[1]))
+            direction = np.zeros(b.shape[1])
+            direction[first] = (mean[first] - mean[second]) / (variance[first] + variance[second])
+            direction[second] = -direction[first]
+            constraints.append(direction)
+        return np.reshape(constraints, (-1, b.shape[1]))
 
-    def aligned(self, b: Array, walls: Array) -> Array:
-        """Swap the components of one point until it is inside the walls."""
+    def aligned(self, b: Array, constraints: Array) -> Array:
+        """Swap the components of one point until it meets the constraints."""
         for _ in range(self.count):
-            for pair, wall in zip(self.pairs, walls, strict=True):
-                b = self.renumber(b, self._swap(*pair)) if b[0] @ wall < 0 else b
+            for pair, direction in zip(self.pairs, constraints, strict=True):
+                b = self.renumber(b, self._swap(*pair)) if b[0] @ direction < 0 else b
         return b
 
     def partitions(self, centre: Array) -> list[Array]:
@@ -107,8 +110,9 @@ class Labels:
         response = response.take(np.flatnonzero(~np.isnan(response.y)))
         level = response.y / (1 if response.trials is None else np.maximum(response.trials, 1))
         keys, starts = [level, np.abs(level - np.median(level))], []
-        # Different families may suit the bands in either order.
-        for key in keys + [-key for key in keys] * (len(self.classes) > 1):
+        if len(self.classes) > 1:
+            keys += [-key for key in keys]  # Different families may suit the bands in either order.
+        for key in keys:
             b, bands = centre.copy(), np.array_split(np.argsort(key, kind="stable"), self.count)
             for own, component, band in zip(self._own, self._family.components, bands, strict=True):
                 whole, part = component.defaults(response), component.defaults(response.take(band))
@@ -120,11 +124,12 @@ class Labels:
 
     def moments(self, b: Array) -> tuple[Array, Array]:
         """Return each component's mean and interquartile range, on average over some rows."""
-        eta, results = self._posterior.telling_predictors(b), []
+        eta, results = self._posterior.probe_predictors(b), []
         for component, own in zip(self._family.components, self._own, strict=True):
             links = zip(component.parameters, own, strict=True)
             values = [component.link(name).inverse(eta[k]) for name, k in links]
-            values += [np.array(100.0)] * component.needs_trials
+            if component.needs_trials:
+                values.append(np.array(_NOMINAL_TRIALS))
             mean = component.distribution.guess(*values).mean(axis=1)
             typical = [x.mean(axis=-1) if x.ndim else x for x in values]
             low, high = (

@@ -1,4 +1,9 @@
-"""The log likelihood of the coefficients, summed over chunks of rows."""
+"""The log likelihood of the coefficients, summed over chunks of rows.
+
+A family gives each row's log density l(eta) and its scores dl/d eta, where eta holds the linear
+predictors. The gradient in a parameter's coefficients is X' times its scores. Second derivatives
+come from differencing the scores, so no family has to write them.
+"""
 
 import copy
 import itertools
@@ -8,18 +13,25 @@ from typing import Any
 import numpy as np
 
 from distreg.arrays import Array, Indices
-from distreg.design import Rows, SmoothTerm
 from distreg.families import Family, Latent
+from distreg.linalg.symmetric import Symmetric
 from distreg.model.chunks import Chunk, RowFacts
 from distreg.model.information import Assembly
 from distreg.model.parts import Part
-from distreg.model.system import Symmetric, System
-from distreg.terms.smooth.term import is_banded
+from distreg.model.system import System
+from distreg.terms import Rows
 
+# A chunk's predictors and scores then stay in the processor's cache.
 CHUNK_ROWS = 8192
 # A group with no row near the corner of a density has a slope and no curvature, which promises
 # endless gain from a larger sd. So this share of the curvature is the expected one, score².
 _EXPECTED_SHARE = 0.25
+# Scores are differenced over a step in this range, in the parameter's units. A shorter one drowns
+# in rounding, and over a longer one the curvature changes.
+_SHORTEST_STEP, _LONGEST_STEP = 1e-9, 0.05
+# Where rows are coupled, the whole gradient is differenced: over this share of each coefficient's
+# conditional sd, and at about this many points, since each takes two passes for each coefficient.
+_COUPLED_STEP, _COUPLED_POINTS = 0.1, 8
 
 
 class Likelihood:
@@ -60,7 +72,7 @@ class Likelihood:
         self._kinked = {k: count for k, count in effects.items() if count}
         self.order: Indices | None = None
         if some is not None:
-            self.chunks = [Chunk(family, parts, rows, some, ())]
+            self.chunks = [Chunk(family, parts, rows, some)]
             self.response = self.chunks[0].response
             return
         count = 1 if family.coupled else -(-rows.n // CHUNK_ROWS)
@@ -74,14 +86,9 @@ class Likelihood:
             codes: Any = rows.block(widest.parameter, own.index(widest)).codes
             self.order = np.argsort(codes, kind="stable")
             pieces = [self.order[piece] for piece in pieces]
-        smooths = {part: part.term for part in parts if isinstance(part.term, SmoothTerm)}
-        cells = nobs * sum(term.smooth.size for term in smooths.values())
-        banded = {
-            part
-            for part, term in smooths.items()
-            if is_banded(len(term.arguments), term.smooth.size, rows.n, cells)
-        }
-        self.chunks = [Chunk(family, parts, rows, piece, banded) for piece in pieces]
+        blocks = (block for own in rows.blocks.values() for block in own if block)
+        cells = nobs * sum(block.unevaluated_width for block in blocks)
+        self.chunks = [Chunk(family, parts, rows, piece, cells) for piece in pieces]
 
     def restricted(self, kept: Array) -> "Likelihood":
         """Return the likelihood of the rows that are marked, in the order of the chunks."""
@@ -134,12 +141,15 @@ class Likelihood:
         if wrt not in self._assemblies:
             self._assemblies[wrt] = Assembly(system, self.chunks)
 
-        def information(share: float) -> Symmetric:
-            matrix = self._assemblies[wrt](rows, share)
+        def information(caution: float) -> Symmetric:
+            matrix = self._assemblies[wrt](rows, caution)
             slopes = system.size > len(wrt) and not system.sparse_size
-            if self._family.coupled and slopes and average and not share:
-                steps = 0.1 / np.sqrt(np.abs(np.diag(matrix.dense[0])) + min(self._units) ** -2)
-                matrix.dense[0] = self._differenced(c[:: max(len(c) // 8, 1)], wrt, steps)
+            if self._family.coupled and slopes and average and not caution:
+                precisions = np.abs(np.diag(matrix.dense[0])) + min(self._units) ** -2
+                points = c[:: max(len(c) // _COUPLED_POINTS, 1)]
+                matrix.dense[0] = self._differenced(
+                    points, wrt, _COUPLED_STEP / np.sqrt(precisions)
+                )
             return matrix
 
         return gradient, information
@@ -194,7 +204,9 @@ class Likelihood:
         information = np.vecdot(unweighted, unweighted)[:, None] * (self._nobs / chunk.size)
         if k in self._kinked:
             return (information / min(self._kinked[k], self._nobs)) ** -0.5
-        return np.clip(information**-0.5, 1e-9 * self._units[k], 0.05 * self._units[k])
+        return np.clip(
+            information**-0.5, _SHORTEST_STEP * self._units[k], _LONGEST_STEP * self._units[k]
+        )
 
 
 def _per_copy(chunk: Chunk, score: Array) -> Array:

@@ -8,8 +8,9 @@ import numpy as np
 from distreg.data import points
 from distreg.data.pieces import Pieces
 from distreg.data.points import Points, Weighted
-from distreg.design import Design, Rows
+from distreg.design import Design
 from distreg.families import Family, Response, has_one_mode
+from distreg.terms import Rows
 
 
 def condensed_response(design: Design, family: Family, rows: Pieces[Rows], n: int) -> Response:
@@ -36,6 +37,12 @@ def _as_numbers(fields: Sequence[str], rows: Rows) -> Weighted:
     return rows.weighted(np.column_stack([known.get(name, known["y"]) for name in fields]))
 
 
+def _offsets(parameter: str, rows: Rows) -> Weighted:
+    offsets = rows.offsets[parameter]
+    assert offsets is not None
+    return rows.weighted(offsets)
+
+
 class Observed:
     """All of a model but its priors.
 
@@ -49,8 +56,10 @@ class Observed:
     nobs : int
     response : Response
         Condensed, if there are many rows.
-    rough : dict of Default
+    guesses : dict of Default
         The family's rough estimate of each parameter, and the size of a substantial effect on it.
+    mean_offsets : dict of float
+        The mean over the rows of each parameter's offsets.
     """
 
     def __init__(self, design: Design, family: Family, rows: Pieces[Rows]) -> None:
@@ -58,7 +67,20 @@ class Observed:
         self.sizes = rows.gather(lambda own: own.n)
         self.nobs = sum(self.sizes)
         self.response = condensed_response(design, family, rows, self.nobs)
-        self.rough = family.defaults(self.response)
+        self.guesses = family.defaults(self.response)
+        self.mean_offsets = {name: self._mean_offset(name) for name in family.parameters}
+
+    def _mean_offset(self, parameter: str) -> float:
+        weighting = self.design.response.weighting
+        by_precision = weighting and weighting.columns_of(parameter)
+        if not (self.design.predictors[parameter].offsets or by_precision):
+            return 0.0
+        return float(Points(self.rows.map(partial(_offsets, parameter))).average()[0])
+
+    @property
+    def units(self) -> list[float]:
+        """The size of a substantial effect on each parameter."""
+        return [guess.unit for guess in self.guesses.values()]
 
     @property
     def has_one_mode(self) -> bool:

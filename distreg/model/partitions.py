@@ -8,8 +8,9 @@ import numpy as np
 
 from distreg.arrays import Array, Indices
 from distreg.data.pieces import Pieces
+from distreg.linalg.symmetric import Symmetric
 from distreg.model.likelihood import Likelihood
-from distreg.model.system import Symmetric, System
+from distreg.model.system import System
 
 
 @np.errstate(all="ignore")
@@ -20,9 +21,9 @@ def _call(method: str, args: tuple[Any, ...], own: Likelihood) -> list[Array]:
 
 
 @np.errstate(all="ignore")
-def _expand(args: tuple[Any, ...], share: float, own: Likelihood) -> list[Array]:
+def _expand(args: tuple[Any, ...], caution: float, own: Likelihood) -> list[Array]:
     gradient, information = own.expand(*args)
-    return [gradient, *information(share)]
+    return [gradient, *information(caution)]
 
 
 def _add(first: list[Array], second: list[Array]) -> list[Array]:
@@ -60,11 +61,11 @@ class Partitioned:
         """As for `Likelihood`."""
         args, usual = (system, c, average, rough), float(rough)
 
-        def total(share: float) -> list[Array]:
-            return self._pieces.reduce(partial(_expand, args, share), _add)
+        def total(caution: float) -> list[Array]:
+            return self._pieces.reduce(partial(_expand, args, caution), _add)
 
-        # The share that is nearly always wanted comes with the gradient. Callers change the matrix.
+        # The matrix that is nearly always wanted comes with the gradient. Callers change it.
         gradient, *blocks = total(usual)
-        return gradient, lambda share: Symmetric(
-            *(map(np.copy, blocks) if share == usual else total(share)[1:])
+        return gradient, lambda caution: Symmetric(
+            *(map(np.copy, blocks) if caution == usual else total(caution)[1:])
         )

@@ -2,21 +2,29 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from distreg.design import GroupTerm, LinearTerm, ShrinkageTerm, SmoothTerm, Term
-from distreg.draws.draws import scales_of
-from distreg.model.defaults import Choices, Defaults, intercept_place, mean_offset
-from distreg.model.noise import Noise, scale_parameter
+from distreg.arrays import Array
+from distreg.model.defaults import Choices, Defaults, prior_slot
 from distreg.model.observed import Observed
 from distreg.priors.term import TermPrior
-from distreg.terms.group.prior import GroupPrior
-from distreg.terms.linear.prior import LinearPrior
-from distreg.terms.shrinkage.priors import SHRINKAGE, ShrinkageDefault
-from distreg.terms.smooth.prior import SmoothPrior
-from distreg.terms.smooth.shapes import ShapePrior
+from distreg.terms import Term
+from distreg.terms.variables import Variable
+
+
+class Noise(NamedTuple):
+    """The log of the noise sigma of one observation, as ``b[place] @ weights + constant``."""
+
+    constant: float = 0.0
+    place: slice = slice(0)
+    weights: Array = np.zeros(0)
+
+    def log_sigma(self, b: Any) -> Any:
+        """Evaluate at the model's coefficients (array or variable)."""
+        return b[..., self.place] @ self.weights + self.constant
 
 
 @dataclass(eq=False)
@@ -31,7 +39,7 @@ class Part:
     coefficients, hypers : slice
         Its places in the model's vectors of coefficients and of hyperparameters.
     noise : Noise
-        For a shrinkage term, the sigma of its prior.
+        The sigma that its prior depends on, if it does.
     """
 
     parameter: str
@@ -44,56 +52,59 @@ class Part:
     @property
     def levels(self) -> int:
         """The number of groups; 0 for a dense term."""
-        return len(self.term.levels) if isinstance(self.term, GroupTerm) else 0
+        return len(self.term.grouped.levels) if self.term.grouped else 0
+
+    @cached_property
+    def variables(self) -> list[Variable]:
+        """What users see of it."""
+        return self.term.reported(self.parameter)
+
+    def report(self, b: Any, hypers: Any) -> dict[str, Any]:
+        """Return its `variables`, from all the model's unknowns (arrays or PyTensor variables)."""
+        own, own_hypers = b[..., self.coefficients], hypers[..., self.hypers]
+        coefficients, scales = self.prior.report(own, own_hypers)
+        derived = self.term.derived(coefficients)
+        derived += self.prior.derived(own, own_hypers, self.noise.log_sigma(b))
+        values = {}
+        for variable in self.variables:
+            if variable.role == "coefficients":
+                values[variable.name] = coefficients
+            elif variable.role == "scale":
+                values[variable.name] = scales[variable.label]
+            else:
+                values[variable.name] = derived.pop(0)
+        return values
 
 
-def _prior(
-    observed: Observed, choices: Choices, parameter: str, term: Term, default: Any
-) -> TermPrior:
-    """Combine a term's default prior with the user's choices."""
-    chosen, level = choices[parameter], intercept_place(observed, choices, parameter)
-    if isinstance(term, LinearTerm):
-        by_column = {j: chosen[label] for j, label in enumerate(term.labels) if label in chosen}
-        return LinearPrior(term.labels, default, observed.family.link(parameter), by_column, level)
-    if isinstance(term, SmoothTerm):
-        if term.smooth.shape:
-            return ShapePrior(term.name, term.smooth.penalties, default.unit, chosen)
-        return SmoothPrior(term.name, scales_of(term), term.smooth.penalties, default, chosen)
-    if isinstance(term, GroupTerm):
-        shape = term.group, term.labels, len(term.levels), term.correlated
-        return GroupPrior(*shape, default, chosen)
-    assert isinstance(term, ShrinkageTerm)
-    # Centring shifts the intercept, which must not happen behind the back of the user's prior.
-    centred = level == "elsewhere" or (level == "own" and "Intercept" not in chosen)
-    return SHRINKAGE[term.kind](term.name, default, centred, **term.options)
+def linear_part(parts: Sequence[Part], parameter: str) -> Part:
+    """Return a parameter's first part, which holds its intercept and its plain slopes."""
+    return next(part for part in parts if part.parameter == parameter)
 
 
-def _noise(
-    observed: Observed, part: Part, default: ShrinkageDefault, parts: Sequence[Part]
-) -> Noise:
+def _noise(observed: Observed, part: Part, guess: float, parts: Sequence[Part]) -> Noise:
     """Take sigma as its geometric mean over the rows, with any group effects at zero."""
-    scale = scale_parameter(observed.family, part.parameter)
+    scale = observed.family.scale_of(part.parameter)
     if scale is None:
-        return Noise(np.log(default.sigma))
-    linear = next(other for other in parts if other.parameter == scale)
-    assert isinstance(linear.prior, LinearPrior)
+        return Noise(np.log(guess))
+    linear = linear_part(parts, scale)
     weights, constant = linear.prior.average
-    return Noise(constant + mean_offset(observed, scale), linear.coefficients, weights)
+    return Noise(constant + observed.mean_offsets[scale], linear.coefficients, weights)
 
 
 def make_parts(observed: Observed, choices: Choices, defaults: Defaults) -> list[Part]:
     """Return a part for every term, in the design's order."""
-    parts = [
-        Part(name, term, _prior(observed, choices, name, term, defaults[name, term.name]))
-        for name, predictor in observed.design.predictors.items()
-        for term in predictor.terms
-    ]
+    parts = []
+    for name, predictor in observed.design.predictors.items():
+        for place, term in enumerate(predictor.terms):
+            slot = prior_slot(observed, choices, name, place)
+            parts.append(Part(name, term, term.prior(defaults[name, term.name], slot)))
     # Eliminating the factor with the most levels first keeps the Cholesky factor sparse.
     size = count = 0
     for part in sorted(parts, key=lambda part: -part.levels):
-        part.coefficients = slice(size, size := size + part.prior.size)
-        part.hypers = slice(count, count := count + sum(h.count for h in part.prior.hypers))
+        part.coefficients = slice(size, size + part.prior.size)
+        part.hypers = slice(count, count + sum(hyper.count for hyper in part.prior.hypers))
+        size, count = part.coefficients.stop, part.hypers.stop
     for part in parts:
-        if isinstance(default := defaults[part.parameter, part.term.name], ShrinkageDefault):
-            part.noise = _noise(observed, part, default, parts)
+        if part.prior.sigma_guess is not None:
+            part.noise = _noise(observed, part, part.prior.sigma_guess, parts)
     return parts

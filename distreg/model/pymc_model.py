@@ -7,7 +7,6 @@ import numpy as np
 import pytensor.tensor as pt
 
 from distreg.arrays import Array
-from distreg.draws.draws import Variable, stem, variable_name
 from distreg.errors import InferenceError
 from distreg.model.likelihood import Likelihood
 from distreg.model.parts import Part
@@ -15,7 +14,7 @@ from distreg.model.posterior import Posterior
 from distreg.model.pymc_response import add_response
 from distreg.priors.prior import legal
 from distreg.priors.term import Hint
-from distreg.terms.smooth.shapes import ShapePrior
+from distreg.terms.variables import Variable, stem, variable_name
 
 
 class Written(NamedTuple):
@@ -28,7 +27,7 @@ class Written(NamedTuple):
 
 def vague_hint(posterior: Posterior) -> Hint:
     """Return the hint that takes the data to say nothing, and so needs no fit."""
-    prior = posterior.prior(posterior.hypers.start[None])
+    prior = posterior.priors.given(posterior.priors.start)
     return Hint(prior.mean[0], prior.hypers[0], np.zeros(posterior.size))
 
 
@@ -73,10 +72,8 @@ def write(
             b = b[place].set(drawn[part]) if not prior.hypers else b
         order = sorted(posterior.parts, key=lambda part: part.coefficients.start)
         written = Written(model, *(pt.concatenate([x[p] for p in order]) for x in (drawn, hypers)))
-        c = [
-            p.prior.expand(drawn[p]) if isinstance(p.prior, ShapePrior) else drawn[p] for p in order
-        ]
-        reported = posterior.report(written.coefficients, written.hypers)
+        c = [p.prior.transform.apply(drawn[p]) if p.prior.transform else drawn[p] for p in order]
+        reported = posterior.priors.report(written.coefficients, written.hypers)
         for variable in variables:
             pm.Deterministic(variable.name, reported[variable.name], dims=tuple(variable.coords))
         _observe(posterior, pt.concatenate(c), model)

@@ -7,13 +7,15 @@ import numpy as np
 
 from distreg.arrays import Array, Indices
 from distreg.data.points import GOLDEN
-from distreg.design import Rows, SmoothBlock
 from distreg.model.chunks import Columns
 from distreg.model.likelihood import Likelihood
 from distreg.model.observed import Observed
 from distreg.model.parts import Part
+from distreg.terms import Rows
 
+# So many rows show any error of a smooth predictor, and cost little beside a pass over the data.
 _SPREAD_ROWS = 200
+# From here on, a search of all of a smooth's columns for their extremes would slow the fit.
 _MANY_ROWS = 100_000
 # Enough to show a cluster of a few percent of the rows, and to fit each half of them.
 _SUBSAMPLE_ROWS, _ROWS_PER_COEFFICIENT = 1000, 10
@@ -23,11 +25,7 @@ def _extremes(large: bool, rows: Rows) -> tuple[Array, Array]:
     """Return the least value of each term's first columns and of their negatives, and its row."""
     found = [(0.0, 0)]
     for block in (block for blocks in rows.blocks.values() for block in blocks if block):
-        if large and isinstance(block, SmoothBlock):
-            columns = block.x if block.by is None else np.where(block.by[:, None], block.x, np.nan)
-        else:
-            columns = block.values[:, : 2 if large else 8]
-        for column in columns.T:
+        for column in block.probed_columns(large).T:
             low = np.fmin.reduce(column, initial=np.inf)
             high = np.fmax.reduce(column, initial=-np.inf)
             found += [(low, (column == low).argmax()), (-high, (column == high).argmax())]
@@ -58,7 +56,7 @@ def subsample(observed: Observed, parts: Sequence[Part], units: Sequence[float])
     return first
 
 
-class TellingRows:
+class ProbeRows:
     """Rows spread through the data, and those at the ends of each term."""
 
     def __init__(self, observed: Observed, parts: Sequence[Part]) -> None:

@@ -11,13 +11,12 @@ import pandas as pd
 
 from distreg.data.frames import as_frame, as_table, select
 from distreg.data.pieces import Pieces
-from distreg.design import Design, GroupTerm, build_design
+from distreg.design import Design, build_design
 from distreg.design.resizing import smooths_of
 from distreg.design.upgrade import as_frequencies
-from distreg.draws.draws import Draws, Variable, variables_of
+from distreg.draws.draws import Draws, variables_of
 from distreg.errors import DataError, OptionError, check_choice
 from distreg.families import Family, as_family
-from distreg.formula import parse
 from distreg.kernels.threads import one_thread
 from distreg.model.adequacy import Verdict, examine
 from distreg.model.choices import anchored_columns, resolve_priors
@@ -27,6 +26,8 @@ from distreg.model.observed import Observed
 from distreg.model.parts import make_parts
 from distreg.model.posterior import Posterior
 from distreg.priors.term import Hint
+from distreg.terms import parse
+from distreg.terms.variables import Variable
 
 
 def _prior_table(posterior: Posterior) -> pd.DataFrame:
@@ -136,8 +137,7 @@ class Specification(abc.ABC):
         if not (self.has_data and smooths_of(self.structure)):
             return []
         observed = self._saved_rows()
-        units = [rough.unit for rough in observed.rough.values()]
-        return examine(self.structure, self.family, observed.rows, draws, units)
+        return examine(self.structure, self.family, observed.rows, draws, observed.units)
 
     def _saved_rows(self) -> Observed:
         rows = self.structure.transform(self.data, response="steps", warn=False)
@@ -215,9 +215,10 @@ class Specification(abc.ABC):
         terms, frames = self.structure.predictors[parameter].terms, []
         for term, block in zip(terms, rows.blocks[parameter], strict=True):
             assert block is not None
-            if isinstance(term, GroupTerm):
-                names = [f"{e} | {term.group}[{at}]" for at in term.levels for e in term.labels]
-                matrix = incidence(block, len(term.levels)).tocsc()
+            if term.grouped:
+                levels = term.grouped.levels
+                names = [f"{effect}[{level}]" for level in levels for effect in term.effect_names]
+                matrix = incidence(block, len(levels)).tocsc()
                 columns = [
                     pd.arrays.SparseArray.from_spmatrix(matrix[:, [j]]) for j in range(len(names))
                 ]

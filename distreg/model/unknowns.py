@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from distreg.arrays import Array
-from distreg.draws.draws import Draws, scales_of, variable_name
+from distreg.draws.draws import Draws
 from distreg.model.posterior import Posterior
-from distreg.terms.linear.prior import LinearPrior
+from distreg.terms.variables import variable_name
 
 # The key of `Draws.stats` that holds all the hyperparameters, which the summary does not show.
 HYPERS = "hypers"
@@ -26,15 +26,16 @@ def unknowns_of(posterior: Posterior, draws: Draws) -> tuple[Array, Array]:
     A file of format version 1 has only the hyperparameters that the summary shows, as it shows
     them. Arbitrary values stand in for the others, which changes no coefficient.
     """
-    values = {name: x.reshape(-1, *x.shape[2:]) for name, x in draws.values.items()}
-    b, start = posterior.internal(values), posterior.hypers.start
+    values = draws.pooled
+    b, start = posterior.priors.internal(values), posterior.priors.hypers.start
     if HYPERS in draws.stats:
         return b, np.concatenate(draws.stats[HYPERS])
     t = np.random.default_rng(0).normal(start, 1, (len(b), len(start)))
-    hypers, _ = posterior.hypers.evaluate(t)
+    hypers, _ = posterior.priors.hypers.evaluate(t)
     for part in posterior.parts:
-        for at, label in enumerate(scales_of(part.term), part.hypers.start):
-            hypers[:, at] = values[variable_name(part.parameter, label)]
+        scales = (variable for variable in part.variables if variable.role == "scale")
+        for at, variable in enumerate(scales, part.hypers.start):
+            hypers[:, at] = values[variable.name]
     return b, hypers
 
 
@@ -46,9 +47,9 @@ def log_priors(posterior: Posterior, b: Array, hypers: Array) -> dict[str, Array
     each level again. That is the prior of the scales, and of the coefficients that depend on none.
     Constants are left out.
     """
-    t = posterior.hypers.coordinates(hypers)
-    densities = posterior.hypers.evaluate(t)[1] - posterior.hypers.log_jacobian(t)
-    ends = posterior.prior(posterior.hypers.start + np.array([[-_FAR], [_FAR]]))
+    t = posterior.priors.hypers.coordinates(hypers)
+    densities = posterior.priors.hypers.evaluate(t)[1] - posterior.priors.hypers.log_jacobian(t)
+    ends = posterior.priors.given(posterior.priors.hypers.start + np.array([[-_FAR], [_FAR]]))
     steady = ends.diagonal[0] == ends.diagonal[1]
     found = {}
     for part in posterior.parts:
@@ -56,17 +57,15 @@ def log_priors(posterior: Posterior, b: Array, hypers: Array) -> dict[str, Array
         # A shrinkage term's local scales, one for each column, are not at the top.
         counts = [hyper.count for hyper in prior.hypers]
         single = part.hypers.start + np.flatnonzero(np.repeat(counts, counts) == 1)
-        pieces = list(densities[:, np.isin(posterior.hypers.free, single)].T)
-        if prior.hypers and prior.hypers[0].tied:
+        pieces = list(densities[:, np.isin(posterior.priors.hypers.free, single)].T)
+        if prior.tied:
             values = hypers[:, part.hypers]
-            shift, _ = prior.tie(values, part.noise.log_sigma(b))  # type: ignore[attr-defined]
-            pieces.append(prior.hypers[0].log_density(np.log(values[:, 0]) + shift))
+            shift, _ = prior.tie(values, part.noise.log_sigma(b))
+            pieces.append(prior.tied.log_density(np.log(values[:, 0]) + shift))
         if not part.levels and (top := steady[part.coefficients]).any():
             gap = own[:, top] - ends.mean[0, part.coefficients][top]
             pieces.append(-(gap**2) @ ends.diagonal[0, part.coefficients][top] / 2)
-        if isinstance(prior, LinearPrior):
-            for _, explicit, weights, constant in prior.explicit:
-                pieces.append(explicit.kernel()(own @ weights + constant)[0])
+        pieces += [each.prior.kernel()(each.value(own))[0] for each in prior.explicit]
         if pieces:
             found[variable_name(part.parameter, part.term.name)] = sum(pieces, np.zeros(len(b)))
     return found

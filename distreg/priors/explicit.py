@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
@@ -11,8 +11,10 @@ import pytensor.tensor as pt
 from distreg.arrays import Array
 from distreg.families import Link
 from distreg.kernels import Kernel
-from distreg.priors.prior import Bounds, Prior, log_density
-from distreg.priors.term import Description
+from distreg.priors.prior import Bounds, Description, Prior, log_density
+
+# Where a prior is compared with its mirror image: from a negligible log odds to a decisive one.
+_SIZES_TRIED = np.geomspace(1e-3, 10, 9)
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Explicit:
     @property
     def even(self) -> bool:
         """Whether a coefficient and its negative have the same density, as under Beta(5, 5)."""
-        sizes, density = np.geomspace(1e-3, 10, 9), self.kernel()
+        sizes, density = _SIZES_TRIED, self.kernel()
         with np.errstate(all="ignore"):
             return np.allclose(density(sizes)[0], density(-sizes)[0], rtol=1e-6, atol=1e-6)
 
@@ -50,7 +52,7 @@ class Explicit:
 
     def describe(self, label: str, by_user: bool) -> Description:
         """Make the row of the table of priors."""
-        cut = ", truncated" * (self.bounds != self.prior.support())
+        cut = "" if self.bounds == self.prior.support() else ", truncated"
         scale = "natural scale" if self.link else "link scale"
         return Description(label, f"{self.prior!r}{cut}", scale, by_user)
 
@@ -65,6 +67,25 @@ class Explicit:
         return self.link.predictor(
             self.prior.variable(name, self.bounds, float(self.link.inverse(start)))
         )
+
+
+class ExplicitTerm(NamedTuple):
+    """An `Explicit` prior on ``b @ weights + constant``, in place of the normal one on b[place]."""
+
+    place: int
+    prior: Explicit
+    weights: Array
+    constant: float
+
+    def value(self, b: Array) -> Array:
+        """Return the quantity that has the prior, on the link scale."""
+        return b @ self.weights + self.constant
+
+
+def is_anchor(choice: Prior | float | Explicit) -> bool:
+    """Say whether a choice determines a coefficient that the data do not."""
+    prior = choice.prior if isinstance(choice, Explicit) else choice
+    return not (isinstance(prior, Prior) and prior.flat)
 
 
 @functools.lru_cache(maxsize=256)

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
@@ -11,6 +11,15 @@ from distreg.errors import OptionError, check_choice, did_you_mean
 from distreg.kernels import simplify
 
 type Bounds = tuple[float, float]
+
+
+class Description(NamedTuple):
+    """One row of the table of priors."""
+
+    term: str
+    prior: str
+    acts_on: str
+    by_user: bool
 
 
 @functools.cache

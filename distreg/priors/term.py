@@ -1,29 +1,27 @@
-"""The contract of a term's prior: Gaussian, given its hyperparameters."""
+"""The contract of a term's prior: Gaussian, given its hyperparameters.
+
+    b | h ~ Normal(mean(h), precision(h)^-1),    each entry of h ~ its own prior.
+
+The *internal* coefficients b are those that the engines move. They may be centred, whitened or
+transformed; `TermPrior.report` turns them into the coefficients that users see.
+"""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pytensor.tensor as pt
 
 from distreg.arrays import Array
+from distreg.priors.explicit import ExplicitTerm
 from distreg.priors.hyper import Hyper
-from distreg.priors.prior import Prior, legal
+from distreg.priors.prior import Description, Prior, legal
 from distreg.priors.transforms import raw_of_whitened, whitened_normal
 
 type Choice = Prior | float
 
 SLOPE_SCALE = 2.5
 """Prior sd of the coefficient of a standardised column, in the parameter's units."""
-
-
-class Description(NamedTuple):
-    """One row of the table of priors."""
-
-    term: str
-    prior: str
-    acts_on: str
-    by_user: bool
 
 
 class Hint(NamedTuple):
@@ -56,8 +54,27 @@ def namespace(array: Any) -> Any:
     return np if isinstance(array, np.ndarray) else pt
 
 
+class Transform(Protocol):
+    """A non-linear map from a term's internal coefficients to those that multiply its columns."""
+
+    def apply(self, b: Any) -> Any:
+        """Return the coefficients of the columns (array or variable)."""
+
+    def jacobian(self, b: Array) -> Array:
+        """Return the derivative J of `apply`, one matrix for each row of `b`."""
+
+    def curvature(self, b: Array, gradient: Array, information: Array, average: bool) -> Array:
+        """Return what J'HJ leaves out of minus the Hessian in the internal coefficients.
+
+        `gradient` and `information` (H) are in the columns' coefficients. If `average`, J is the
+        mean over the rows of `b`, and so is the result.
+        """
+
+
 class TermPrior:
     """The prior of one term's internal coefficients.
+
+    A subclass sets `size` and `hypers`, and defines `diagonal`. All else has a default.
 
     Methods that take `hypers` take the values of this term's hyperparameters on the last axis.
     Those that say so take PyTensor variables as well as arrays.
@@ -69,6 +86,19 @@ class TermPrior:
     hypers : sequence of Hyper
     pairs : sequence of (slice, slice)
         The off-diagonal entries of the precision; all the entries of a pair are equal.
+    explicit : sequence of ExplicitTerm
+        Priors of other shapes than the normal, each of which replaces one coefficient's.
+    transform : Transform or None
+    local_scales : (centre, scale) or None
+        Set if the last hyperparameter is a scale for each column, as under a shrinkage prior. The
+        sampler proposes their coordinates from this logistic distribution, which must be wider
+        than the posterior of any.
+    sigma_guess : float or None
+        Set if the prior depends on the noise sigma. It stands in where the family has no sigma.
+    free_intercept : bool
+        Whether the first coefficient is the parameter's intercept.
+    average : (array, float)
+        The weights and constant that give the term's mean over the rows, if it holds an intercept.
     carried : array or None
         What centring the columns has added to an intercept, for a unit of each coefficient.
     obstacle : str
@@ -80,9 +110,31 @@ class TermPrior:
     size: int
     hypers: Sequence[Hyper] = ()
     pairs: Sequence[tuple[slice, slice]] = ()
+    explicit: Sequence[ExplicitTerm] = ()
+    transform: Transform | None = None
+    local_scales: tuple[Any, Any] | None = None
+    sigma_guess: float | None = None
+    free_intercept = False
+    average: tuple[Array, float]
     carried: Array | None = None
     obstacle = ""
     even = True
+
+    @property
+    def tied(self) -> Hyper | None:
+        """The first hyperparameter, if its prior depends on other unknowns: see `tie`."""
+        return self.hypers[0] if self.hypers and self.hypers[0].tied else None
+
+    def tie(self, hypers: Any, log_sigma: Any) -> tuple[Any, float]:
+        """Return what to add to the log of the `tied` hyperparameter to get its prior's coordinate.
+
+        Also return the derivative of that in `log_sigma`.
+        """
+        raise NotImplementedError
+
+    def offset(self, values: Array) -> Array | float:
+        """Return what fixed coefficients add to the predictor, given the design's columns."""
+        return 0.0
 
     def columns(self, values: Array) -> Array:
         """Turn the design's columns into those that the internal coefficients multiply."""
@@ -104,6 +156,10 @@ class TermPrior:
     def report(self, b: Any, hypers: Any) -> tuple[Any, dict[str, Any]]:
         """Return the design's coefficients and the scales that users see (arrays or variables)."""
         return b, {hyper.label: hypers[..., i] for i, hyper in enumerate(self.hypers)}
+
+    def derived(self, b: Any, hypers: Any, log_sigma: Any) -> list[Any]:
+        """Return the term's last "derived" variables, in their order (arrays or variables)."""
+        return []
 
     def describe(self) -> list[Description]:
         """List the priors in force."""

@@ -15,7 +15,8 @@ import numpy as np
 
 from distreg.arrays import Array
 from distreg.priors.hyper import Hyper
-from distreg.priors.term import Description, Estimate
+from distreg.priors.prior import Description
+from distreg.priors.term import Estimate
 
 # A skewed likelihood can double the pull that is measured at the mode. This keeps it under half a
 # standard error all the same.

@@ -13,6 +13,7 @@ from distreg.results.base import Fitted
 from distreg.results.conditional import Conditional, Query
 from distreg.results.intervals import Seed, generator, probabilities
 from distreg.results.quantities import require_order
+from distreg.results.queries import frame_of, make_query
 from distreg.results.strata import strata
 
 CENTILES = (0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 0.97)
@@ -37,8 +38,8 @@ def cases(fit: Fitted, new: Any) -> pd.DataFrame:
     Fractions are rounded systematically. Large weights are first scaled down, which widens the
     bands of a check.
     """
-    frame = fit._frame(new)
-    query = fit._query(frame, response="all", warn=False)
+    frame = frame_of(fit, new)
+    query = make_query(fit, frame, response="all", warn=False)
     _require_rows(query.weights)
     total = query.weights.sum()
     wanted = np.clip(total, np.count_nonzero(query.weights), max(query.rows.n, MAX_REPEATED))
@@ -69,59 +70,57 @@ def replicates(query: Query, draws: int, rng: np.random.Generator) -> Iterator[A
         yield from batch.collect(lambda c: c.random(rng), len(some)).T
 
 
-class Checks(Fitted):
-    """Residuals, and the share of rows under each centile."""
+def residuals(fit: Fitted, seed: Seed = None, *, new: Any = None) -> pd.Series:
+    """Return randomised quantile residuals, which are standard normal if the model is right.
 
-    def residuals(self, seed: Seed = None, *, new: Any = None) -> pd.Series:
-        """Return randomised quantile residuals, which are standard normal if the model is right.
+    Parameters
+    ----------
+    seed : int or Generator, optional
+        A count, a category, an atom or a censored row covers a range of probability, and gets
+        a random point in it (Dunn and Smyth 1996). Other rows get their `zscore`.
+    new : DataFrame, optional
+        By default the training rows.
+    """
+    rng, query = generator(seed), make_query(fit, new, response="all", thin=True)
+    share = rng.uniform(2**-53, 1, len(query.index))[query.rows.keep]
+    scores = predictive.score_within(_tails(query), share)
+    return pd.Series(query.spread(scores), query.index, name="residual")
 
-        Parameters
-        ----------
-        seed : int or Generator, optional
-            A count, a category, an atom or a censored row covers a range of probability, and gets
-            a random point in it (Dunn and Smyth 1996). Other rows get their `zscore`.
-        new : DataFrame, optional
-            By default the training rows.
-        """
-        rng, query = generator(seed), self._query(new, response="all", thin=True)
-        share = rng.uniform(2**-53, 1, len(query.index))[query.rows.keep]
-        scores = predictive.score_within(_tails(query), share)
-        return pd.Series(query.spread(scores), query.index, name="residual")
 
-    def centile_table(
-        self, new: Any = None, q: Any = CENTILES, *, by: str | None = None, bins: int = 4
-    ) -> pd.DataFrame:
-        """Tabulate the share of rows under each of their own centiles, which should be near it.
+def centile_table(
+    fit: Fitted, new: Any = None, q: Any = CENTILES, *, by: str | None = None, bins: int = 4
+) -> pd.DataFrame:
+    """Tabulate the share of rows under each of their own centiles, which should be near it.
 
-        A row that covers a range of probability, such as a count, counts in proportion.
+    A row that covers a range of probability, such as a count, counts in proportion.
 
-        Parameters
-        ----------
-        new : DataFrame, optional
-            By default the training rows.
-        q : sequence of float
-            The centiles, as probabilities.
-        by : str, optional
-            Give a row to each level of this column, or to each of `bins` ranges of a number.
-        bins : int
+    Parameters
+    ----------
+    new : DataFrame, optional
+        By default the training rows.
+    q : sequence of float
+        The centiles, as probabilities.
+    by : str, optional
+        Give a row to each level of this column, or to each of `bins` ranges of a number.
+    bins : int
 
-        Returns
-        -------
-        DataFrame
-            The weighted number of ``rows``, and one column for each of `q`.
-        """
-        require_order(self.model.family, "centiles")
-        levels, frame = probabilities("q", q), self._frame(new)
-        query = self._query(frame, response="all", thin=True)
-        codes, labels = strata(self, frame, by, bins, np.nan_to_num(query.spread(query.weights)))
-        codes = codes[query.rows.keep]
-        weights, codes = query.weights * (codes >= 0), codes.clip(min=0)
-        _require_rows(weights)
-        start, end = np.exp(_tails(query)[:, 0])
-        totals = np.bincount(codes, weights, len(labels))
-        table: dict[Any, Array] = {"rows": totals}
-        for level in levels.tolist():
-            under = np.clip((level - start) / np.maximum(end - start, 1e-300), 0, 1)
-            sums = np.bincount(codes, weights * under, len(labels))
-            table[level] = sums / np.where(totals > 0, totals, np.nan)
-        return pd.DataFrame(table, labels)
+    Returns
+    -------
+    DataFrame
+        The weighted number of ``rows``, and one column for each of `q`.
+    """
+    require_order(fit.model.family, "centiles")
+    levels, frame = probabilities("q", q), frame_of(fit, new)
+    query = make_query(fit, frame, response="all", thin=True)
+    codes, labels = strata(fit, frame, by, bins, np.nan_to_num(query.spread(query.weights)))
+    codes = codes[query.rows.keep]
+    weights, codes = query.weights * (codes >= 0), codes.clip(min=0)
+    _require_rows(weights)
+    start, end = np.exp(_tails(query)[:, 0])
+    totals = np.bincount(codes, weights, len(labels))
+    table: dict[Any, Array] = {"rows": totals}
+    for level in levels.tolist():
+        under = np.clip((level - start) / np.maximum(end - start, 1e-300), 0, 1)
+        sums = np.bincount(codes, weights * under, len(labels))
+        table[level] = sums / np.where(totals > 0, totals, np.nan)
+    return pd.DataFrame(table, labels)

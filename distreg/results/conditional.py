@@ -13,12 +13,12 @@ import numpy as np
 import pandas as pd
 
 from distreg.arrays import Array, Mask, Positions
-from distreg.design import Rows
 from distreg.draws.predictions import Predictions
 from distreg.families import Family, Hidden, Latent, Response
 from distreg.kernels.threads import one_thread
 from distreg.model.specification import Specification
 from distreg.progress import bar_if_slow
+from distreg.terms import Rows
 
 # Draws times rows. Larger chunks leave the processor's cache, and are slower.
 CHUNK_ELEMENTS = 2**17
@@ -205,7 +205,9 @@ class Query:
     def predictions(self) -> Predictions:
         """Return the linear predictors of the rows, or of all the steps of a series."""
         design, rows = self.model.structure, self.steps or self.rows
-        return Predictions(design, self.values, rows, self.seed, centred=self.all_draws)
+        return Predictions(
+            design, self.model.variables, self.values, rows, self.seed, centred=self.all_draws
+        )
 
     def chunks(self) -> Iterator[tuple[Positions, Conditional]]:
         """Yield some of the complete rows at a time, with their distribution, in bounded memory."""

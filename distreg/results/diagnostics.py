@@ -8,9 +8,10 @@ import pandas as pd
 from distreg.draws.convergence import convergence
 from distreg.draws.draws import Draws
 from distreg.model.adequacy import complaints
+from distreg.results.base import Fitted
 from distreg.results.basis_check import size_table, verdicts_of
 from distreg.results.pages import Page, Section, number
-from distreg.results.summaries import Summaries, ordered_index
+from distreg.results.summaries import convergence_of, ordered_index
 
 MAX_ROWS_SHOWN = 30
 MAX_ENTRIES = 500  # of one variable that the summary leaves out
@@ -25,10 +26,10 @@ def verdict(draws: Draws, ess: pd.Series, r_hat: pd.Series) -> list[str]:
     """Say in plain words whether the draws can be trusted."""
     if draws.problems:
         return ["Do not trust these numbers yet.", *draws.problems]
-    if "error" in draws.notes:
+    if not draws.exact:
         return [
             "The approximation passed its check: the largest error found is "
-            f"{draws.notes['error']:.2f} posterior sd."
+            f"{draws.error:.2f} posterior sd."
         ]
     if r_hat.isna().all():
         return ["No problem was found."]
@@ -79,29 +80,29 @@ class Diagnostics:
         return self._page.html()
 
 
-def diagnose(fit: Summaries) -> Diagnostics:
-    """Run every check."""
+def diagnostics(fit: Fitted) -> Diagnostics:
+    """Report whether the draws can be trusted, and whether each smooth's `k` was enough."""
     draws, table, verdicts = fit.draws, _convergence(fit), verdicts_of(fit)
     smooths, small = size_table(fit, verdicts), complaints(verdicts)
     lines = [*verdict(draws, table["ess_bulk"], table["r_hat"]), *small]
     if smooths["p_value"].notna().any() and not small:
         lines.append("No smooth shows a need for a larger k.")
-    sections = [] if "error" in draws.notes else [_convergence_section(table)]
+    sections = [_convergence_section(table)] if draws.exact else []
     sections += [_smooths_section(smooths)] if len(smooths) else []
     problems = (*draws.problems, *small)
     page = Page(f"Diagnostics of the {fit.method} fit", {}, not problems, lines, sections)
-    return Diagnostics(problems, draws.notes.get("error"), divergences(draws), table, smooths, page)
+    return Diagnostics(problems, draws.error, divergences(draws), table, smooths, page)
 
 
-def _convergence(fit: Summaries) -> pd.DataFrame:
-    shown, keys, rows = iter(np.transpose(fit._convergence)), [], []
+def _convergence(fit: Fitted) -> pd.DataFrame:
+    shown, keys, rows = iter(np.transpose(convergence_of(fit))), [], []
     for variable in fit.model.variables:
         keys += [(variable.parameter, row) for row in variable.rows]
         rows += [next(shown) for _ in variable.rows]
         if not variable.rows:
-            x = fit.draws.values[variable.name].reshape(*fit._shape, -1)
+            x = fit.draws.values[variable.name].reshape(*fit.draws.shape, -1)
             bulk, tail, r_hat = convergence(x[:, :, :: -(-x.shape[2] // MAX_ENTRIES)])
-            keys.append((variable.parameter, variable.name.removeprefix(f"{variable.parameter}_")))
+            keys.append((variable.parameter, variable.label))
             rows.append([np.fmin.reduce(bulk), np.fmin.reduce(tail), np.fmax.reduce(r_hat)])
     index = ordered_index(keys, "parameter", "term")
     return pd.DataFrame(rows, index, ["ess_bulk", "ess_tail", "r_hat"], dtype=float)

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from distreg.arrays import Array, Mask
-from distreg.design import ColumnInfo, Design
+from distreg.data.columns import ColumnInfo
+from distreg.design import Design
 from distreg.design.design import Groups
 from distreg.errors import DataError, OptionError
 from distreg.results import grids
-from distreg.terms.smooth.term import SmoothBlock
 
 STEP = 1e-6  # of a column's range
 # A change over one step that exceeds that over the next by this factor is a jump or a cusp.
@@ -41,9 +41,7 @@ class _Inputs:
         for name, blocks in made.blocks.items():
             for term, block in zip(self.design.predictors[name].terms, blocks, strict=True):
                 if block is not None and self.info.name in term.columns:
-                    # A smooth has no jump that its arguments lack.
-                    smooth = isinstance(block, SmoothBlock)
-                    columns += [block.x, block.by] if smooth else [block.values]  # type: ignore[attr-defined]
+                    columns += block.inputs()
         return np.column_stack([x for x in columns if x is not None])
 
     def uneven(self, x: Array, step: Array, rows: Mask) -> Mask:

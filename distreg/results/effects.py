@@ -10,8 +10,9 @@ from scipy import sparse
 
 from distreg.arrays import Array
 from distreg.covariates.expressions import checked
+from distreg.data.columns import ColumnInfo
 from distreg.data.table import Table
-from distreg.design import Block, ColumnInfo, Design, Rows
+from distreg.design import Design
 from distreg.design.design import Groups
 from distreg.design.weights import read_weights
 from distreg.errors import DataError, OptionError
@@ -23,7 +24,9 @@ from distreg.results.differences import difference_points
 from distreg.results.estimates import estimate, wrap
 from distreg.results.intervals import STATISTICS, check_flag, check_groups, ends
 from distreg.results.quantities import quantity
+from distreg.results.queries import frame_of, make_query
 from distreg.results.strata import column_of, strata
+from distreg.terms import Block, Rows
 
 MAX_CONTRASTS = 200
 # Averaging a probability over groups takes a dozen evaluations. Beyond this many distinct rows,
@@ -73,7 +76,7 @@ class _Averager:
         groups: Groups | None,
     ) -> None:
         design = fit.model.structure
-        self.fit, self.frame = fit, fit._frame(new).rename(columns=str)
+        self.fit, self.frame = fit, frame_of(fit, new).rename(columns=str)
         self.info = grids.column_info(design, column)
         self.quantity = quantity(fit.model.family, what, scale)
         self.groups = _default_groups(design, column, by) if groups is None else groups
@@ -117,7 +120,7 @@ class _Averager:
         """Return the rows with the column set to these numbers."""
         values = grids.values_at(self.info, np.broadcast_to(numbers, len(self.frame)))
         frame = self.frame.assign(**{self.info.name: values})
-        query = self.fit._query(frame, groups=self.groups, warn=warn, **self.needs)
+        query = make_query(self.fit, frame, groups=self.groups, warn=warn, **self.needs)
         if not self.weights[query.rows.keep].any():
             raise DataError("There is no complete row to average over.")
         return query
@@ -204,115 +207,113 @@ def _given_values(info: ColumnInfo, values: Any) -> Array:
     return info.to_numbers(series)
 
 
-class Effects(Fitted):
-    """Average contrasts and slopes."""
+def contrast(
+    fit: Fitted,
+    column: str,
+    values: Any = None,
+    *,
+    what: str | float | None = None,
+    ratio: bool = False,
+    new: Any = None,
+    by: str | None = None,
+    bins: int = 4,
+    scale: str = "response",
+    groups: Groups | None = None,
+    prob: float = 0.95,
+) -> pd.DataFrame:
+    """Compare average predictions, with a column set to one value and then another.
 
-    def contrast(
-        self,
-        column: str,
-        values: Any = None,
-        *,
-        what: str | float | None = None,
-        ratio: bool = False,
-        new: Any = None,
-        by: str | None = None,
-        bins: int = 4,
-        scale: str = "response",
-        groups: Groups | None = None,
-        prob: float = 0.95,
-    ) -> pd.DataFrame:
-        """Compare average predictions, with a column set to one value and then another.
+    Parameters
+    ----------
+    column : str
+        A column of the data, however the formula transforms it.
+    values : sequence, optional
+        Each later value is compared with the first. By default a factor's levels, or the
+        lower and upper quartile of a number (its range, if they are equal).
+    what : str or float, optional
+        As for `predict`, but for "observation". With ``trials()`` the mean is per trial.
+    ratio : bool
+        Divide the averages, instead of subtracting them.
+    new : DataFrame, optional
+        The rows to average over, with their weights and trials; by default the training rows.
+    by : str, optional
+        Average within each level of this column, or each of `bins` ranges of a number.
+    bins : int
+    groups : bool or "average", optional
+        By default "average", for the effect in the population of groups. True holds the fitted
+        groups' effects, and is the default if `column` or `by` only names groups.
+    scale, prob
+        As for `predict`.
 
-        Parameters
-        ----------
-        column : str
-            A column of the data, however the formula transforms it.
-        values : sequence, optional
-            Each later value is compared with the first. By default a factor's levels, or the
-            lower and upper quartile of a number (its range, if they are equal).
-        what : str or float, optional
-            As for `predict`, but for "observation". With ``trials()`` the mean is per trial.
-        ratio : bool
-            Divide the averages, instead of subtracting them.
-        new : DataFrame, optional
-            The rows to average over, with their weights and trials; by default the training rows.
-        by : str, optional
-            Average within each level of this column, or each of `bins` ranges of a number.
-        bins : int
-        groups : bool or "average", optional
-            By default "average", for the effect in the population of groups. True holds the fitted
-            groups' effects, and is the default if `column` or `by` only names groups.
-        scale, prob
-            As for `predict`.
-
-        Returns
-        -------
-        DataFrame
-            Columns ``estimate``, ``sd``, ``lower``, ``upper`` and ``prob_positive``, the posterior
-            probability of a difference above 0 or of a ratio above 1.
-        """
-        check_flag("ratio", ratio)
-        interval, averager = ends(prob), _Averager(self, column, what, scale, new, by, bins, groups)
-        info = averager.info
-        at = _default_values(info, averager) if values is None else _given_values(info, values)
-        if len(at) > MAX_CONTRASTS + 1:
-            raise OptionError(f"At most {MAX_CONTRASTS} contrasts at once. Name fewer values.")
-        if ratio and averager.quantity.angle:
-            raise OptionError("Angles have no ratio. Use a difference.")
-        with bar_if_slow("Comparing", len(at)) as progress:
-            base = averager.query(at[0])
-            less = base if averager.quantity.angle else None
-            first = averager.average(base, progress, less)
-            others = [averager.average(averager.query(x), progress, less) for x in at[1:]]
-        if ratio and (first <= 0).any():
-            raise OptionError(
-                f"A ratio needs a positive {averager.quantity.label}, but at {column} = "
-                f"{grids.show(info, at[0])} it may be zero or less. Use a difference."
-            )
-        sign = "/" if ratio else "-"
-        names = [f"{grids.show(info, x)} {sign} {grids.show(info, at[0])}" for x in at[1:]]
-        effects = [other / first if ratio else other - first for other in others]
-        index = pd.Index(names, name=column)
-        return averager.report(effects, index, interval, ratio=ratio, turns=averager.quantity.angle)
-
-    def slope(
-        self,
-        column: str,
-        *,
-        what: str | float | None = None,
-        new: Any = None,
-        by: str | None = None,
-        bins: int = 4,
-        scale: str = "response",
-        groups: Groups | None = None,
-        prob: float = 0.95,
-    ) -> pd.DataFrame:
-        """Average the derivative of a prediction in a column: per unit, or per day of a date.
-
-        The jump of a step, such as ``I(age >= 65)``, is no part of it. Arguments and result are
-        as for `contrast`.
-        """
-        interval, averager = ends(prob), _Averager(self, column, what, scale, new, by, bins, groups)
-        info = averager.info
-        if info.levels is not None or grids.as_factor(self.model.structure, info):
-            raise OptionError(f"{column!r} is a factor, which has no slope. Use contrast().")
-        if averager.quantity.kind == "quantile" and self.model.family.discrete:
-            raise OptionError("A quantile of counts or categories moves in steps. Use contrast().")
-        x = averager.numbers()
-        query = averager.query(x)
-        _, sample = next(query.silent_chunks())
-        design, asked = self.model.structure, averager.quantity
-        parameters = [
-            name
-            for name in query.rows.blocks
-            if name not in sample.eta or asked.depends_on(sample, name).any()
-        ]
-        counted = query.rows.keep & (averager.weights > 0)
-        start, end = difference_points(
-            design, info, averager.frame, x, counted, parameters, averager.groups
+    Returns
+    -------
+    DataFrame
+        Columns ``estimate``, ``sd``, ``lower``, ``upper`` and ``prob_positive``, the posterior
+        probability of a difference above 0 or of a ratio above 1.
+    """
+    check_flag("ratio", ratio)
+    interval, averager = ends(prob), _Averager(fit, column, what, scale, new, by, bins, groups)
+    info = averager.info
+    at = _default_values(info, averager) if values is None else _given_values(info, values)
+    if len(at) > MAX_CONTRASTS + 1:
+        raise OptionError(f"At most {MAX_CONTRASTS} contrasts at once. Name fewer values.")
+    if ratio and averager.quantity.angle:
+        raise OptionError("Angles have no ratio. Use a difference.")
+    with bar_if_slow("Comparing", len(at)) as progress:
+        base = averager.query(at[0])
+        less = base if averager.quantity.angle else None
+        first = averager.average(base, progress, less)
+        others = [averager.average(averager.query(x), progress, less) for x in at[1:]]
+    if ratio and (first <= 0).any():
+        raise OptionError(
+            f"A ratio needs a positive {averager.quantity.label}, but at {column} = "
+            f"{grids.show(info, at[0])} it may be zero or less. Use a difference."
         )
-        here, there = (averager.query(at, warn=False) for at in (start, end))
-        here, there = (replace(q, rows=_in_groups_of(q.rows, query.rows)) for q in (here, there))
-        with bar_if_slow("Differentiating", 1) as progress:
-            slopes = averager.average(there, progress, here, 1 / (end - start))
-        return averager.report([slopes], pd.Index([column], name="slope"), interval)
+    sign = "/" if ratio else "-"
+    names = [f"{grids.show(info, x)} {sign} {grids.show(info, at[0])}" for x in at[1:]]
+    effects = [other / first if ratio else other - first for other in others]
+    index = pd.Index(names, name=column)
+    return averager.report(effects, index, interval, ratio=ratio, turns=averager.quantity.angle)
+
+
+def slope(
+    fit: Fitted,
+    column: str,
+    *,
+    what: str | float | None = None,
+    new: Any = None,
+    by: str | None = None,
+    bins: int = 4,
+    scale: str = "response",
+    groups: Groups | None = None,
+    prob: float = 0.95,
+) -> pd.DataFrame:
+    """Average the derivative of a prediction in a column: per unit, or per day of a date.
+
+    The jump of a step, such as ``I(age >= 65)``, is no part of it. Arguments and result are
+    as for `contrast`.
+    """
+    interval, averager = ends(prob), _Averager(fit, column, what, scale, new, by, bins, groups)
+    info = averager.info
+    if info.levels is not None or grids.as_factor(fit.model.structure, info):
+        raise OptionError(f"{column!r} is a factor, which has no slope. Use contrast().")
+    if averager.quantity.kind == "quantile" and fit.model.family.discrete:
+        raise OptionError("A quantile of counts or categories moves in steps. Use contrast().")
+    x = averager.numbers()
+    query = averager.query(x)
+    _, sample = next(query.silent_chunks())
+    design, asked = fit.model.structure, averager.quantity
+    parameters = [
+        name
+        for name in query.rows.blocks
+        if name not in sample.eta or asked.depends_on(sample, name).any()
+    ]
+    counted = query.rows.keep & (averager.weights > 0)
+    start, end = difference_points(
+        design, info, averager.frame, x, counted, parameters, averager.groups
+    )
+    here, there = (averager.query(at, warn=False) for at in (start, end))
+    here, there = (replace(q, rows=_in_groups_of(q.rows, query.rows)) for q in (here, there))
+    with bar_if_slow("Differentiating", 1) as progress:
+        slopes = averager.average(there, progress, here, 1 / (end - start))
+    return averager.report([slopes], pd.Index([column], name="slope"), interval)

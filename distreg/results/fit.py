@@ -1,25 +1,16 @@
-"""The fitted model."""
+"""The fitted model: a list of its methods, each of which is a function in another module."""
 
-import math
 from functools import cached_property
-from typing import TYPE_CHECKING
 
-from distreg.results import tree, views
-from distreg.results.comparison import Comparing
-from distreg.results.diagnostics import Diagnostics, diagnose
-from distreg.results.effects import Effects
-from distreg.results.intervals import Seed, check_flag, generator
-from distreg.results.plots import Plots
-from distreg.results.shrinkage import Shrinkage
-from distreg.results.states import States
-from distreg.results.storage import Saving
-from distreg.results.summaries import Summaries
-
-if TYPE_CHECKING:
-    import xarray as xr
+from distreg.results import checks, effects, predicting, shrinkage, storage, summaries, tree, views
+from distreg.results import states as latent
+from distreg.results.base import Fitted
+from distreg.results.comparison import methods as comparing
+from distreg.results.diagnostics import diagnostics
+from distreg.results.plots import methods as plots
 
 
-class Fit(Comparing, Saving, Summaries, Shrinkage, States, Effects, Plots):
+class Fit(Fitted):
     """A model and draws from its posterior, with the same methods whichever engine made it.
 
     `distreg.fit` returns one. Where a method takes `new`, None means the training rows, and a
@@ -33,52 +24,60 @@ class Fit(Comparing, Saving, Summaries, Shrinkage, States, Effects, Plots):
         What the engine returned; `idata` is the same for ArviZ.
     """
 
-    @cached_property
-    def idata(self) -> "xr.DataTree":
-        """The draws as a tree that ArviZ accepts, built on first use.
+    # The posterior's own variables.
+    summary = summaries.summary
+    edf = summaries.edf
+    group_effects = summaries.group_effects
+    inclusion = shrinkage.inclusion
+    r2_shares = shrinkage.r2_shares
+    diagnostics = diagnostics
 
-        It holds the pointwise log likelihood while rows times draws is at most 25 million;
-        `to_idata` adds it beyond that.
-        """
-        small = self.nobs * math.prod(self._shape) <= tree.MAX_POINTWISE
-        return self.to_idata(log_likelihood=small and self.model.has_data)
+    # A result for each row.
+    predict = predicting.predict
+    quantile = predicting.quantile
+    cdf = predicting.cdf
+    zscore = predicting.zscore
+    log_density = predicting.log_density
+    crps = predicting.crps
+    simulate = predicting.simulate
+    parameters = predicting.parameters
+    grid = predicting.grid
 
-    def to_idata(
-        self,
-        *,
-        log_likelihood: bool = True,
-        posterior_predictive: bool = False,
-        raw: bool = True,
-        seed: Seed = None,
-    ) -> "xr.DataTree":
-        """Build a new tree for ArviZ.
+    # Averages over rows.
+    contrast = effects.contrast
+    slope = effects.slope
 
-        Parameters
-        ----------
-        log_likelihood : bool
-            Whether to add each row's log likelihood, times its weight, under each draw.
-        posterior_predictive : bool
-            Whether to add a simulated response for each row and draw.
-        raw : bool
-            Whether to add the free variables of ``model.to_pymc()``, which PyMC's functions need.
-        seed : int or Generator, optional
-            For the simulation.
+    # Checks against the rows, and against other fits.
+    residuals = checks.residuals
+    centile_table = checks.centile_table
+    loo = comparing.loo
+    kfold = comparing.kfold
+    refit = comparing.refit
+    side_by_side = comparing.side_by_side
 
-        Returns
-        -------
-        xarray.DataTree
-            Its posterior also has the constant parameters on their natural scale, by name.
-            Variables that a prior fixed are in ``constant_data``.
-        """
-        check_flag("log_likelihood", log_likelihood)
-        check_flag("posterior_predictive", posterior_predictive)
-        check_flag("raw", raw)
-        rng = generator(seed) if posterior_predictive else None
-        return tree.to_tree(self, log_likelihood=log_likelihood, raw=raw, rng=rng)
+    # Mixtures and hidden Markov models.
+    states = latent.states
+    viterbi = latent.viterbi
+    transition = latent.transition
+    initial_states = latent.initial_states
+    forecast = latent.forecast
+    plot_states = latent.plot_states
 
-    def diagnostics(self) -> Diagnostics:
-        """Report whether the draws can be trusted, and whether each smooth's `k` was enough."""
-        return diagnose(self)
+    # Each plot takes ``ax=``, and returns its Axes or, if it has panels, an array of them.
+    plot = plots.plot
+    plot_terms = plots.plot_terms
+    plot_centiles = plots.plot_centiles
+    plot_density = plots.plot_density
+    plot_qq = plots.plot_qq
+    plot_worm = plots.plot_worm
+    plot_residuals = plots.plot_residuals
+    plot_ppc = plots.plot_ppc
+    plot_rootogram = plots.plot_rootogram
+
+    # Other forms of the fit.
+    save = storage.save
+    to_idata = tree.to_idata
+    idata = cached_property(tree.idata)
 
     def __repr__(self) -> str:
         return views.overview(self).text()

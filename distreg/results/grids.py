@@ -9,11 +9,14 @@ import pandas as pd
 
 from distreg.arrays import Array
 from distreg.covariates.expressions import Factor
-from distreg.design import Block, ColumnInfo, Design, GroupTerm, Term
+from distreg.data.columns import ColumnInfo
+from distreg.design import Design
 from distreg.errors import OptionError, check_choice
 from distreg.formula.specs import columns_of
 from distreg.results.base import Fitted
 from distreg.results.conditional import Query
+from distreg.results.queries import make_query
+from distreg.terms import Block, Term
 
 MAX_ROWS = 10_000_000
 
@@ -22,10 +25,7 @@ def inputs(design: Design, *, groups: bool = True) -> list[str]:
     """List the columns that a prediction reads; without `groups`, none that only names a group."""
     names: list[str] = []
     for predictor in design.predictors.values():
-        terms = [
-            term.effects if isinstance(term, GroupTerm) and not groups else term
-            for term in predictor.terms
-        ]
+        terms = [term if groups else term.ungrouped for term in predictor.terms]
         names += [name for part in (*terms, *predictor.offsets) for name in part.columns]
     names += [*columns_of([design.response.precisions]), *design.response.required(observed=False)]
     return list(dict.fromkeys(names))
@@ -53,7 +53,7 @@ def values_at(info: ColumnInfo, numbers: Any) -> Any:
 def as_factor(design: Design, info: ColumnInfo) -> Factor | None:
     """Return the factor that a formula makes of a number, as C(dose) does, if there is one."""
     for predictor in design.predictors.values():
-        for variable in getattr(predictor.terms[0], "variables", ()):
+        for variable in predictor.linear.variables:
             if isinstance(variable, Factor) and variable.source == info.name:
                 return variable if info.kind == "number" else None
     return None
@@ -92,17 +92,19 @@ def make_grid(design: Design, given: Mapping[str, Any], held: Collection[str]) -
 def scenario(fit: Fitted, given: Mapping[str, Any], *, new_groups: bool, **needs: Any) -> Query:
     """Query a grid. Groups that it does not name have no effect, or are new if `new_groups`."""
     design = fit.model.structure
-    query = fit._query(make_grid(design, given, inputs(design)), warn=False, for_plot=True, **needs)
+    query = make_query(
+        fit, make_grid(design, given, inputs(design)), warn=False, for_plot=True, **needs
+    )
     named = {name for name in given if design.columns[name].levels is not None}
 
     def edit(term: Term, block: Block | None) -> Block | None:
-        if not isinstance(term, GroupTerm):
+        if not term.grouped:
             return block
-        if set(term.columns) <= {*term.effects.columns, *named}:
-            term.require_effects()
+        if set(term.columns) <= {*term.ungrouped.columns, *named}:
+            term.grouped.require_effects()
             return block
         assert block is not None
-        codes = np.full(len(block.values), len(term.levels))
+        codes = np.full(len(block.values), len(term.grouped.levels))
         return Block(block.values, codes, ("new",)) if new_groups else None
 
     blocks = {

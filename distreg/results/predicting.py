@@ -10,11 +10,12 @@ from distreg.arrays import Array
 from distreg.design.design import Groups
 from distreg.errors import OptionError
 from distreg.results import grids, predictive
-from distreg.results.base import GRID, Fitted
+from distreg.results.base import Fitted
 from distreg.results.conditional import Conditional
 from distreg.results.intervals import STATISTICS, Seed, check_count, ends, generator, probabilities
 from distreg.results.partitions import by_partition
 from distreg.results.quantities import Quantity, as_response, derived_names, quantity, require_order
+from distreg.results.queries import GRID, make_query
 
 
 def new_observation(mean: Quantity, c: Conditional, interval: Array) -> Array:
@@ -38,215 +39,220 @@ def new_observation(mean: Quantity, c: Conditional, interval: Array) -> Array:
     return np.stack([centre, sd, lower, upper])
 
 
-class Predicting(Fitted):
-    """Predictions, scores and simulations."""
+@by_partition
+def predict(
+    fit: Fitted,
+    new: Any = None,
+    what: str | float | None = None,
+    *,
+    scale: str = "response",
+    groups: Groups = True,
+    prob: float = 0.95,
+    seed: Seed = None,
+) -> pd.DataFrame:
+    """Predict the mean, a new observation or a parameter, with an interval.
 
-    @by_partition
-    def predict(
-        self,
-        new: Any = None,
-        what: str | float | None = None,
-        *,
-        scale: str = "response",
-        groups: Groups = True,
-        prob: float = 0.95,
-        seed: Seed = None,
-    ) -> pd.DataFrame:
-        """Predict the mean, a new observation or a parameter, with an interval.
+    Parameters
+    ----------
+    new : DataFrame, optional
+        By default the training rows.
+    what : str or float, optional
+        "mean" for E[y], which is not always ``mu``; "observation" for a new y; a parameter's
+        name, which needs only that parameter's columns; "median"; or a probability, for that
+        quantile of y. By default the mean, or in a quantile regression its quantile.
+    scale : {"response", "link"}
+        The scale of a parameter.
+    groups : bool or "average"
+        If True, each row is in its group, and a group that the fit never saw is drawn from the
+        population of groups. If False, group effects are zero: a typical group. "average"
+        integrates them out: the whole population. Only True needs the groups' columns.
+    prob : float
+        The probability of the central interval.
+    seed : int or Generator, optional
+        Decides the effects of unseen groups, and the paths of smooths beyond the data. Without
+        one they are the same at every call.
 
-        Parameters
-        ----------
-        new : DataFrame, optional
-            By default the training rows.
-        what : str or float, optional
-            "mean" for E[y], which is not always ``mu``; "observation" for a new y; a parameter's
-            name, which needs only that parameter's columns; "median"; or a probability, for that
-            quantile of y. By default the mean, or in a quantile regression its quantile.
-        scale : {"response", "link"}
-            The scale of a parameter.
-        groups : bool or "average"
-            If True, each row is in its group, and a group that the fit never saw is drawn from the
-            population of groups. If False, group effects are zero: a typical group. "average"
-            integrates them out: the whole population. Only True needs the groups' columns.
-        prob : float
-            The probability of the central interval.
-        seed : int or Generator, optional
-            Decides the effects of unseen groups, and the paths of smooths beyond the data. Without
-            one they are the same at every call.
+    Returns
+    -------
+    DataFrame
+        Columns ``estimate`` (the posterior mean), ``sd``, ``lower`` and ``upper``. For ordinal
+        and categorical families each of these has a column per category, so that
+        ``result["estimate"]`` is the table of probabilities. Where a few draws would rule the
+        mean, as for unseen groups under a log link, ``estimate`` is the median and ``sd`` a
+        scaled MAD. The interval of an angle is an arc, whose ends may pass -pi or pi.
+    """
+    interval, asked = ends(prob), quantity(fit.model.family, what, scale, "observation")
+    key = 0 if seed is None else int(generator(seed).integers(2**63))
+    needs: dict[str, Any] = asked.needs | ({"thin": True} if what == "observation" else {})
+    query = make_query(fit, new, groups=groups, seed=key, **needs)
 
-        Returns
-        -------
-        DataFrame
-            Columns ``estimate`` (the posterior mean), ``sd``, ``lower`` and ``upper``. For ordinal
-            and categorical families each of these has a column per category, so that
-            ``result["estimate"]`` is the table of probabilities. Where a few draws would rule the
-            mean, as for unseen groups under a log link, ``estimate`` is the median and ``sd`` a
-            scaled MAD. The interval of an angle is an arc, whose ends may pass -pi or pi.
-        """
-        interval, asked = ends(prob), quantity(self.model.family, what, scale, "observation")
-        key = 0 if seed is None else int(generator(seed).integers(2**63))
-        needs: dict[str, Any] = asked.needs | ({"thin": True} if what == "observation" else {})
-        query = self._query(new, groups=groups, seed=key, **needs)
+    def summarise(c: Conditional) -> Array:
+        if what == "observation":
+            return new_observation(asked, c, interval)
+        return asked.describe(c, interval)
 
-        def summarise(c: Conditional) -> Array:
-            if what == "observation":
-                return new_observation(asked, c, interval)
-            return asked.describe(c, interval)
+    if asked.categories is None:
+        return query.table(summarise, STATISTICS)
+    names = [None, fit.model.structure.response.name]
+    codes = np.indices((len(STATISTICS), len(asked.categories))).reshape(2, -1)
+    columns = pd.MultiIndex([STATISTICS, asked.categories], codes, names=names)
+    return query.table(lambda c: summarise(c).reshape(len(columns), -1), columns)
 
-        if asked.categories is None:
-            return query.table(summarise, STATISTICS)
-        names = [None, self.model.structure.response.name]
-        codes = np.indices((len(STATISTICS), len(asked.categories))).reshape(2, -1)
-        columns = pd.MultiIndex([STATISTICS, asked.categories], codes, names=names)
-        return query.table(lambda c: summarise(c).reshape(len(columns), -1), columns)
 
-    @by_partition
-    def quantile(
-        self, new: Any = None, q: Any = (0.025, 0.5, 0.975), *, groups: Groups = True
-    ) -> pd.DataFrame:
-        """Return quantiles of the posterior predictive distribution. They never cross.
+@by_partition
+def quantile(
+    fit: Fitted, new: Any = None, q: Any = (0.025, 0.5, 0.975), *, groups: Groups = True
+) -> pd.DataFrame:
+    """Return quantiles of the posterior predictive distribution. They never cross.
 
-        Parameters
-        ----------
-        new : DataFrame, optional
-            By default the training rows.
-        q : float or sequence of float
-            Probabilities strictly between 0 and 1.
-        groups : bool or "average"
-            As for `predict`.
+    Parameters
+    ----------
+    new : DataFrame, optional
+        By default the training rows.
+    q : float or sequence of float
+        Probabilities strictly between 0 and 1.
+    groups : bool or "average"
+        As for `predict`.
 
-        Returns
-        -------
-        DataFrame
-            One column for each of `q`. Categories come as their labels.
-        """
-        require_order(self.model.family, "quantiles")
-        levels, query = probabilities("q", q), self._query(new, groups=groups, thin=True)
-        table = query.table(lambda c: predictive.quantiles(c, levels), levels)
-        return as_response(self.model.family, table)
+    Returns
+    -------
+    DataFrame
+        One column for each of `q`. Categories come as their labels.
+    """
+    require_order(fit.model.family, "quantiles")
+    levels, query = probabilities("q", q), make_query(fit, new, groups=groups, thin=True)
+    table = query.table(lambda c: predictive.quantiles(c, levels), levels)
+    return as_response(fit.model.family, table)
 
-    @by_partition
-    def cdf(self, new: Any = None, *, groups: Groups = True) -> pd.Series:
-        """Return the predictive P(Y <= y) at the response in `new`: each row's centile.
 
-        A censored row gets the value at its recorded y. Arguments are as for `predict`.
-        """
-        require_order(self.model.family, "cdf")
-        query = self._query(new, response="all", groups=groups, thin=True, validate=False)
-        return query.series(lambda c: predictive.cdf(c, c.response.y), "cdf")
+@by_partition
+def cdf(fit: Fitted, new: Any = None, *, groups: Groups = True) -> pd.Series:
+    """Return the predictive P(Y <= y) at the response in `new`: each row's centile.
 
-    @by_partition
-    def zscore(self, new: Any = None, *, groups: Groups = True) -> pd.Series:
-        """Return the standard normal quantile of `cdf`, precise far into both tails.
+    A censored row gets the value at its recorded y. Arguments are as for `predict`.
+    """
+    require_order(fit.model.family, "cdf")
+    query = make_query(fit, new, response="all", groups=groups, thin=True, validate=False)
+    return query.series(lambda c: predictive.cdf(c, c.response.y), "cdf")
 
-        A value with a probability of its own, such as a count, is placed in the middle of that
-        probability. Arguments are as for `predict`.
-        """
-        require_order(self.model.family, "z-scores")
 
-        def score(c: Conditional) -> Array:
-            y = c.response.y
-            return predictive.score_within(predictive.tails_of_range(c, y, y), 0.5)
+@by_partition
+def zscore(fit: Fitted, new: Any = None, *, groups: Groups = True) -> pd.Series:
+    """Return the standard normal quantile of `cdf`, precise far into both tails.
 
-        return self._query(new, response="all", groups=groups, thin=True).series(score, "zscore")
+    A value with a probability of its own, such as a count, is placed in the middle of that
+    probability. Arguments are as for `predict`.
+    """
+    require_order(fit.model.family, "z-scores")
 
-    @by_partition
-    def log_density(self, new: Any = None, *, groups: Groups = True) -> pd.Series:
-        """Return the log posterior predictive density at the response in `new`; higher is better.
+    def score(c: Conditional) -> Array:
+        y = c.response.y
+        return predictive.score_within(predictive.tails_of_range(c, y, y), 0.5)
 
-        A censored row gets the log probability of its range. Rows are not multiplied by their
-        weights. Arguments are as for `predict`.
-        """
-        query = self._query(new, response="all", groups=groups)
-        return query.series(lambda c: predictive.log_average(c.log_likelihood()), "log_density")
+    return make_query(fit, new, response="all", groups=groups, thin=True).series(score, "zscore")
 
-    @by_partition
-    def crps(self, new: Any = None, *, groups: Groups = True) -> pd.Series:
-        """Return the continuous ranked probability score, in the units of y; lower is better.
 
-        Ordered categories count as one unit apart. A censored row is scored only outside the
-        range that it may lie in. Arguments are as for `predict`.
-        """
-        require_order(self.model.family, "CRPS")
-        query = self._query(new, response="all", groups=groups, thin=True)
-        return query.series(predictive.crps, "crps")
+@by_partition
+def log_density(fit: Fitted, new: Any = None, *, groups: Groups = True) -> pd.Series:
+    """Return the log posterior predictive density at the response in `new`; higher is better.
 
-    def simulate(
-        self, new: Any = None, draws: int = 100, seed: Seed = None, *, groups: Groups = True
-    ) -> pd.DataFrame:
-        """Draw responses from the posterior predictive distribution: truncated, never censored.
+    A censored row gets the log probability of its range. Rows are not multiplied by their
+    weights. Arguments are as for `predict`.
+    """
+    query = make_query(fit, new, response="all", groups=groups)
+    return query.series(lambda c: predictive.log_average(c.log_likelihood()), "log_density")
 
-        Parameters
-        ----------
-        new : DataFrame, optional
-            By default the training rows.
-        draws : int
-            The number of data sets.
-        seed : int or Generator, optional
-        groups : bool or "average"
-            As for `predict`.
 
-        Returns
-        -------
-        DataFrame
-            One column for each data set, whose rows share one draw of the parameters, and in a
-            hidden Markov model one fresh path of states.
-        """
-        check_count("draws", draws)
-        response = "steps" if self.model.family.coupled else "aux"
-        rng, query = generator(seed), self._query(new, response=response, groups=groups)
-        query = replace(query, paths=rng)
-        query = query.under(query.pick(draws, rng), seed=int(rng.integers(2**63)))
-        table = query.table(lambda c: c.random(rng), pd.RangeIndex(draws, name="draw"))
-        return as_response(self.model.family, table)
+@by_partition
+def crps(fit: Fitted, new: Any = None, *, groups: Groups = True) -> pd.Series:
+    """Return the continuous ranked probability score, in the units of y; lower is better.
 
-    @by_partition
-    def parameters(self, new: Any = None, *, groups: Groups = True) -> pd.DataFrame:
-        """Tabulate the estimate of every parameter, on its natural scale.
+    Ordered categories count as one unit apart. A censored row is scored only outside the
+    range that it may lie in. Arguments are as for `predict`.
+    """
+    require_order(fit.model.family, "CRPS")
+    query = make_query(fit, new, response="all", groups=groups, thin=True)
+    return query.series(predictive.crps, "crps")
 
-        With `grid` this gives a reference table, such as L, M and S by age. Arguments are as for
-        `predict`, which has the intervals.
-        """
-        family = self.model.family
-        names = list(dict.fromkeys([*family.parameters, *derived_names(family)]))
 
-        asked, interval = [quantity(family, name) for name in names], ends(0.95)
+def simulate(
+    fit: Fitted, new: Any = None, draws: int = 100, seed: Seed = None, *, groups: Groups = True
+) -> pd.DataFrame:
+    """Draw responses from the posterior predictive distribution: truncated, never censored.
 
-        def estimates(c: Conditional) -> Array:
-            return np.stack([each.describe(c, interval)[0] for each in asked])
+    Parameters
+    ----------
+    new : DataFrame, optional
+        By default the training rows.
+    draws : int
+        The number of data sets.
+    seed : int or Generator, optional
+    groups : bool or "average"
+        As for `predict`.
 
-        return self._query(new, response="none", groups=groups).table(estimates, names)
+    Returns
+    -------
+    DataFrame
+        One column for each data set, whose rows share one draw of the parameters, and in a
+        hidden Markov model one fresh path of states.
+    """
+    check_count("draws", draws)
+    response = "steps" if fit.model.family.coupled else "aux"
+    rng, query = generator(seed), make_query(fit, new, response=response, groups=groups)
+    query = replace(query, paths=rng)
+    query = query.under(query.pick(draws, rng), seed=int(rng.integers(2**63)))
+    table = query.table(lambda c: c.random(rng), pd.RangeIndex(draws, name="draw"))
+    return as_response(fit.model.family, table)
 
-    def grid(self, /, *columns: str, points: int = 50, **values: Any) -> pd.DataFrame:
-        """Make rows to predict at: some columns crossed, and the others at typical values.
 
-        Parameters
-        ----------
-        *columns : str
-            Columns to cover: a number or date over its range, a factor at every level.
-        points : int
-            The number of values in each range.
-        **values
-            Columns to set to a value, or to each of several.
+@by_partition
+def parameters(fit: Fitted, new: Any = None, *, groups: Groups = True) -> pd.DataFrame:
+    """Tabulate the estimate of every parameter, on its natural scale.
 
-        Returns
-        -------
-        DataFrame
-            Other predictors are at their median or commonest level. Groups are left out unless
-            named, and predictions at these rows are then those of a typical group.
-        """
-        design = self.model.structure
-        check_count("points", points, 2)
-        given = {}
-        for name in columns:
-            info = grids.column_info(design, name)
-            given[name] = grids.values_at(info, grids.span(design, info, points))
-        for name, value in values.items():
-            grids.column_info(design, name)
-            if name in given:
-                raise OptionError(f"{name!r} is named twice. Give its name or its values.")
-            given[name] = value if pd.api.types.is_list_like(value) else [value]
-        frame = grids.make_grid(design, given, held := grids.inputs(design, groups=False))
-        if set(grids.inputs(design)) - {*given, *held}:
-            frame.attrs[GRID] = True
-        return frame
+    With `grid` this gives a reference table, such as L, M and S by age. Arguments are as for
+    `predict`, which has the intervals.
+    """
+    family = fit.model.family
+    names = list(dict.fromkeys([*family.parameters, *derived_names(family)]))
+
+    asked, interval = [quantity(family, name) for name in names], ends(0.95)
+
+    def estimates(c: Conditional) -> Array:
+        return np.stack([each.describe(c, interval)[0] for each in asked])
+
+    return make_query(fit, new, response="none", groups=groups).table(estimates, names)
+
+
+def grid(fit: Fitted, /, *columns: str, points: int = 50, **values: Any) -> pd.DataFrame:
+    """Make rows to predict at: some columns crossed, and the others at typical values.
+
+    Parameters
+    ----------
+    *columns : str
+        Columns to cover: a number or date over its range, a factor at every level.
+    points : int
+        The number of values in each range.
+    **values
+        Columns to set to a value, or to each of several.
+
+    Returns
+    -------
+    DataFrame
+        Other predictors are at their median or commonest level. Groups are left out unless
+        named, and predictions at these rows are then those of a typical group.
+    """
+    design = fit.model.structure
+    check_count("points", points, 2)
+    given = {}
+    for name in columns:
+        info = grids.column_info(design, name)
+        given[name] = grids.values_at(info, grids.span(design, info, points))
+    for name, value in values.items():
+        grids.column_info(design, name)
+        if name in given:
+            raise OptionError(f"{name!r} is named twice. Give its name or its values.")
+        given[name] = value if pd.api.types.is_list_like(value) else [value]
+    frame = grids.make_grid(design, given, held := grids.inputs(design, groups=False))
+    if set(grids.inputs(design)) - {*given, *held}:
+        frame.attrs[GRID] = True
+    return frame

@@ -8,14 +8,15 @@ import numpy as np
 from distreg.arrays import Array
 from distreg.draws.predictions import Predictions
 from distreg.families import Hidden, Response
-from distreg.families.latent.forward import wander
+from distreg.families.latent.forward import simulate_states
 from distreg.families.latent.markov import Steps, steps_of
 
 
 def as_mixture(family: Hidden, eta: dict[str, Array], shares: Array) -> dict[str, Array]:
     """Return the linear predictors of `family.step`, given each state's probability."""
     logs = np.log(np.maximum(shares, 1e-300))
-    weights = {f"weight{j + 1}": logs[..., j] - logs[..., 0] for j in range(1, logs.shape[-1])}
+    names = family.step.aliases["weight"]  # each is the log odds of a state against the first
+    weights = {name: logs[..., j] - logs[..., 0] for j, name in enumerate(names, 1)}
     return {name: (eta | weights)[name] for name in family.step.parameters}
 
 
@@ -53,5 +54,5 @@ def one_step_ahead(
             before = filtered[:, -1].copy()
         else:
             uniform = rng.random((predictions.draws, len(rows)))
-            shares = np.eye(k)[wander(moves, ages, d.lags, history, uniform)]
+            shares = np.eye(k)[simulate_states(moves, ages, d.lags, history, uniform)]
         yield rows, eta, shares

@@ -1,17 +1,14 @@
 """Tables of the posterior's own variables."""
 
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from distreg.arrays import Array
-from distreg.design import GroupTerm
 from distreg.draws.convergence import Convergence, convergence
-from distreg.draws.draws import coefficients_of
 from distreg.errors import OptionError, check_choice
-from distreg.results.base import Fitted
+from distreg.results.base import Fitted, draws_of, once_per_fit
 from distreg.results.intervals import STATISTICS, describe, ends
 
 _BLOCK = 256  # quantities described at once
@@ -29,103 +26,105 @@ def describe_all(draws: Array, prob: float) -> Array:
     return np.hstack([describe(draws[:, at : at + _BLOCK], interval) for at in starts]).T
 
 
-class Summaries(Fitted):
-    """Summaries of coefficients, scales and group effects."""
+@once_per_fit
+def _summarised(fit: Fitted) -> Array:
+    """Return the draws of the summary's rows: (chain, draw, row)."""
+    shown = [fit.draws.values[v.name] for v in fit.model.variables if v.rows]
+    flat = [x.reshape(*fit.draws.shape, -1) for x in shown]
+    return np.concatenate([np.empty((*fit.draws.shape, 0)), *flat], axis=2)
 
-    @cached_property
-    def _shown(self) -> Array:
-        """The draws of the summary's rows: (chain, draw, row)."""
-        shown = [self.draws.values[v.name] for v in self.model.variables if v.rows]
-        flat = [x.reshape(*self._shape, -1) for x in shown]
-        return np.concatenate([np.empty((*self._shape, 0)), *flat], axis=2)
 
-    @cached_property
-    def _convergence(self) -> Convergence:
-        found = convergence(self._shown)
-        if "scale_ess" in self.draws.notes:
-            # Laplace spreads fewer draws of the scales over all, in an order that hides it.
-            scales = np.array([not v.coords for v in self.model.variables for _ in v.rows])
-            for ess in (found.ess_bulk, found.ess_tail):
-                ess[scales] = np.minimum(ess[scales], self.draws.notes["scale_ess"])
-        return found
+@once_per_fit
+def convergence_of(fit: Fitted) -> Convergence:
+    """Return R-hat and the effective sample sizes of the summary's rows."""
+    found = convergence(_summarised(fit))
+    if fit.draws.scale_ess is not None:
+        # Laplace spreads fewer draws of the scales over all, in an order that hides it.
+        scales = np.array([not v.coords for v in fit.model.variables for _ in v.rows])
+        for ess in (found.ess_bulk, found.ess_tail):
+            ess[scales] = np.minimum(ess[scales], fit.draws.scale_ess)
+    return found
 
-    @cached_property
-    def _constants(self) -> dict[str, Array]:
-        """The draws of constant parameters and of what derives from them, on the natural scale."""
-        family, size = self.model.family, np.prod(self._shape)
-        values = {}
-        for name, predictor in self.model.structure.predictors.items():
-            eta = np.full((size, 1), np.nan)
-            if predictor.constant:
-                eta = self._values[coefficients_of(name, predictor.terms[0]).name]
-            values[name] = family.link(name).inverse(eta)
-        values |= family.derived(**values)
-        return {name: x[:, 0] for name, x in values.items() if not np.isnan(x).all()}
 
-    def summary(self, prob: float = 0.95) -> pd.DataFrame:
-        """Summarise the coefficients, on the link scale and in the data's units, and the scales.
+@once_per_fit
+def constants_of(fit: Fitted) -> dict[str, Array]:
+    """Return draws of the constant parameters and what derives from them, on natural scales."""
+    family, size = fit.model.family, np.prod(fit.draws.shape)
+    values = {}
+    for name, predictor in fit.model.structure.predictors.items():
+        eta = np.full((size, 1), np.nan)
+        if predictor.constant:
+            eta = draws_of(fit, name, predictor.linear).coefficients
+        values[name] = family.link(name).inverse(eta)
+    values |= family.derived(**values)
+    return {name: x[:, 0] for name, x in values.items() if not np.isnan(x).all()}
 
-        Parameters
-        ----------
-        prob : float
-            The probability of the central interval.
 
-        Returns
-        -------
-        DataFrame
-            Indexed by ``(parameter, term)``, with columns ``mean``, ``sd``, ``lower``, ``upper``,
-            ``ess`` (bulk) and ``r_hat``. The last two are NaN for a fixed quantity. Of a Laplace
-            fit they give only the Monte Carlo error, not the approximation's: see `diagnostics`.
-        """
-        keys = [(v.parameter, row) for v in self.model.variables for row in v.rows]
-        numbers = describe_all(self._shown.reshape(np.prod(self._shape), -1), prob)
-        index = ordered_index(keys, "parameter", "term")
-        table = pd.DataFrame(numbers, index, ["mean", *STATISTICS[1:]])
-        return table.assign(ess=self._convergence.ess_bulk, r_hat=self._convergence.r_hat)
+def summary(fit: Fitted, prob: float = 0.95) -> pd.DataFrame:
+    """Summarise the coefficients, on the link scale and in the data's units, and the scales.
 
-    def edf(self) -> pd.Series:
-        """Return each term's effective degrees of freedom, indexed by ``(parameter, term)``.
+    Parameters
+    ----------
+    prob : float
+        The probability of the central interval.
 
-        A smooth with an edf near 1 is a straight line.
-        """
-        edf = {(p, term): x for p, terms in self.draws.edf.items() for term, x in terms.items()}
-        index = ordered_index(list(edf), "parameter", "term")
-        return pd.Series(list(edf.values()), index, dtype=float, name="edf")
+    Returns
+    -------
+    DataFrame
+        Indexed by ``(parameter, term)``, with columns ``mean``, ``sd``, ``lower``, ``upper``,
+        ``ess`` (bulk) and ``r_hat``. The last two are NaN for a fixed quantity. Of a Laplace
+        fit they give only the Monte Carlo error, not the approximation's: see `diagnostics`.
+    """
+    keys = [(v.parameter, row) for v in fit.model.variables for row in v.rows]
+    numbers = describe_all(_summarised(fit).reshape(np.prod(fit.draws.shape), -1), prob)
+    index = ordered_index(keys, "parameter", "term")
+    table = pd.DataFrame(numbers, index, ["mean", *STATISTICS[1:]])
+    return table.assign(ess=convergence_of(fit).ess_bulk, r_hat=convergence_of(fit).r_hat)
 
-    def group_effects(self, g: str | None = None, *, prob: float = 0.95) -> pd.DataFrame:
-        """Summarise each group's departure from the population, on the link scale.
 
-        Parameters
-        ----------
-        g : str, optional
-            What follows the bar, such as "school" or "school:class". Needed if there are several.
-        prob : float
-            The probability of the central interval.
+def edf(fit: Fitted) -> pd.Series:
+    """Return each term's effective degrees of freedom, indexed by ``(parameter, term)``.
 
-        Returns
-        -------
-        DataFrame
-            Indexed by ``(parameter, term, level)``, with columns ``estimate``, ``sd``, ``lower``
-            and ``upper``.
-        """
-        terms = [
-            (parameter, term)
-            for parameter, predictor in self.model.structure.predictors.items()
-            for term in predictor.terms
-            if isinstance(term, GroupTerm)
-        ]
-        if not (names := list(dict.fromkeys(term.group for _, term in terms))):
-            raise OptionError("The model has no group term, such as (1 | g).")
-        if g is None and len(names) > 1:
-            raise OptionError(f"Name one of the groups: {', '.join(map(repr, names))}.")
-        g = names[0] if g is None else g
-        check_choice("group", g, names)
-        keys, numbers = [], []
-        for parameter, term in terms:
-            term.require_effects()
-            effects = self._values[coefficients_of(parameter, term).name]
-            for j, label in enumerate(term.labels if term.group == g else ()):
-                keys += [(parameter, label, level) for level in term.levels]
-                numbers.append(describe_all(effects[:, :, j], prob))
-        index = ordered_index(keys, "parameter", "term", "level")
-        return pd.DataFrame(np.vstack(numbers), index, STATISTICS)
+    A smooth with an edf near 1 is a straight line.
+    """
+    edf = {(p, term): x for p, terms in fit.draws.edf.items() for term, x in terms.items()}
+    index = ordered_index(list(edf), "parameter", "term")
+    return pd.Series(list(edf.values()), index, dtype=float, name="edf")
+
+
+def group_effects(fit: Fitted, g: str | None = None, *, prob: float = 0.95) -> pd.DataFrame:
+    """Summarise each group's departure from the population, on the link scale.
+
+    Parameters
+    ----------
+    g : str, optional
+        What follows the bar, such as "school" or "school:class". Needed if there are several.
+    prob : float
+        The probability of the central interval.
+
+    Returns
+    -------
+    DataFrame
+        Indexed by ``(parameter, term, level)``, with columns ``estimate``, ``sd``, ``lower``
+        and ``upper``.
+    """
+    terms = [
+        (parameter, term)
+        for parameter in fit.model.structure.predictors
+        for term in fit.model.structure.group_terms([parameter])
+    ]
+    if not (names := list(dict.fromkeys(term.group for _, term in terms))):
+        raise OptionError("The model has no group term, such as (1 | g).")
+    if g is None and len(names) > 1:
+        raise OptionError(f"Name one of the groups: {', '.join(map(repr, names))}.")
+    g = names[0] if g is None else g
+    check_choice("group", g, names)
+    keys, numbers = [], []
+    for parameter, term in terms:
+        term.require_effects()
+        effects = draws_of(fit, parameter, term).coefficients
+        for j, label in enumerate(term.labels if term.group == g else ()):
+            keys += [(parameter, label, level) for level in term.levels]
+            numbers.append(describe_all(effects[:, :, j], prob))
+    index = ordered_index(keys, "parameter", "term", "level")
+    return pd.DataFrame(np.vstack(numbers), index, STATISTICS)

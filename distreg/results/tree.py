@@ -1,19 +1,23 @@
 """A fit as the tree that ArviZ reads."""
 
 import contextlib
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from distreg.arrays import Array
-from distreg.draws.draws import stem
 from distreg.errors import OptionError
 from distreg.model.pymc_model import raw_values
 from distreg.model.pymc_response import as_recorded
 from distreg.model.specification import Specification
 from distreg.model.unknowns import HYPERS, log_priors, sampler_stats, unknowns_of
 from distreg.priors.prior import legal
-from distreg.results.summaries import Summaries
+from distreg.results.base import Fitted
+from distreg.results.intervals import Seed, check_flag, generator
+from distreg.results.queries import make_query
+from distreg.results.summaries import constants_of
+from distreg.terms.variables import stem
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -30,7 +34,7 @@ def row_labels(model: Specification) -> Any:
     return np.arange(model.nobs)
 
 
-def _unknowns(fit: Summaries) -> tuple[Array, Array] | None:
+def _unknowns(fit: Fitted) -> tuple[Array, Array] | None:
     """Return the engines' unknowns, if the model can be built again."""
     # It cannot without its rows, nor if this version lacks one of its saved priors.
     with contextlib.suppress(OptionError):
@@ -39,27 +43,73 @@ def _unknowns(fit: Summaries) -> tuple[Array, Array] | None:
     return None
 
 
-def _by_chain(fit: Summaries, values: dict[str, Array]) -> dict[str, Any]:
+def _by_chain(fit: Fitted, values: dict[str, Array]) -> dict[str, Any]:
     """Give draws their chains again, and their other dimensions PyMC's default names."""
     dims = {
         name: [f"{stem(name)}_dim_{j}" for j in range(x.ndim - 1)] for name, x in values.items()
     }
     return {
-        name: ((*_SAMPLE, *dims[name]), x.reshape(*fit._shape, *x.shape[1:]))
+        name: ((*_SAMPLE, *dims[name]), x.reshape(*fit.draws.shape, *x.shape[1:]))
         for name, x in values.items()
     }
 
 
-def to_tree(
-    fit: Summaries, *, log_likelihood: bool, raw: bool, rng: np.random.Generator | None
+def to_idata(
+    fit: Fitted,
+    *,
+    log_likelihood: bool = True,
+    posterior_predictive: bool = False,
+    raw: bool = True,
+    seed: Seed = None,
+) -> "xr.DataTree":
+    """Build a new tree for ArviZ.
+
+    Parameters
+    ----------
+    log_likelihood : bool
+        Whether to add each row's log likelihood, times its weight, under each draw.
+    posterior_predictive : bool
+        Whether to add a simulated response for each row and draw.
+    raw : bool
+        Whether to add the free variables of ``model.to_pymc()``, which PyMC's functions need.
+    seed : int or Generator, optional
+        For the simulation.
+
+    Returns
+    -------
+    xarray.DataTree
+        Its posterior also has the constant parameters on their natural scale, by name.
+        Variables that a prior fixed are in ``constant_data``.
+    """
+    check_flag("log_likelihood", log_likelihood)
+    check_flag("posterior_predictive", posterior_predictive)
+    check_flag("raw", raw)
+    rng = generator(seed) if posterior_predictive else None
+    return _tree(fit, log_likelihood=log_likelihood, raw=raw, rng=rng)
+
+
+def idata(fit: Fitted) -> "xr.DataTree":
+    """The draws as a tree that ArviZ accepts, built on first use.
+
+    It holds the pointwise log likelihood while rows times draws is at most 25 million;
+    `to_idata` adds it beyond that.
+    """  # noqa: D401
+    small = fit.nobs * math.prod(fit.draws.shape) <= MAX_POINTWISE
+    return to_idata(fit, log_likelihood=small and fit.model.has_data)
+
+
+def _tree(
+    fit: Fitted, *, log_likelihood: bool, raw: bool, rng: np.random.Generator | None
 ) -> "xr.DataTree":
     """Build the tree, with a posterior predictive group if there is a generator to draw it."""
     import xarray as xr
 
-    coords: dict[str, Any] = dict(zip(_SAMPLE, map(np.arange, fit._shape), strict=True))
+    coords: dict[str, Any] = dict(zip(_SAMPLE, map(np.arange, fit.draws.shape), strict=True))
     variables = fit.model.variables
     posterior = {v.name: ((*_SAMPLE, *v.coords), fit.draws.values[v.name]) for v in variables}
-    natural = {legal(name): (_SAMPLE, x.reshape(fit._shape)) for name, x in fit._constants.items()}
+    natural = {
+        legal(name): (_SAMPLE, x.reshape(fit.draws.shape)) for name, x in constants_of(fit).items()
+    }
     labels = {dim: list(values) for v in variables for dim, values in v.coords.items()}
     attrs = {"inference_library": "distreg", "method": fit.method, "formula": fit.model.formula}
     everything = xr.Dataset(posterior | natural, coords | labels, attrs)
@@ -80,7 +130,7 @@ def to_tree(
             priors = log_priors(fit.model.posterior, *unknowns)
             groups["log_prior"] = xr.Dataset(_by_chain(fit, priors), coords)
     if fit.model.has_data or log_likelihood or rng is not None:
-        query = fit._query(None, response="all", warn=False)
+        query = make_query(fit, None, response="all", warn=False)
         name = legal(fit.model.structure.response.name)
         name += "_" * (name in (*_SAMPLE, "row"))
         rows, family = {"row": row_labels(fit.model)[query.rows.keep]}, fit.model.family
@@ -89,7 +139,11 @@ def to_tree(
 
         def pointwise(function: Any) -> "xr.Dataset":
             values = np.moveaxis(
-                query.collect(lambda c: function(c).reshape(*fit._shape, -1), *fit._shape), 0, -1
+                query.collect(
+                    lambda c: function(c).reshape(*fit.draws.shape, -1), *fit.draws.shape
+                ),
+                0,
+                -1,
             )
             return xr.Dataset({name: ((*_SAMPLE, "row"), values)}, coords | rows)
 

@@ -2,23 +2,26 @@
 
 import pandas as pd
 
-from distreg.design import GroupTerm, ResponseTerm, SmoothTerm
+from distreg.design import ResponseTerm
+from distreg.design.resizing import smooths_of
 from distreg.model.adequacy import complaints, recorded, show_k
+from distreg.results import summaries
+from distreg.results.base import Fitted
 from distreg.results.diagnostics import verdict
 from distreg.results.pages import Page, Section, estimates, number
 from distreg.results.quantities import derived_names, linked
-from distreg.results.summaries import Summaries, describe_all
+from distreg.results.summaries import constants_of, describe_all
 
 MAX_ROWS = 40  # of one parameter
 _COLUMNS = ["mean", "sd", "2.5%", "97.5%"]
 
 
-def overview(fit: Summaries) -> Page:
+def overview(fit: Fitted) -> Page:
     """Lay out the model, the verdict and the estimates."""
-    family, summary = fit.model.family, fit.summary()
-    sampled = "error" not in fit.draws.notes
+    family, summary = fit.model.family, summaries.summary(fit)
+    sampled = fit.draws.exact
     names = summary.index.unique("parameter")
-    constant = [name for name in names if name in fit._constants]
+    constant = [name for name in names if name in constants_of(fit)]
     sections = [
         _estimates(f"{name} ({family.links[name]} link)", summary.loc[name], sampled)
         for name in names
@@ -27,7 +30,7 @@ def overview(fit: Summaries) -> Page:
     if constant:
         table = summary.loc[constant].set_axis([linked(family, name) for name in constant])
         sections.append(_estimates("Constant parameters", table, sampled))
-    derived = [name for name in derived_names(family) if name in fit._constants]
+    derived = [name for name in derived_names(family) if name in constants_of(fit)]
     # The first threshold is a parameter, and is repeated to stand with those that derive from it.
     thresholds = [name for name in family.intercept_in.values() if name in constant]
     if thresholds:
@@ -35,7 +38,7 @@ def overview(fit: Summaries) -> Page:
     linked_only = [name for name in constant if family.links[name] != "identity"]
     natural = [*(name for name in linked_only if name not in derived), *derived]
     for heading, shown in ("On the natural scale", natural), ("Thresholds", thresholds):
-        numbers = [describe_all(fit._constants[name][:, None], 0.95)[0] for name in shown]
+        numbers = [describe_all(constants_of(fit)[name][:, None], 0.95)[0] for name in shown]
         if rows := [[name, *estimates(*x)] for name, x in zip(shown, numbers, strict=True)]:
             sections.append(Section(heading, _COLUMNS, rows))
     misfits = complaints(recorded(fit.draws))
@@ -44,7 +47,7 @@ def overview(fit: Summaries) -> Page:
     return Page(title, _facts(fit, sampled), not (fit.draws.problems or misfits), lines, sections)
 
 
-def _facts(fit: Summaries, sampled: bool) -> dict[str, str]:
+def _facts(fit: Fitted, sampled: bool) -> dict[str, str]:
     family, design = fit.model.family, fit.model.structure
     facts = {"Formula": " ".join(fit.model.formula.split())}
     if options := family.state().get("options"):
@@ -57,23 +60,22 @@ def _facts(fit: Summaries, sampled: bool) -> dict[str, str]:
         facts["Categories"] = joint.join(map(str, family.levels))
     facts["Rows"] = f"{fit.nobs:,}"
     facts |= _qualifiers(design.response, fit.nobs)
-    terms = [(name, term) for name, part in design.predictors.items() for term in part.terms]
-    groups = {term.group: term.count for _, term in terms if isinstance(term, GroupTerm)}
+    groups = {term.group: term.count for term in design.group_terms()}
     if groups:
         facts["Groups"] = ", ".join(f"{name} ({count:,})" for name, count in groups.items())
     if design.dropped:
         facts["Empty cells"] = f"dropped {design.dropped}"
-    edf = fit.edf()
+    edf = summaries.edf(fit)
     shown = [
         f"{term.name} in {name}: {edf[name, term.name]:.1f} ({show_k(term.smooth.k)})"
-        for name, term in terms
-        if isinstance(term, SmoothTerm) and (name, term.name) in edf.index
+        for (name, _), term in smooths_of(design).items()
+        if (name, term.name) in edf.index
     ]
     if shown:
         facts["Smooth edf"] = "; ".join(
             shown if len(shown) <= 6 else [*shown[:6], "more in diagnostics()"]
         )
-    chains, draws = fit._shape
+    chains, draws = fit.draws.shape
     count = f"{chains} chain{'s' * (chains > 1)} of {draws:,}" if sampled else f"{chains * draws:,}"
     facts["Method"] = f"{fit.method}, {count} draws"
     return facts

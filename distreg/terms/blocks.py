@@ -1,12 +1,69 @@
-"""The linear predictor."""
+"""The columns of a term on some rows, and the linear predictor that such blocks add up to."""
 
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from distreg.design import Block
+from distreg.arrays import Array, Codes
 from distreg.linalg.bands import Band
+
+# The ends of a term's first few columns find the rows at which its effect is least certain.
+_PROBED_COLUMNS, _PROBED_COLUMNS_OF_MANY_ROWS = 8, 2
+
+
+class Block:
+    """One term's columns for some rows.
+
+    A subclass may hold something smaller, and evaluate `values` only when they are wanted.
+
+    Attributes
+    ----------
+    values : ndarray of shape (n, q)
+    codes : ndarray of shape (n,) or None
+        For a group term, each row's place among its levels.
+    unseen : tuple of str
+        The labels of new groups. Their codes follow those of the term's levels.
+    """
+
+    codes: Codes | None = None
+    unseen: tuple[str, ...] = ()
+
+    def __init__(
+        self, values: Array, codes: Codes | None = None, unseen: tuple[str, ...] = ()
+    ) -> None:
+        self.values, self.codes, self.unseen = values, codes, unseen
+
+    def take(self, rows: Any) -> "Block":
+        """Return the rows of a slice, or at some positions."""
+        codes = None if self.codes is None else self.codes[rows]
+        return Block(self.values[rows], codes, self.unseen)
+
+    def add_to(self, total: Any, coefficients: Any) -> Any:
+        """Return `total` plus the columns times their coefficients, as for `linear_predictor`."""
+        if self.codes is None:
+            return total + coefficients @ self.values.T
+        for j, column in enumerate(self.values.T):
+            total = total + coefficients[..., j].take(self.codes, axis=-1) * column
+        return total
+
+    def inputs(self) -> list[Array]:
+        """Return numbers, a row for each row, of which the columns are a smooth function."""
+        return [self.values]
+
+    def probed_columns(self, many_rows: bool) -> Array:
+        """Return a few columns whose least and greatest rows are the term's extremes."""
+        return self.values[:, : _PROBED_COLUMNS_OF_MANY_ROWS if many_rows else _PROBED_COLUMNS]
+
+    @property
+    def unevaluated_width(self) -> int:
+        """The number of columns that it stands for and does not hold."""
+        return 0
+
+    def as_band(self, rows: Any, cells: int) -> Band | None:
+        """Return some rows as a `Band`, if that is the best way to hold them.
+
+        `cells` is how many numbers the unevaluated columns of the whole model would take.
+        """
+        return None
 
 
 def linear_predictor(
@@ -28,12 +85,6 @@ def linear_predictor(
         Shape (..., rows).
     """
     total = offset
-    for block, coefficient in zip(blocks, coefficients, strict=True):
-        if isinstance(block, Band) and isinstance(coefficient, np.ndarray):
-            total = total + block.times(coefficient)
-        elif isinstance(block, Band) or block.codes is None:
-            total = total + coefficient @ block.values.T
-        else:
-            for j, column in enumerate(block.values.T):
-                total = total + coefficient[..., j].take(block.codes, axis=-1) * column
+    for block, own in zip(blocks, coefficients, strict=True):
+        total = block.add_to(total, own)
     return total

@@ -1,45 +1,72 @@
-"""What every fitted term has in common."""
+"""The contract of a kind of term.
+
+A kind is three classes. Its `TermSpec` reads the formula and learns from the rows. That gives a
+`Term`, which makes columns, names its quantities, predicts and plots. The term makes its
+`distreg.priors.term.TermPrior`, which is all that the engines see of it. Nothing outside a kind's
+own folder asks which kind a term is.
+"""
+
+# A check that a kind does not need is left empty.
+# ruff: noqa: B027
 
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from typing import Any, Self
 
 import pandas as pd
 
-from distreg.arrays import Array, Codes
+from distreg.arrays import Array
+from distreg.covariates.expressions import Column, Factor
+from distreg.covariates.learner import Learner
 from distreg.data.frames import as_frame
 from distreg.data.table import Table
+from distreg.errors import DataError, OptionError
+from distreg.formula import PredictorSpec, Product
+from distreg.formula.syntax import TermSyntax
+from distreg.priors.term import TermPrior
+from distreg.terms.blocks import Block
+from distreg.terms.contributions import Contribution, Randomness
+from distreg.terms.panels import CoefficientsPanel, Curve, EffectPanel, Panel
+from distreg.terms.slots import PriorSlot, Slot
+from distreg.terms.variables import TermDraws, Variable
 
 
-class Block:
-    """One term's columns for some rows.
+class TermSpec(TermSyntax):
+    """A term as it was typed, which can be fitted to the training rows."""
 
-    Attributes
-    ----------
-    values : ndarray of shape (n, q)
-    codes : ndarray of shape (n,) or None
-        For a group term, each row's place among its levels.
-    unseen : tuple of str
-        The labels of new groups. Their codes follow those of the term's levels.
-    """
+    @abstractmethod
+    def fit(self, learner: Learner, part: "PredictorSpec[TermSpec]") -> "Sequence[Term]":
+        """Learn from the rows. `part` is the part of the formula that it stands in."""
 
-    codes: Codes | None = None
-    unseen: tuple[str, ...] = ()
+    @property
+    def includes(self) -> Sequence[Product]:
+        """The linear terms that it makes needless, as a group's intercept does its factor."""
+        return ()
 
-    def __init__(
-        self, values: Array, codes: Codes | None = None, unseen: tuple[str, ...] = ()
-    ) -> None:
-        self.values, self.codes, self.unseen = values, codes, unseen
+    def requires(self, learner: Learner, present: Callable[[Product], bool]) -> Sequence[Product]:
+        """Return linear terms that must stand beside it. `present` knows those that do."""
+        return ()
 
-    def take(self, rows: Any) -> "Block":
-        """Return the rows of a slice, or at some positions."""
-        codes = None if self.codes is None else self.codes[rows]
-        return Block(self.values[rows], codes, self.unseen)
+    @property
+    def group_columns(self) -> tuple[str, ...]:
+        """The data columns that it takes as the names of groups."""
+        return ()
+
+    def check_beside(self, others: Sequence["TermSpec"], learner: Learner) -> None:
+        """Refuse a clash with the other terms of the whole formula."""
 
 
 class Term(ABC):
-    """A fitted term: a name that is unique in its predictor, and a block of columns."""
+    """A fitted term: a block of columns, under a name that is unique in its parameter.
+
+    A subclass is a frozen dataclass of arrays, JSON values and other records, since its fields are
+    what a saved fit holds. It must define `columns`, `labels`, `block` and `prior`.
+    """
 
     name: str
+
+    # Its columns.
 
     @property
     @abstractmethod
@@ -53,8 +80,175 @@ class Term(ABC):
 
     @abstractmethod
     def block(self, table: Table) -> Block:
-        """Return its columns for the rows of a table."""
+        """Return its columns for the rows of a table, be they training rows or new ones."""
 
     def transform(self, frame: pd.DataFrame) -> Block:
         """Return its columns for a frame that has `columns`, with no missing values."""
         return self.block(Table.of(as_frame(frame), self.columns))
+
+    @property
+    def limited_columns(self) -> int:
+        """How many columns it counts for, against the limit on one parameter's."""
+        return len(self.labels)
+
+    @property
+    def effect_names(self) -> tuple[str, ...]:
+        """What its columns estimate. No other term of the parameter may have one of these."""
+        return self.labels
+
+    @property
+    def grouped(self) -> "GroupedTerm | None":
+        """The term itself if it has coefficients for each of some groups, and else None."""
+        return None
+
+    @property
+    def ungrouped(self) -> "Term":
+        """What makes its columns without reading which group a row is in."""
+        return self
+
+    def crossings(self) -> Sequence[Sequence[Factor]]:
+        """List the sets of factors of which it cannot predict a combination that it never saw."""
+        return ()
+
+    # Its checks of the training rows.
+
+    def check_leaves_noise(self, n: int) -> None:
+        """Object if it has a coefficient for each of `n` rows, where sigma needs residuals."""
+
+    def check_identified(
+        self, slot: Slot, terms: Sequence["Term"], anchored: Collection[str]
+    ) -> None:
+        """Refuse columns that the rows cannot tell from others among the parameter's `terms`.
+
+        The labels in `anchored` are determined by the user's priors.
+        """
+
+    # Its prior.
+
+    def default_prior(self, slot: PriorSlot) -> Any:
+        """Return what its prior takes from the rows, in a form that a saved fit can hold."""
+        return slot.unit
+
+    @abstractmethod
+    def prior(self, default: Any, slot: PriorSlot) -> TermPrior:
+        """Combine such a default with the user's choices."""
+
+    # The names of its quantities.
+
+    @property
+    def scale_labels(self) -> tuple[str, ...]:
+        """The summary's labels for the scales that its prior reports."""
+        return ()
+
+    @property
+    def prior_names(self) -> dict[str, list[str]]:
+        """Each name that takes a prior in ``priors=``, with the labels that it covers."""
+        return {label: [label] for label in self.scale_labels}
+
+    def coefficients(self, parameter: str) -> Variable:
+        """Return the variable that multiplies its columns. By default the summary leaves it out."""
+        return Variable.coefficients(parameter, self.name, self.name, (), column=self.labels)
+
+    def reported(self, parameter: str) -> list[Variable]:
+        """List its variables, in the order of the summary."""
+        scales = [Variable.scalar(parameter, self.name, x, "scale") for x in self.scale_labels]
+        return [self.coefficients(parameter), *scales] if self.labels else scales
+
+    def derived(self, coefficients: Any) -> list[Any]:
+        """Return its "derived" variables (arrays or variables). Those of its prior follow them."""
+        return []
+
+    # Its predictions and plots.
+
+    def contribution(self, block: Block, draws: TermDraws, randomness: Randomness) -> Contribution:
+        """Return what it adds to the linear predictor of a block's rows."""
+        return Contribution((block, draws.coefficients))
+
+    def period(self, column: str) -> float | None:
+        """Return the period with which it repeats along a data column, if it does."""
+        return None
+
+    def panels(self, terms: Sequence["Term"], overview: bool) -> Sequence[Panel]:
+        """Describe its plots, beside the parameter's `terms`. An `overview` shows all at once."""
+        if len(self.columns) not in (1, 2):
+            return [CoefficientsPanel(self.name, ())]
+        curve = Curve(self.name, lambda frame: self.transform(frame).values)
+        return [EffectPanel(self.name, self.columns, self.columns, (curve,), centred=True)]
+
+    # Its form in a file without the data.
+
+    @property
+    def movable_dates(self) -> Sequence[Column]:
+        """The date columns whose origin can be moved with no change to its coefficients."""
+        return ()
+
+    def coarsened(self, coefficients: Callable[[], Array], days: float) -> dict[int, Any]:
+        """Return a stand-in, by its `id`, for each of its records that holds values of rows.
+
+        The origin of dates moves back by `days`. A kind that does not say is refused, since it may
+        hold such values.
+        """
+        raise OptionError(f"A fit with {self.name} can only be saved with its data.")
+
+
+class GroupedTerm(Term):
+    """A term with one set of coefficients for each group. ``groups=False`` leaves it out.
+
+    Attributes
+    ----------
+    group : str
+        Such as ``g`` or ``a:b``.
+    levels : tuple of str
+        The groups of the training rows.
+    withheld : int
+        The number of groups, if the fit was saved without them. It then has no `levels`.
+    """
+
+    group: str
+    levels: tuple[str, ...]
+    withheld: int
+
+    @property
+    def grouped(self) -> "GroupedTerm":  # noqa: D102
+        return self
+
+    @property
+    @abstractmethod
+    def ungrouped(self) -> Term:  # noqa: D102
+        ...
+
+    @property
+    @abstractmethod
+    def group_columns(self) -> tuple[str, ...]:
+        """The data columns whose own labels name the groups."""
+
+    @property
+    def count(self) -> int:
+        """The number of groups in the training rows."""
+        return self.withheld or len(self.levels)
+
+    @property
+    def limited_columns(self) -> int:
+        """None of them: its columns are sparse."""
+        return 0
+
+    @property
+    def effect_names(self) -> tuple[str, ...]:  # noqa: D102
+        return tuple(f"{label} | {self.group}" for label in self.labels)
+
+    def coefficients(self, parameter: str) -> Variable:  # noqa: D102
+        axes = {"level": self.levels, "column": self.labels}
+        return Variable.coefficients(parameter, self.name, self.name, (), **axes)
+
+    def without_levels(self) -> Self:
+        """Return the term as it is saved without its groups."""
+        return replace(self, levels=(), withheld=self.count)  # type: ignore[type-var]
+
+    def require_effects(self) -> None:
+        """Raise a `DataError` if the groups were not saved."""
+        if self.withheld:
+            raise DataError(
+                f"This fit was saved without the labels and effects of the groups in {self.name}. "
+                "Predict with groups=False for a typical group, or groups='average' for the "
+                "population; or save the full fit again with include_groups=True."
+            )

@@ -1,5 +1,6 @@
 """Find columns that are combinations of others."""
 
+import re
 from collections.abc import Mapping, Sequence
 from functools import partial
 
@@ -9,12 +10,15 @@ from scipy.linalg import solve_triangular
 from distreg.arrays import Array
 from distreg.data.pieces import Pieces
 from distreg.data.points import join_roots
-from distreg.design.design import Rows
+from distreg.data.text import join_names
+from distreg.errors import DataError
+from distreg.terms.rows import Rows
 
 # Columns count as collinear only if rounding alone could make them so. A looser test would refuse
 # x near 1e9, or year beside year^2, whose differences are small but real.
 ROUNDING = 1000 * np.finfo(np.float64).eps
 _CHUNK = 2048
+_POWER = r"\^|\*\*"
 
 
 def find_collinear(
@@ -68,3 +72,27 @@ def _first_dependent(root: Array, noise: Array) -> tuple[int, list[int]] | None:
     column = int(dependent[0])
     shares = multiples[:column, column] / multiples[column, column]
     return column, np.flatnonzero(shares > 1e-5).tolist()
+
+
+def refuse_collinear(
+    found: tuple[int, list[int]] | None, names: Sequence[str], where: str, otherwise: str
+) -> None:
+    """Name the linear columns that were found to be collinear, if any."""
+    if found is None:
+        return
+    name, others = names[found[0]], [names[place] for place in found[1]]
+    if not others:
+        raise DataError(
+            f"In {where}, {name} is zero in every row used. Remove it; if it is a combination of "
+            "levels that never occurs, merge levels, or use a group term such as (1 | a:b)."
+        )
+    if others == ["Intercept"]:
+        raise DataError(
+            f"In {where}, {name} is constant in the rows used, so it is collinear with the "
+            "Intercept. Remove it from the formula."
+        )
+    raise DataError(
+        f"In {where}, {name} is collinear with {join_names(others)}: the data cannot tell their "
+        f"effects apart. Remove one of them{', or use poly()' * bool(re.search(_POWER, name))}."
+        f"{otherwise}"
+    )

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from distreg.design import SmoothTerm
 from distreg.errors import DataWarning
+from distreg.terms.smooth.term import SmoothTerm
 
 UNIT_FREE = [
     "x * g + flag + day",

@@ -11,8 +11,8 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
-from distreg.data.frames import select
-from distreg.design import as_frame, build_design
+from distreg.data.frames import as_frame, select
+from distreg.design import build_design
 from distreg.errors import DataError, DataWarning
 from distreg.families import as_family
 

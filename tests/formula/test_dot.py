@@ -2,7 +2,7 @@ import pytest
 
 from distreg.design.upgrade import upgrade_dots
 from distreg.errors import FormulaError
-from distreg.formula import parse
+from distreg.terms import parse
 
 COLUMNS = ["y", "a", "b", "c"]
 

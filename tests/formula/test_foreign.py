@@ -5,7 +5,7 @@ import pytest
 from distreg.errors import FormulaError
 from distreg.families import NAMES
 from distreg.families.foreign import SAME, unknown_family
-from distreg.formula import parse
+from distreg.terms import parse
 
 # The vocabularies of brms 2.23, mgcv 1.9, gamlss 5.5, glmmTMB 1.1 and Bambi 0.21.
 FUNCTIONS = """

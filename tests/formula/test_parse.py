@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from distreg.errors import FormulaError
-from distreg.formula import Formula, parse
+from distreg.formula import Formula
+from distreg.terms import parse
 
 COLUMNS = ["y", "a", "b", "c", "d"]
 

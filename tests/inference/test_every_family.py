@@ -137,6 +137,6 @@ def test_a_weight_of_two_is_a_repeated_row(
     assert np.isfinite(value).all()
     np.testing.assert_allclose(value, log_posterior(repeated, b, t), rtol=1e-9)
     for ours, theirs in zip(
-        *(m.posterior.report(b, t).values() for m in (weighted, repeated)), strict=True
+        *(m.posterior.priors.report(b, t).values() for m in (weighted, repeated)), strict=True
     ):
         np.testing.assert_allclose(ours, theirs, atol=1e-9)

@@ -38,10 +38,10 @@ def test_the_factor_is_the_dense_one(data, points_near, right):
     model = distreg.Model(f"y ~ {right}", data)
     posterior, (b, t) = model.posterior, points_near(model)
     surrogate = fit_surrogate(posterior, b, t[:1])
-    layout, prior, rng = surrogate.system, posterior.prior(t), np.random.default_rng(0)
+    layout, prior, rng = surrogate.system, posterior.priors.given(t), np.random.default_rng(0)
     units = np.eye(posterior.size)
     information = np.concatenate([layout.multiply(surrogate.information, e[None]) for e in units])
-    precision = np.stack([posterior.times_precision(prior, np.tile(e, (3, 1))) for e in units], 1)
+    precision = np.stack([prior.times_precision(np.tile(e, (3, 1))) for e in units], 1)
     order = np.arange(posterior.size)
     order[: layout.sparse_size] = order[layout.pattern.order]
     root = np.linalg.cholesky((information + precision)[:, order][:, :, order])
@@ -49,13 +49,13 @@ def test_the_factor_is_the_dense_one(data, points_near, right):
     conditional, x = surrogate.conditional(prior), rng.normal(size=b.shape)
     factor = conditional.factor
     assert_allclose(factor.log_determinant, np.linalg.slogdet(root)[1])
-    assert_allclose(np.matvec(root, factor.solve(x)), x[:, order], atol=1e-8)
-    assert_allclose(np.matvec(root.mT, factor.colour(x)[:, order]), x, atol=1e-8)
-    many = factor.colour_many(np.stack([x, 2 * x], axis=2))
-    assert_allclose(many[:, :, 1], 2 * factor.colour(x), atol=1e-8)
+    assert_allclose(np.matvec(root, factor.forward_solve(x)), x[:, order], atol=1e-8)
+    assert_allclose(np.matvec(root.mT, factor.unwhiten(x)[:, order]), x, atol=1e-8)
+    many = factor.unwhiten_many(np.stack([x, 2 * x], axis=2))
+    assert_allclose(many[:, :, 1], 2 * factor.unwhiten(x), atol=1e-8)
     assert_allclose(surrogate.whiten(prior, conditional, conditional.at(x)), x, atol=1e-8)
     # The surrogate posterior is flat at its centre.
-    pull = posterior.log_prior(prior, conditional.centre)[1]
+    pull = posterior.priors.log_density(prior, conditional.centre)[1]
     assert_allclose(surrogate.slope(conditional.centre) + pull, 0, atol=1e-7)
 
 

@@ -8,7 +8,7 @@ from scipy import stats
 import distreg
 from distreg import Prior
 from distreg.inference.approximation import nested
-from distreg.inference.approximation.modes import locate
+from distreg.inference.approximation.nested import locate
 from distreg.inference.mcmc import engine as mcmc
 from distreg.inference.mcmc import sampler
 from distreg.inference.mcmc.chains import Chains
@@ -87,7 +87,7 @@ def test_jumps_alone_sample_a_scale_exactly(funnel, assert_follows):
     chains, path = Chains.at(model.posterior, *found.draw(8, rng)), []
     for _ in range(500):
         jumps(chains)
-        path.append(model.posterior.hypers.evaluate(chains.t)[0][:, 0])
+        path.append(model.posterior.priors.hypers.evaluate(chains.t)[0][:, 0])
     assert_follows(np.transpose(path), cdf)
 
 

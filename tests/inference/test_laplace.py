@@ -7,7 +7,7 @@ import pytest
 import distreg
 from distreg.inference import choose
 from distreg.inference.approximation import nested
-from distreg.inference.laplace import check
+from distreg.inference.laplace import check, drift
 from distreg.inference.mcmc.sampler import Sampler
 
 
@@ -40,7 +40,7 @@ def test_an_easy_model_is_right_and_silent(trusted, make_rows, respond, formula,
     data, _, _ = respond(family, rows, {"mu": 0.5 * rows.signal})
     approximate = trusted(formula, data, family, method="laplace")
     assert error(approximate, trusted(formula, data, family)) < 0.2
-    assert approximate.draws.notes["error"] < 0.33
+    assert approximate.draws.error < 0.33
 
 
 def test_two_binary_rows_a_group_get_a_warning_that_says_so(trusted):
@@ -82,9 +82,7 @@ def test_narrow_scales_move_the_coefficients_as_new_factorisations_would(crossed
         found._replace(coordinates=at).draw(1, np.random.default_rng(1))[0]
         for at in (t, found.mode)
     )
-    there, here = (
-        found.surrogate.conditional(crossed.posterior.prior(at)).centre for at in (t, found.mode)
-    )
+    there, here = (found.surrogate.given(at).centre for at in (t, found.mode))
     assert np.linalg.norm(moved - still - (there - here)) < 0.06 * np.linalg.norm(there - here)
 
 
@@ -94,7 +92,7 @@ def test_large_data_need_chains_only_if_weights_find_an_error(crossed, monkeypat
     found = nested.approximate(crossed.posterior, rng)
     # A gradient of 1 / sd in log sigma moves it by one posterior sd.
     found.surrogate.gradient[0, -1] += shift * np.sqrt(2 * crossed.nobs)
-    monkeypatch.setattr(check, "Sampler", lambda *args: ran.append(1) or Sampler(*args))
+    monkeypatch.setattr(drift, "Sampler", lambda *args: ran.append(1) or Sampler(*args))
     with np.errstate(all="ignore"):
         checked = check.check(found, rng)
     assert (bool(ran), bool(checked.fault)) == (chains, chains)
@@ -103,7 +101,7 @@ def test_large_data_need_chains_only_if_weights_find_an_error(crossed, monkeypat
 
 def test_thousands_of_binary_groups_are_close_and_silent(trusted):
     model = "y ~ x + (1 | g)", binary_groups(1100, 20, 1), "bernoulli"
-    assert trusted(*model, method="laplace", draws=100).draws.notes["error"] < 0.3
+    assert trusted(*model, method="laplace", draws=100).draws.error < 0.3
 
 
 @pytest.mark.parametrize("term", ["horseshoe", "r2d2", "spike_slab"])

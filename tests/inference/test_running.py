@@ -10,10 +10,10 @@ from numpy.testing import assert_array_equal
 
 import distreg
 from distreg.draws.convergence import convergence
-from distreg.draws.draws import Variable
 from distreg.inference import choose, memory
 from distreg.inference.mcmc import engine as mcmc
 from distreg.inference.verdict import Verdict, judge
+from distreg.terms.variables import Variable
 
 ENGINES = ["mcmc", "laplace", pytest.param("nuts", marks=pytest.mark.slow)]
 

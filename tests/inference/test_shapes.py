@@ -36,6 +36,6 @@ def test_the_information_is_the_hessian_where_the_data_ask_for_less():
     model = distreg.Model("y ~ s(x, k=5, shape='increasing')", data, priors={"sigma": 0.5})
     posterior = model.posterior
     b, steps = np.zeros((1, posterior.size)), 1e-5 * np.eye(posterior.size)
-    below, above = (posterior.log_likelihood(b + side * steps, (0,))[1] for side in (-1, 1))
+    below, above = (posterior.log_non_gaussian(b + side * steps, (0,))[1] for side in (-1, 1))
     found = posterior.expand(posterior.system((0,)), b, average=True).information(0.0)
     np.testing.assert_allclose(found.dense[0], (below - above) / 2e-5, rtol=1e-4, atol=1e-4)

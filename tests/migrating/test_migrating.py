@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit, gamma
 
 import distreg
-from distreg.formula import parse
+from distreg.terms import parse
 
 R = json.loads(Path(__file__).with_name("figures.json").read_text())
 BAMBI = json.loads(Path(__file__).with_name("bambi.json").read_text())

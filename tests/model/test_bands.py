@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 import distreg
 from distreg.linalg.bands import Band
 from distreg.model import likelihood
-from distreg.terms.smooth import term as smooths
+from distreg.terms.smooth import block as smooths
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +58,7 @@ def test_the_value_gradient_and_information(both, points_near, formula, average,
     found = []
     for posterior in (banded.posterior, dense.posterior):
         expansion = posterior.expand(posterior.system((0, 1)), b, average)
-        found.append([*posterior.log_likelihood(b, (0, 1)), *expansion.information(share)])
+        found.append([*posterior.log_non_gaussian(b, (0, 1)), *expansion.information(share)])
     for ours, theirs in zip(*found, strict=True):
         assert_allclose(ours, theirs, rtol=0, atol=1e-9 * np.abs(theirs).max(initial=0))
 

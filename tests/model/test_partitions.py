@@ -114,7 +114,7 @@ def test_partitions_stay_on_their_workers(client, parquet):
         before = sum(x["total"] for log in logs().values() for x in log)
         held = sum(client.nbytes(summary=False).values())
         for _ in range(5):
-            model.posterior.log_likelihood(np.zeros((1, model.posterior.size)), (0, 1))
+            model.posterior.log_non_gaussian(np.zeros((1, model.posterior.size)), (0, 1))
     assert held > 8 * 12_000 * 8
     assert sum(x["total"] for log in logs().values() for x in log) - before < held / 10
 

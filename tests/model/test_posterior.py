@@ -12,8 +12,8 @@ from scipy.special import logsumexp
 
 import distreg
 from distreg import Prior
-from distreg.inference import tuned_model
 from distreg.model import chunks, likelihood
+from distreg.model.pymc_model import write
 
 USER = {
     "Intercept": Prior("StudentT", nu=4, mu=1, sigma=2),
@@ -66,7 +66,7 @@ def differences(function, x, step=1e-5):
 
 def pymc_points(model, count=3):
     """Yield PyMC's log density, and its map from its own unknowns to the engines', near a start."""
-    written = tuned_model(model.posterior, model.variables)
+    written = write(model.posterior, model.variables, model.hint)
     pymc, rng = written.model, np.random.default_rng(0)
     with pytensor.config.change_flags(mode="FAST_COMPILE", cxx=""):
         outputs = pymc.replace_rvs_by_values([written.coefficients, written.hypers])
@@ -90,7 +90,9 @@ def test_pymc_has_the_same_density(model, log_posterior):
 
         def ours(rows, unknowns=unknowns):
             pairs = map(unknowns, rows)
-            return np.array([np.r_[b, model.posterior.hypers.coordinates(v)] for b, v in pairs])
+            return np.array(
+                [np.r_[b, model.posterior.priors.hypers.coordinates(v)] for b, v in pairs]
+            )
 
         _, log_jacobian = np.linalg.slogdet(differences(ours, u))
         b, t = np.split(ours([u]), [size], axis=1)
@@ -101,7 +103,7 @@ def test_pymc_has_the_same_density(model, log_posterior):
 def test_pymc_sums_out_the_indicators_of_a_spike_and_slab(make_rows, log_posterior):
     model = distreg.Model("y ~ w + spike_slab(x + z + e, expected=1)", make_rows(40))
     inside = np.array(list(itertools.product([False, True], repeat=3)))
-    t = model.posterior.hypers.coordinates(np.where(inside, 0.2, 0.7))
+    t = model.posterior.priors.hypers.coordinates(np.where(inside, 0.2, 0.7))
     # Trade the density of these coordinates for the probability of their indicators.
     weight = np.log(np.where(inside, 1 / 3, 2 / 3)) - stats.logistic.logpdf(t)
     gaps = []
@@ -115,8 +117,8 @@ def test_pymc_sums_out_the_indicators_of_a_spike_and_slab(make_rows, log_posteri
 
 def test_the_gradient_matches_finite_differences(model, log_posterior, points_near):
     posterior, (b, t) = model.posterior, points_near(model, 1)
-    gradient = posterior.log_likelihood(b, posterior.parameters)[1]
-    gradient += posterior.log_prior(posterior.prior(t), b)[1]
+    gradient = posterior.log_non_gaussian(b, posterior.parameters)[1]
+    gradient += posterior.priors.log_density(posterior.priors.given(t), b)[1]
     expected = differences(lambda x: log_posterior(model, x, t.repeat(len(x), axis=0)), b[0])
     assert_allclose(gradient[0], expected, rtol=1e-5, atol=1e-5)
 
@@ -124,12 +126,12 @@ def test_the_gradient_matches_finite_differences(model, log_posterior, points_ne
 def test_the_information_matches_finite_differences(model, points_near):
     posterior, (b, _) = model.posterior, points_near(model, 1)
     everything = posterior.parameters
-    hessian = differences(lambda x: posterior.log_likelihood(x, everything)[1], b[0])
-    shaped = [p.coefficients for p in posterior.parts if hasattr(p.prior, "expand")]
+    hessian = differences(lambda x: posterior.log_non_gaussian(x, everything)[1], b[0])
+    shaped = [p.coefficients for p in posterior.parts if p.prior.transform]
     for parameters in {everything, *((k,) for k in everything)}:
         system = posterior.system(parameters)
         gradient, information = posterior.expand(system, b, average=False)
-        assert_allclose(gradient, posterior.log_likelihood(b, everything)[1][:, system.index])
+        assert_allclose(gradient, posterior.log_non_gaussian(b, everything)[1][:, system.index])
         found = np.concatenate(
             [system.multiply(information(0.0), e[None]) for e in np.eye(system.size)]
         )
@@ -157,7 +159,7 @@ def test_chunks_and_batches_change_nothing(model, points_near, monkeypatch):
     for posterior in (whole, pieces):
         system = posterior.system(posterior.parameters)
         information = posterior.expand(system, b, average=True).information(0.0)
-        results.append([*posterior.log_likelihood(b, posterior.parameters), *information])
+        results.append([*posterior.log_non_gaussian(b, posterior.parameters), *information])
     for tolerance, one, other in zip([1e-9, 1e-9, 0.02, 0.02, 0.02], *results, strict=True):
         assert_allclose(one, other, atol=tolerance * np.abs(one).max(initial=0))
 
@@ -170,7 +172,7 @@ def test_the_likelihood_is_that_of_the_reported_coefficients(make_rows, points_n
     )
     model = distreg.Model(formula, data, priors={"f[c]": 0.3})
     b, t = points_near(model, 1)
-    values = model.posterior.report(b, model.posterior.hypers.evaluate(t)[0])
+    values = model.posterior.priors.report(b, model.posterior.priors.hypers.evaluate(t)[0])
 
     def predictor(parameter):
         names = [v.name for v in model.variables if v.parameter == parameter and v.coords]
@@ -179,4 +181,4 @@ def test_the_likelihood_is_that_of_the_reported_coefficients(make_rows, points_n
 
     normal = stats.norm(predictor("mu") + data.v, np.exp(predictor("sigma")))
     expected = data.e @ np.where(data.c, normal.logsf(data.y), normal.logpdf(data.y))
-    assert_allclose(model.posterior.log_likelihood(b, ())[0], expected, rtol=1e-9)
+    assert_allclose(model.posterior.log_non_gaussian(b)[0], expected, rtol=1e-9)

@@ -119,7 +119,7 @@ def test_idata_goes_to_a_file(rough, data, tmp_path):
     ("family", "y"), [("gaussian", "2 * x"), ("student", "0 * x + 3"), ("poisson", "0 * x")]
 )
 def test_the_prior_predictive_takes_a_placeholder(data, family, y, monkeypatch):
-    monkeypatch.setattr("distreg.inference.nuts.centre_of", None)
+    monkeypatch.setattr("distreg.inference.nuts.locate", None)
     model = distreg.Model("y ~ x", pd.DataFrame({"x": data.x, "y": data.eval(y)}), family)
     drawn = model.prior_predictive(20, seed=1).prior_predictive["y"]
     assert np.isfinite(drawn).all() and drawn.std() > 0

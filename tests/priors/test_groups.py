@@ -29,7 +29,9 @@ def test_the_density_is_that_of_the_quantities_in_the_summary(make_rows, points_
     posterior, gaps = model.posterior, []
 
     def shown(b, t):
-        values = posterior.report(b.repeat(len(t), axis=0), posterior.hypers.evaluate(t)[0])
+        values = posterior.priors.report(
+            b.repeat(len(t), axis=0), posterior.priors.hypers.evaluate(t)[0]
+        )
         scales = np.stack([values[f"mu_{label}"] for label in sds + CORRELATIONS], axis=1)
         return scales, values["mu_(1 + x + z | h)"][0]
 
@@ -42,7 +44,7 @@ def test_the_density_is_that_of_the_quantities_in_the_summary(make_rows, points_
             normal.logpdf(effects).sum() - 2 * sd.sum() + 2 * np.linalg.slogdet(correlation)[1]
         )
         jacobian = shown(b, t + 1e-6 * np.eye(6))[0] - shown(b, t - 1e-6 * np.eye(6))[0]
-        found = posterior.log_prior(posterior.prior(t), b)[0][0]
+        found = posterior.priors.log_density(posterior.priors.given(t), b)[0][0]
         gaps.append(found - expected - np.linalg.slogdet(jacobian)[1])
     assert np.ptp(gaps) < 1e-6
 

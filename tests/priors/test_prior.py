@@ -61,7 +61,7 @@ def test_on_a_scale_it_is_scipys_density_cut_at_zero(name, parameters, truth):
     model = distreg.Model("y ~ (1 | g)", DATA, priors={"sd(Intercept | g)": prior})
     shown = model.priors.loc[("mu", "sd(Intercept | g)"), "prior"]
     assert shown.endswith("truncated") == (truth.support()[0] < 0)
-    hypers, t = model.posterior.hypers, np.linspace(-2, 2, 7)[:, None]
+    hypers, t = model.posterior.priors.hypers, np.linspace(-2, 2, 7)[:, None]
     sd, density = hypers.evaluate(t)
     slope = (hypers.evaluate(t + 1e-5)[0] - hypers.evaluate(t - 1e-5)[0]) / 2e-5
     assert (sd > 0).all()
@@ -73,7 +73,7 @@ def test_on_a_scale_it_is_scipys_density_cut_at_zero(name, parameters, truth):
 def test_on_a_coefficient_it_is_scipys_density(log_posterior, name, parameters, truth):
     model = distreg.Model("y ~ 0 + x", DATA, priors={"x": Prior(name, **parameters), "sigma": 1})
     b, t = np.linspace(-5, 5, 7)[:, None], np.zeros((7, 0))
-    slope = model.posterior.report(b, t)["mu_coef"]
+    slope = model.posterior.priors.report(b, t)["mu_coef"]
     expected = truth.logpdf(slope[:, 0]) + stats.norm.logpdf(DATA.y, slope * range(6)).sum(axis=1)
     assert np.ptp(log_posterior(model, b, t) - expected) < 1e-6
 

@@ -76,10 +76,10 @@ def test_the_units_of_a_column_change_nothing(data, log_posterior, kind):
     first, second = (distreg.Model(formula, frame) for frame in (data, scaled))
     rng = np.random.default_rng(1)
     b = rng.normal(size=(5, first.posterior.size))
-    t = rng.normal(size=(5, len(first.posterior.hypers.free)))
+    t = rng.normal(size=(5, len(first.posterior.priors.hypers.free)))
 
     def evaluate(model, frame):
-        shown = model.posterior.report(b, model.posterior.prior(t).hypers)
+        shown = model.posterior.priors.report(b, model.posterior.priors.given(t).hypers)
         mean = shown["mu_coef"] + shown[f"mu_{kind}"] @ frame[["a", "b", "c"]].to_numpy().T
         return np.column_stack([log_posterior(model, b, t), mean])
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import distreg
-from distreg.draws.draws import Draws, coefficients_of
+from distreg.draws.draws import Draws
 
 pytestmark = pytest.mark.filterwarnings("ignore::distreg.DataWarning")
 DRAWS = 2000
@@ -27,7 +27,7 @@ def from_prior(term, *, flat, sds=(1.0,), skewed=False):
             values[name] += sd
         if not flat:
             precision = np.array(sds, float) ** -2 @ smooth.smooth.penalties
-            draws = values[coefficients_of("mu", smooth).name]
+            draws = values[smooth.coefficients("mu").name]
             draws[..., precision > 0] = rng.normal(
                 0, precision[precision > 0] ** -0.5, (DRAWS, np.count_nonzero(precision))
             )

@@ -10,8 +10,8 @@ from pandas.testing import assert_frame_equal
 
 import distreg
 from distreg.bases.functions import ThinPlate
-from distreg.design import SmoothTerm
 from distreg.results.comparison.folds import records
+from distreg.terms.smooth.term import SmoothTerm
 
 pytestmark = pytest.mark.filterwarnings("ignore::distreg.DataWarning")
 

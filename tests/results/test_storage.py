@@ -23,14 +23,16 @@ from matplotlib.figure import Figure
 from pandas.testing import assert_frame_equal
 
 import distreg
-from distreg.design import Design, Term
-from distreg.draws.draws import Draws, Variable
+from distreg.design import Design
+from distreg.draws.draws import Draws
 from distreg.families import registry
 from distreg.families.distributions import real
 from distreg.model.defaults import Defaults
 from distreg.results.storage import FORMAT_VERSION, FileFormatError, netcdf
 from distreg.results.storage.codec import RECORDS, Decoder, Encoder
 from distreg.results.storage.tables import pack_frame, unpack_frame
+from distreg.terms import Term
+from distreg.terms.variables import Variable
 
 SAVED = Path(__file__).with_name("saved")
 cases = runpy.run_path(str(SAVED / "cases.py"))
@@ -135,7 +137,8 @@ def test_every_class_that_a_design_can_hold_is_a_record():
             todo.append(kind.__value__)
         if is_dataclass(kind) or kind is Term:
             todo += [*typing.get_type_hints(kind).values(), *kind.__subclasses__()]
-    assert {kind for kind in found if is_dataclass(kind)} == set(RECORDS.values())
+    ours = {kind for kind in found if is_dataclass(kind) and kind.__module__.startswith("distreg")}
+    assert ours == set(RECORDS.values())
 
 
 def test_xarray_opens_the_draws_as_idata_has_them(fits, path):

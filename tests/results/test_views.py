@@ -94,7 +94,7 @@ def test_a_large_log_likelihood_comes_on_request_and_is_weighted(data, monkeypat
 
 def test_the_view_leads_with_the_laplace_check_and_shows_natural_scales(fit):
     text = repr(fit)
-    assert f"{fit.draws.notes['error']:.2f} posterior sd" in text
+    assert f"{fit.draws.error:.2f} posterior sd" in text
     assert "r_hat" not in text + repr(fit.diagnostics())
     rows = {line.split()[0]: line.split()[1:] for line in text.splitlines() if line}
     sigma = fit.predict(what="sigma")["estimate"][0]
@@ -104,7 +104,7 @@ def test_the_view_leads_with_the_laplace_check_and_shows_natural_scales(fit):
 
 def test_a_samplers_verdict_and_problems_are_shown(fit):
     stats = {"diverging": np.zeros((4, 250), bool)}
-    sampled = replace(fit.draws, method="nuts", notes={}, stats=stats)
+    sampled = replace(fit.draws, method="nuts", error=None, stats=stats)
     good = distreg.Fit(fit.model, sampled)
     assert "Converged" in repr(good) and "no divergences" in repr(good) and "r_hat" in repr(good)
     report = good.diagnostics()

@@ -109,11 +109,11 @@ class Hidden(Latent):
 
     def simulate(self, eta: Sequence[Array], response: Response, rng: np.random.Generator) -> Array:
         """Draw a path of states, and a response for each step."""
-        from distreg.families.latent.forward import wander
+        from distreg.families.latent.forward import simulate_states
 
         steps, d, n = self.kernel(response), self.distribution, len(response.y)
         moves = d.moves(steps.arranged([x[None] for x in eta]))
-        path = wander(moves, steps.age, d.lags, np.zeros(1, np.int64), rng.random((1, n)))
+        path = simulate_states(moves, steps.age, d.lags, np.zeros(1, np.int64), rng.random((1, n)))
         states = zip(self.components, d.split(eta), strict=True)
         each = np.array([state.simulate(own, response, rng) for state, own in states])
         return each[steps.restored(path)[0], np.arange(n)]

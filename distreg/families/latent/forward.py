@@ -4,7 +4,7 @@ Arrays are (chains, steps, ...), with the steps in order. A history is the last 
 the digits of one number, oldest first.
 
 - `emitted` (k): the density of the step's data in each state, up to a factor;
-- `moves` (histories, k): the probability of each next state; one step may stand for all;
+- `moves` (histories, k): the probability of each next state; the last step stands for all later;
 - `age` (steps only): the step's position in its sequence. The first `lags` states are uniform.
 """
 
@@ -16,31 +16,47 @@ from distreg.kernels.compiling import compiled
 
 
 @compiled
-def forward(emitted: Any, moves: Any, age: Any, lags: int, before: Any) -> Any:
+def forward(emitted: Any, moves: Any, age: Any, lags: int, before: Any, in_logs: bool) -> Any:
     """Return each step's density and state given the past, and its history given itself too.
 
-    `before` is the history before the first step, for continuing a sequence.
+    `before` is the history before the first step, for continuing a sequence. If `in_logs`, all
+    probabilities given and returned are logarithms. That is slower, but it never loses a state to
+    underflow, which matters only if some moves are impossible.
     """
+
+    def plus(x: float, y: float) -> float:
+        return np.logaddexp(x, y) if in_logs else x + y
+
+    def times(x: float, y: float) -> float:
+        return x + y if in_logs else x * y
+
     chains, steps, k = emitted.shape
     size = moves.shape[2]
-    density, ahead = np.empty((chains, steps)), np.zeros((chains, steps, k))
-    filtered = np.zeros((chains, steps, size))
+    never, any_state, any_history = 0.0, 1 / k, 1 / size
+    if in_logs:
+        never, any_state, any_history = -np.inf, np.log(any_state), np.log(any_history)
+    density, ahead = np.empty((chains, steps)), np.full((chains, steps, k), never)
+    filtered = np.full((chains, steps, size), never)
     for c in range(chains):
         for t in range(steps):
             at, newer = min(t, moves.shape[1] - 1), 0
             for h in range(size):
-                past = 1 / size if age[t] == 0 else filtered[c, t - 1, h] if t else before[c, h]
+                past = any_history if age[t] == 0 else filtered[c, t - 1, h] if t else before[c, h]
                 for j in range(k):
-                    reach = past * (moves[c, at, h, j] if age[t] >= lags else 1 / k)
-                    ahead[c, t, j] += reach
-                    filtered[c, t, newer + j] += reach * emitted[c, t, j]
+                    reach = times(past, moves[c, at, h, j] if age[t] >= lags else any_state)
+                    ahead[c, t, j] = plus(ahead[c, t, j], reach)
+                    seen = times(reach, emitted[c, t, j])
+                    filtered[c, t, newer + j] = plus(filtered[c, t, newer + j], seen)
                 newer = newer + k if newer + k < size else 0
-            total = 0.0
+            total = never
             for h in range(size):
-                total += filtered[c, t, h]
+                total = plus(total, filtered[c, t, h])
             density[c, t] = total
             for h in range(size):
-                filtered[c, t, h] /= total
+                if not in_logs:
+                    filtered[c, t, h] /= total
+                elif total > never:
+                    filtered[c, t, h] -= total
     return density, ahead, filtered
 
 
@@ -93,7 +109,7 @@ def likeliest(emitted: Any, moves: Any, age: Any, lags: int) -> Any:
 
 
 @compiled
-def wander(moves: Any, age: Any, lags: int, history: Any, uniform: Any) -> Any:
+def simulate_states(moves: Any, age: Any, lags: int, history: Any, uniform: Any) -> Any:
     """Draw the states of each chain, advancing its `history`."""
     size, k = moves.shape[2:]
     path = np.zeros(uniform.shape, np.int64)

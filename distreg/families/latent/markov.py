@@ -53,9 +53,7 @@ class Steps:
         response = response.take(rows)
         seen = ~np.isnan(response.y)
         self._seen = slice(None) if seen.all() else np.flatnonzero(seen)
-        self._kernels = [state.kernel(response.take(self._seen)) for state in states] * bool(
-            seen.any()
-        )
+        self._kernels = [x.kernel(response.take(self._seen)) for x in states] if seen.any() else []
 
     def arranged(self, eta: Sequence[Array]) -> list[Array]:
         """Put linear predictors of the whole response in the order of these steps."""
@@ -91,7 +89,7 @@ class Steps:
     def filter(self, emitted: Array, moves: Array, before: Array | None = None) -> Any:
         """Run `forward`."""
         before = np.zeros((len(moves), moves.shape[2])) if before is None else before
-        return forward(emitted, moves, self.age, self.markov.lags, before)
+        return forward(emitted, moves, self.age, self.markov.lags, before, False)
 
     def smooth(self, emitted: Array, moves: Array) -> Smoothed:
         """Run `forward` and `backward`."""
@@ -171,7 +169,8 @@ class _Smooth(Op):
 
         def run(logs: Array, log_moves: Array, age: Any) -> Any:
             emitted, moves, age = np.exp(logs).copy(), np.exp(log_moves).copy(), age.copy()
-            density, _, history = ahead(emitted, moves, age, lags, np.zeros((1, moves.shape[2])))
+            before = np.zeros((1, moves.shape[2]))
+            density, _, history = ahead(emitted, moves, age, lags, before, False)
             taken = back(emitted, moves, age, lags, density, history)
             return np.log(density), history, taken
 

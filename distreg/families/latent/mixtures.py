@@ -64,6 +64,15 @@ class Components(Distribution):
             links |= zip(names, part.links.values(), strict=True)
             for plain, name in zip(part.links, names, strict=True):
                 aliases[plain] = (*aliases.get(plain, ()), name)
+        renamed = [
+            dict(zip(p.links, own, strict=True)) for p, own in zip(parts, self.own, strict=True)
+        ]
+        self.scales = {
+            names[location]: names[scale]
+            for part, names in zip(parts, renamed, strict=True)
+            for location, scale in part.scales.items()
+            if location in names and scale in names
+        }
         free = [name for names, base in choices.values() for name in names if name != names[base]]
         self.links = links | dict.fromkeys(free, "logit" if len(parts) == 2 else "log_ratio")
         self.aliases = aliases | {self.alias: tuple(free)}

@@ -1,1 +1,1 @@
-"""The nested Laplace approximation, from which every engine starts."""
+"""The nested Laplace approximation, from which every engine starts. `nested` has the outline."""

@@ -6,6 +6,10 @@ u and P their prior precision. A quadratic surrogate has one H for all s. Its sl
 since it is averaged over u, but its curvature lacks that term's second derivatives in (s, s) and
 (s, t). With two gaussian rows a group, that makes sigma up to 1.4 times too certain, and doubles
 the trade-off between sigma and the groups' sd, so that their marginal may have no mode at all.
+
+The lacking derivatives are found by differencing the log determinant. That in (s, s) is added to
+the information. A surrogate cannot hold t, so that in (s, t) is carried by a coupling between s and
+the other coefficients, whose centre moves with t.
 """
 
 import itertools
@@ -13,16 +17,18 @@ import itertools
 import numpy as np
 
 from distreg.arrays import Array
-from distreg.inference.approximation.newton import axes_of
+from distreg.inference.approximation.scales import axes_of
 from distreg.inference.approximation.surrogate import Surrogate
+from distreg.linalg.symmetric import Symmetric
+from distreg.model.parts import linear_part
 from distreg.model.posterior import Posterior
-from distreg.model.system import Symmetric
 
 # What is lacking is in proportion to the group effects per row, and is slight beyond this.
 _MOST_ROWS_PER_EFFECT = 8
 # Factorisations grow as the square of this. Beyond it, only the intercepts are corrected.
 _MOST_COEFFICIENTS = 5
-# Steps for differences: of the information, in a parameter's units, and of the log determinant.
+# Steps for differences. The information is itself a difference, so its step, in a parameter's
+# units, is long. The log determinant is exact but for rounding.
 _INFORMATION_STEP, _STEP = 0.05, 1e-3
 
 
@@ -34,7 +40,7 @@ def _directions(posterior: Posterior) -> list[tuple[int, float]]:
         return []
     every, intercepts = [], []
     for k in (k for k in posterior.parameters if k):
-        linear = next(p for p in posterior.parts if p.parameter == posterior.family.parameters[k])
+        linear = linear_part(posterior.parts, posterior.family.parameters[k])
         places = range(linear.coefficients.start, linear.coefficients.stop)
         every += [(at, posterior.units[k]) for at in places]
         if (at := posterior.intercept(k)) is not None:
@@ -52,13 +58,12 @@ def _information_slope(surrogate: Surrogate, at: int, unit: float) -> Symmetric:
 
 def _lacking(surrogate: Surrogate, t: Array, slopes: list[Symmetric]) -> tuple[Array, Array]:
     """Return the second derivatives of half the log determinant, in (s, s) and in (t, s)."""
-    posterior = surrogate.posterior
 
     def half_log_determinant(at: Array, *along: Symmetric) -> Array:
         blocks = zip(surrogate.information, *along, strict=True)
         information = Symmetric(*(own + _STEP * sum(steps) for own, *steps in blocks))
         moved = surrogate._replace(information=information)
-        return moved.conditional(posterior.prior(at)).factor.log_determinant
+        return moved.given(at).factor.log_determinant
 
     around = np.vstack([t, t + _STEP * axes_of(surrogate, t)])
     base = half_log_determinant(around)
@@ -72,7 +77,8 @@ def _lacking(surrogate: Surrogate, t: Array, slopes: list[Symmetric]) -> tuple[A
 
 def centred_at(surrogate: Surrogate, t: Array, centre: Array) -> Surrogate:
     """Return the surrogate of the same information whose coefficients have this centre at `t`."""
-    _, prior_slope = surrogate.posterior.log_prior(surrogate.posterior.prior(t), centre)
+    priors = surrogate.posterior.priors
+    _, prior_slope = priors.log_density(priors.given(t), centre)
     return surrogate._replace(reference=centre, gradient=-prior_slope)
 
 
@@ -86,28 +92,29 @@ def _plus(surrogate: Surrogate, places: Array, columns: Array) -> Surrogate:
     return surrogate._replace(information=Symmetric(groups, cross, dense))
 
 
-def integrated(surrogate: Surrogate, t: Array) -> Surrogate:
+def with_dispersion_curvature(surrogate: Surrogate, t: Array) -> Surrogate:
     """Return a surrogate with the same centre at `t`, whose marginal has the right curvature there.
 
     It is the surrogate itself where that needs no correction, or the correction breaks down.
     """
     posterior = surrogate.posterior
-    if not (directions := _directions(posterior)) or not len(posterior.scales):
+    if not (directions := _directions(posterior)) or not len(posterior.priors.scales):
         return surrogate
     places, units = map(np.array, zip(*directions, strict=True))
-    centre, factor = surrogate.conditional(posterior.prior(t))
+    centre, factor = surrogate.given(t)
     centred = centred_at(surrogate, t, centre)
     among, across = _lacking(centred, t, [_information_slope(centred, *d) for d in directions])
     among, across = among / np.outer(units, units), across / units
 
     # A scale pulls on the coefficients through the prior's slope, and they move by `moves` with s
     # held. So the coupling of s to them can carry the lacking term in (t, s).
-    _, slopes = posterior.log_prior(posterior.prior(t + _STEP * axes_of(surrogate, t)), centre)
+    shifted = posterior.priors.given(t + _STEP * axes_of(surrogate, t))
+    _, slopes = posterior.priors.log_density(shifted, centre)
     pulls = (slopes + centred.gradient) / _STEP
     pulls[:, places] = 0
     unit_steps = np.zeros((len(places), posterior.size))
     unit_steps[np.arange(len(places)), places] = 1
-    solved = np.vstack([factor.colour(factor.solve(x[None])) for x in [*pulls, *unit_steps]])
+    solved = factor.solve_each([*pulls, *unit_steps])
     free, covariance = np.split(solved, [len(pulls)])
     if not all(np.isfinite(x).all() for x in (solved, among, across)):
         return surrogate
@@ -121,8 +128,6 @@ def integrated(surrogate: Surrogate, t: Array) -> Surrogate:
     shared = regression @ coupling
     coupling[places] = (among - shared - shared.T + weights.T @ moves @ coupling) / 2
     corrected = _plus(centred, places, coupling)
-    change = (
-        corrected.conditional(posterior.prior(t)).factor.log_determinant - factor.log_determinant
-    )
+    change = corrected.given(t).factor.log_determinant - factor.log_determinant
     # With two rows a group, the sd of each s grows by at most the root of 2.
     return corrected if change[0] > -len(places) * np.log(2) else surrogate

@@ -1,35 +1,44 @@
-"""Effective degrees of freedom."""
+"""Effective degrees of freedom: each term's share of the trace of the hat matrix.
+
+For a term of n coefficients with the prior precision P, within the posterior precision Q,
+
+    edf = n - trace(Q^-1 P).
+
+That trace is the derivative of log det Q when P is multiplied by a number near 1, so a difference
+of two log determinants gives it, and no inverse is needed.
+"""
 
 import numpy as np
 
 from distreg.arrays import Array
 from distreg.inference.approximation.surrogate import Surrogate
 
+# The relative change of P. The difference then has a relative error of the same size.
 _STEP = 1e-4
+# The edf is averaged over up to this many quantiles of a term's scales, as far as their
+# factorisations have no more than so many entries.
+_MOST_QUANTILES, _MOST_ENTRIES = 16, 2**20
 
 
 def degrees_of_freedom(surrogate: Surrogate, t: Array) -> dict[str, dict[str, float]]:
-    """Return each term's share of the trace of the hat matrix, on average over draws `t`.
-
-    What the prior takes away from a term is the derivative of the posterior precision's log
-    determinant in the log of that term's prior precision, so no inverse is needed.
-    """
-    posterior = surrogate.posterior
-    most = int(np.clip(2**20 // surrogate.entries, 1, 16))
+    """Return the edf by parameter and term, on average over draws `t`."""
+    posterior, priors = surrogate.posterior, surrogate.posterior.priors
+    count = int(np.clip(_MOST_ENTRIES // surrogate.entries, 1, _MOST_QUANTILES))
     edf: dict[str, dict[str, float]] = {name: {} for name in posterior.family.parameters}
-    typical = posterior.prior(np.median(t, axis=0)[None])
-    shared = typical, surrogate.conditional(typical).factor.log_determinant
+    typical = priors.given(np.median(t, axis=0)[None])
+    at_typical = typical, surrogate.conditional(typical).factor.log_determinant
     for part in posterior.parts:
-        prior, before = shared
-        if len(own := posterior.coordinates(part)) and most > 1:
+        prior, before = at_typical
+        if len(own := priors.coordinates(part)) and count > 1:
             order = np.argsort(t[:, own].sum(axis=1))
-            prior = posterior.prior(t[order[((np.arange(most) + 0.5) / most * len(t)).astype(int)]])
+            prior = priors.given(t[order[((np.arange(count) + 0.5) / count * len(t)).astype(int)]])
             before = surrogate.conditional(prior).factor.log_determinant
         diagonal = prior.diagonal.copy()
         diagonal[:, part.coefficients] *= 1 + _STEP
-        off = {key: x * (1 + _STEP * (key[0] is part)) for key, x in prior.off.items()}
+        off = {key: x * (1 + _STEP) if key[0] is part else x for key, x in prior.off.items()}
         firmer = prior._replace(diagonal=diagonal, off=off)
         after = surrogate.conditional(firmer).factor.log_determinant
-        taken = 2 * (after - before).mean() / np.log1p(_STEP)
-        edf[part.parameter][part.term.name] = float(np.clip(part.prior.size - taken, 0, None))
+        # These are of the Cholesky factor, and so half those of Q.
+        trace = 2 * (after - before).mean() / np.log1p(_STEP)
+        edf[part.parameter][part.term.name] = float(np.clip(part.prior.size - trace, 0, None))
     return edf

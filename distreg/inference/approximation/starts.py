@@ -16,10 +16,14 @@ from distreg.inference.approximation.newton import CONVERGED, newton_step
 from distreg.inference.approximation.surrogate import Surrogate, fit_surrogate
 from distreg.model.posterior import Posterior
 
+# A start only has to end in the right basin. Most do within ten steps.
 _MOST_STEPS = 30
-# A climb is cautious until a step gains less log density than this.
+# Steps are cautious until one gains less than this: two sd from a mode.
 _ROUGH_GAIN = 2.0
+# Rousseeuw and Van Driessen found that two or three steps tell a good half from a bad one.
 _CONCENTRATION_STEPS = 3
+# A direction with less than this share of the largest spread is constant in the half.
+_NO_SPREAD = 1e-6
 
 
 def _lower_half(values: Array) -> Any:
@@ -31,7 +35,7 @@ def _central_half(columns: Array) -> Array:
     half = np.ones(len(columns), bool)
     for _ in range(_CONCENTRATION_STEPS):
         centred = columns - columns[half].mean(axis=0)
-        whitener = np.linalg.pinv(np.linalg.qr(centred[half], mode="r"), rtol=1e-6)
+        whitener = np.linalg.pinv(np.linalg.qr(centred[half], mode="r"), rtol=_NO_SPREAD)
         half = _lower_half(np.square(centred @ whitener).sum(axis=1))
     return half
 
@@ -50,7 +54,7 @@ def _halves(sample: Posterior, b: Array) -> Iterator[Array]:
 
 def _is_within(mode: Surrogate, t: Array, b: Array) -> bool:
     """Say whether `b` is no further from a mode than a typical draw of the Gaussian there."""
-    prior = mode.posterior.prior(t)
+    prior = mode.posterior.priors.given(t)
     z = mode.whiten(prior, mode.conditional(prior), b)
     return bool(np.square(z).sum() < 1 + z.size)
 
@@ -93,5 +97,6 @@ def other_starts(posterior: Posterior, b: Array, t: Array) -> list[Array]:
             if len(sample.parameters) > 1:
                 # The scale and the tails must first make room for the rows that were left out.
                 start = _roughly_fitted(sample, start, t, held=leading)
-            known += filter(None, [_new_mode(sample, start, t, known)])
+            if mode := _new_mode(sample, start, t, known):
+                known.append(mode)
     return [mode.reference for mode in known[1:]]

@@ -1,35 +1,65 @@
-"""A quadratic stand-in for the log likelihood, under which the coefficients integrate out."""
+"""A quadratic stand-in for f, the log likelihood, under which the coefficients integrate out.
+
+About a reference point r, with a gradient g and an information H, the *surrogate* is
+
+    s(b) = g'(b - r) - (b - r)' H (b - r) / 2.
+
+With s in place of f, the coefficients given the scales t are Gaussian:
+
+    precision  Q(t) = H + P(t),        centre  c(t) = r + Q(t)^-1 [g + P(t) (m(t) - r)].
+
+Integrating them out leaves the log marginal posterior of the scales, up to a constant:
+
+    s(c(t)) + log p(c(t), t) - log det Q(t) / 2.
+
+Neither needs the rows, so each value of t costs one Cholesky factorisation and no pass over the
+data. For a gaussian response with a known sigma, both are exact.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from distreg.arrays import Array
-from distreg.linalg.cholesky import Factor, factorise
-from distreg.model.posterior import Expansion, Gaussian, Posterior
-from distreg.model.system import Symmetric, System
+from distreg.linalg.cholesky import Cholesky, factorise
+from distreg.linalg.symmetric import Symmetric
+from distreg.model.joint_prior import ConditionalPrior
+from distreg.model.posterior import Expansion, Posterior
+from distreg.model.system import System
+
+# From about a hundred dense coefficients on, a factorisation costs more than Python's overhead.
+_EXPENSIVE_ENTRIES = 10_000
+# A batch of factorisations holds about a megabyte, which stays in the processor's cache.
+_BATCH_ENTRIES = 2**17
+# H must keep Q positive definite under a prior of this share of P: at scales 300 times as large.
+_FAINT_PRIOR = 1e-5
+# The cautions to try, as in `Expansion`, until it does. The last always does.
+_CAUTIONS = (0.0, 0.1, 0.25, 0.5, 1.0)
+# The most curvature that is made up for a direction that has none, where a typical one has 1.
+_MOST_MADE_UP = 0.1
 
 
 class Conditional(NamedTuple):
-    """The Gaussian posterior of a system's coefficients, given the hyperparameters."""
+    """The Gaussian of a system's coefficients given the scales: its centre, and the root of Q."""
 
     centre: Array
-    factor: Factor
+    factor: Cholesky
 
     def at(self, z: Array) -> Array:
         """Return the coefficients whose whitened values are `z`."""
-        return self.centre + self.factor.colour(z)
+        return self.centre + self.factor.unwhiten(z)
 
     def at_many(self, z: Array) -> Array:
         """Apply `at` to (draws, chains, coefficients)."""
-        return self.centre + self.factor.colour_many(z.transpose(1, 2, 0)).transpose(2, 0, 1)
+        return self.centre + self.factor.unwhiten_many(z.transpose(1, 2, 0)).transpose(2, 0, 1)
 
 
 class Surrogate(NamedTuple):
-    """``gradient @ d - d @ information @ d / 2``, where ``d`` is the step from the reference.
+    """The quadratic s(b): its reference r, gradient g and information H.
 
-    Its arrays have one row for all chains, or a row for each. The reference covers all of the
-    model's coefficients; the gradient and information only those of the system.
+    Its arrays have one row for all chains, or a row for each. A `system` may hold the coefficients
+    of only some parameters. The gradient and information then cover only those, and the others
+    stay at the reference.
     """
 
     posterior: Posterior
@@ -38,45 +68,54 @@ class Surrogate(NamedTuple):
     gradient: Array
     information: Symmetric
 
-    def conditional(self, prior: Gaussian) -> Conditional:
+    def conditional(self, prior: ConditionalPrior) -> Conditional:
         """Combine with the prior of each chain."""
         system = self.system
-        factor = factorise(system, _with_prior(system, self.information, prior))
-        pull = self.posterior.times_precision(prior, prior.mean - self.reference)
-        step = factor.colour(factor.solve(self.gradient + pull[:, system.index]))
+        factor = factorise(system, _plus_prior(system, self.information, prior))
+        prior_slope = prior.times_precision(prior.mean - self.reference)
+        step = factor.solve(self.gradient + prior_slope[:, system.index])
         return Conditional(self.reference[:, system.index] + step, factor)
 
-    def whiten(self, prior: Gaussian, conditional: Conditional, b: Array) -> Array:
+    def given(self, t: Array) -> Conditional:
+        """Return the `conditional` at each row of coordinates."""
+        return self.conditional(self.posterior.priors.given(t))
+
+    def whiten(self, prior: ConditionalPrior, conditional: Conditional, b: Array) -> Array:
         """Invert `conditional.at`, for the system's part of all coefficients `b`."""
         index, gap = self.system.index, np.zeros(b.shape)
         gap[:, index] = b[:, index] - conditional.centre
-        product = self.posterior.times_precision(prior, gap)[:, index]
-        return conditional.factor.solve(product + self._times(gap[:, index]))
+        # With Q = LL', the whitened gap is L' gap = L^-1 Q gap.
+        by_prior = prior.times_precision(gap)[:, index]
+        return conditional.factor.forward_solve(by_prior + self._times(gap[:, index]))
 
     def _times(self, x: Array) -> Array:
         return self.system.multiply(self.information, x)
 
     def slope(self, b: Array) -> Array:
-        """Return the gradient at all coefficients `b`, for the system's."""
+        """Return the gradient of s at all coefficients `b`, in those of the system."""
         return self.gradient - self._times((b - self.reference)[:, self.system.index])
 
     def value(self, b: Array) -> Array:
-        """Evaluate at `b`. This and the next two methods are for a system of all parameters."""
+        """Return s(b). This and the next three methods are for a system of all parameters."""
         step = b - self.reference
         return np.vecdot(step, self.gradient - self._times(step) / 2)
 
+    def shortfall(self, b: Array) -> Array:
+        """Return f(b) - s(b), which is the log importance weight of a draw from the Gaussian."""
+        return self.posterior.log_non_gaussian(b)[0] - self.value(b)
+
     def marginal(self, t: Array) -> Array:
         """Return the log posterior of coordinates `t`, with the coefficients integrated out."""
-        result = np.empty(len(t))
+        result, priors = np.empty(len(t)), self.posterior.priors
         for batch in self.batches(len(t)):
-            prior = self.posterior.prior(t[batch])
+            prior = priors.given(t[batch])
             centre, factor = self.conditional(prior)
-            log_prior, _ = self.posterior.log_prior(prior, centre)
+            log_prior, _ = priors.log_density(prior, centre)
             result[batch] = self.value(centre) + log_prior - factor.log_determinant
         return np.where(np.isfinite(result), result, -np.inf)
 
     def towards(self, other: "Surrogate", share: float) -> "Surrogate":
-        """Return the weighted average of this function and another."""
+        """Return the quadratic ``(1 - share) * self + share * other``."""
         own = self.slope(other.reference)
         pairs = zip((own, *self.information), (other.gradient, *other.information), strict=True)
         gradient, *information = ((1 - share) * old + share * new for old, new in pairs)
@@ -88,17 +127,18 @@ class Surrogate(NamedTuple):
         return sum(block[0].size for block in self.information)
 
     @property
-    def dear(self) -> bool:
+    def expensive(self) -> bool:
         """Whether factorisations take long enough to be worth saving."""
-        return self.entries > 10_000
+        return self.entries > _EXPENSIVE_ENTRIES
 
     def batches(self, count: int) -> list[slice]:
         """Split `count` factorisations into batches of bounded memory."""
-        step = max(2**17 // self.entries, 1)
+        step = max(_BATCH_ENTRIES // self.entries, 1)
         return [slice(start, start + step) for start in range(0, count, step)]
 
 
-def _with_prior(system: System, information: Symmetric, prior: Gaussian) -> Symmetric:
+def _plus_prior(system: System, information: Symmetric, prior: ConditionalPrior) -> Symmetric:
+    """Return Q = H + P, one for each chain."""
     count, split = len(prior.diagonal), system.sparse_size
     matrix = Symmetric(*(block.repeat(count // len(block), axis=0) for block in information))
     diagonal = prior.diagonal[:, system.index]
@@ -111,37 +151,47 @@ def _with_prior(system: System, information: Symmetric, prior: Gaussian) -> Symm
 
 
 def fit_surrogate(posterior: Posterior, b: Array, t: Array, cautious: bool = False) -> Surrogate:
-    """Expand the likelihood in all coefficients, on average over the rows of `b`.
+    """Expand f in all coefficients, on average over the rows of `b`.
 
     At one point this is the Taylor expansion. Over draws from the posterior it also takes in the
     skewness that moves the mean away from the mode. `t` is a typical row of coordinates. A
-    cautious expansion is for use far from the mode.
+    `cautious` expansion has a caution of 1, and is for use far from the mode.
     """
     system = posterior.system(posterior.parameters)
     expansion = posterior.expand(system, b, average=True, rough=cautious)
     if cautious:
         information = expansion.information(1.0)
     else:
-        information = _never_negative(system, expansion, posterior.prior(t))
+        information = _never_negative(system, expansion, posterior.priors.given(t))
     return Surrogate(posterior, system, b.mean(axis=0)[None], expansion.gradient, information)
 
 
-def _never_negative(system: System, expansion: Expansion, prior: Gaussian) -> Symmetric:
-    """Mend the information as little as will keep the posterior proper under a far wider prior."""
-    faint = prior._replace(
-        diagonal=1e-5 * prior.diagonal, off={key: 1e-5 * x for key, x in prior.off.items()}
-    )
-    for share in (0.0, 0.1, 0.25, 0.5, 1.0):
-        information = expansion.information(share)
+def _never_negative(system: System, expansion: Expansion, prior: ConditionalPrior) -> Symmetric:
+    """Return H, changed as little as will keep Q positive definite at much larger scales.
+
+    A likelihood that is not log-concave can curve upwards. The prior may hide that at the present
+    scales, but their marginal would then rise without bound towards larger ones.
+    """
+    off = {key: _FAINT_PRIOR * x for key, x in prior.off.items()}
+    faint = prior._replace(diagonal=_FAINT_PRIOR * prior.diagonal, off=off)
+    for caution in _CAUTIONS:
+        information = expansion.information(caution)
         if not system.sparse_size and np.isfinite(information.dense).all():
-            size = np.sqrt(np.abs(np.diag(information.dense[0])) + prior.diagonal[0])
-            values, vectors = np.linalg.eigh(information.dense[0] / size / size[:, None])
-            # A slope with no curvature would promise endless gain under a wider and wider prior.
-            slopes = (expansion.gradient[0] / size) @ vectors
-            lift = np.where(values < 0, np.minimum(slopes**2, 0.1 - values) - values, 0.0)
-            root = size[:, None] * vectors * np.sqrt(lift)
-            return information._replace(dense=information.dense + root @ root.T)
-        factor = factorise(system, _with_prior(system, information, faint))
+            return _with_eigenvalues_lifted(information, expansion.gradient[0], prior.diagonal[0])
+        # With group effects there is no cheap eigendecomposition, but a factorisation can be tried.
+        factor = factorise(system, _plus_prior(system, information, faint))
         if np.isfinite(factor.log_determinant).all():
             break
-    return _with_prior(system, information, faint)
+    return _plus_prior(system, information, faint)
+
+
+def _with_eigenvalues_lifted(information: Symmetric, gradient: Array, prior: Array) -> Symmetric:
+    """Make the negative eigenvalues of a dense H, scaled to Q's diagonal, slightly positive."""
+    size = np.sqrt(np.abs(np.diag(information.dense[0])) + prior)
+    values, vectors = np.linalg.eigh(information.dense[0] / size / size[:, None])
+    # A slope with no curvature would promise endless gain under a wider and wider prior. With its
+    # own square as the curvature, it promises half a nat.
+    slopes = (gradient / size) @ vectors
+    lift = np.where(values < 0, np.minimum(slopes**2, _MOST_MADE_UP - values) - values, 0.0)
+    root = size[:, None] * vectors * np.sqrt(lift)
+    return information._replace(dense=information.dense + root @ root.T)

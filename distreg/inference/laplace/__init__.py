@@ -1,1 +1,1 @@
-"""The Laplace engine: check the approximation, and draw from it."""
+"""The Laplace engine: `check` the approximation against the exact posterior, and draw from it."""

@@ -6,7 +6,7 @@ from distreg.arrays import Array
 from distreg.draws.draws import Draws
 from distreg.inference.approximation.nested import Approximation
 from distreg.inference.approximation.surrogate import fit_surrogate
-from distreg.inference.laplace.check import Check
+from distreg.inference.laplace.errors import Check
 from distreg.inference.run import Run
 
 
@@ -16,7 +16,7 @@ def _widened(approximation: Approximation) -> Approximation:
     Far from a Gaussian the steep side rules that average, and makes the intervals too narrow.
     """
     surrogate, mode, *_ = approximation
-    posterior, prior = surrogate.posterior, surrogate.posterior.prior(mode)
+    posterior, prior = surrogate.posterior, surrogate.posterior.priors.given(mode)
     mean = surrogate.conditional(prior).centre
     wider = fit_surrogate(posterior, mean, mode)._replace(gradient=surrogate.slope(mean))
     before, after = (
@@ -43,8 +43,8 @@ def _spread_out(t: Array, rng: np.random.Generator) -> Array:
 
 def sample(run: Run, approximation: Approximation, checked: Check) -> Draws:
     """Return independent draws from the approximation, with the result of its check."""
-    # Wider levels under a shaped smooth's softplus would move the mean of its curve.
-    if checked.fault and not run.posterior.shaped:
+    # Under a non-linear transform, such as a shaped smooth's, widening would move the mean.
+    if checked.fault and not run.posterior.priors.transforms:
         approximation = _widened(approximation)
     b, t = approximation.draw(run.chains * run.draws, run.rng)
     problems = []
@@ -53,9 +53,9 @@ def sample(run: Run, approximation: Approximation, checked: Check) -> Draws:
         if any(part.levels for part in run.posterior.parts):
             problems[0] += " Few groups, or few rows in each, often cause that."
         problems[0] += " Fit again with method='mcmc' for the exact posterior."
-    notes = {"error": checked.error}
-    if approximation.effective < len(t):
-        notes["scale_ess"] = approximation.effective
+    scale_ess = approximation.effective if approximation.effective < len(t) else None
     if len(approximation.coordinates) < len(t):
         t = _spread_out(t, run.rng)
-    return run.finish("laplace", b, t, approximation, problems, notes=notes)
+    return run.finish(
+        "laplace", b, t, approximation, problems, error=checked.error, scale_ess=scale_ess
+    )

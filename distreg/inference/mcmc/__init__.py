@@ -1,1 +1,1 @@
-"""The exact sampler."""
+"""The exact sampler. `engine` runs it, `sampler` lists one sweep, `blocked` is the main move."""

@@ -1,29 +1,81 @@
-"""The blocked sampler's main move, for all chains as one batch.
+"""The sampler's main move: new scales and then new coefficients, for all chains as one batch.
 
-A surrogate likelihood gives a Gaussian for a block of coefficients, and so whitened coordinates
-for them, at any value of the hyperparameters. A move first proposes hyperparameters with the
-whitened coordinates held fixed, which leaves no funnel, and then updates those coordinates by
-Hamiltonian dynamics whose Gaussian part is integrated exactly. Every proposal is accepted or
-rejected on the true posterior, so a poor surrogate costs time but never accuracy.
+A surrogate gives a Gaussian for a block of coefficients at any scales t, with a centre c(t) and a
+precision L(t) L(t)'. That defines whitened coefficients z, by
+
+    b = c(t) + L(t)'^-1 z.
+
+If the surrogate were exact, z would be standard normal and independent of t. The move has two
+parts.
+
+1. *Scales.* Propose t' with z held, so that b moves to suit t'. This leaves none of the funnel
+   that ties a scale to its coefficients. With the Jacobian of the map from z to b, the
+   Metropolis-Hastings ratio is
+
+       p(b', t' | y) / p(b, t | y)  *  det L(t) / det L(t')  *  q(t | t') / q(t' | t).
+
+2. *Coefficients.* Update z by split Hamiltonian Monte Carlo (Shahbaba et al. 2014). The standard
+   normal part of the dynamics is a rotation of position and momentum, which is exact. Only the
+   posterior's departure from it is integrated in steps. If there is none, a quarter turn gives an
+   independent draw.
+
+Every proposal is accepted or rejected on the true posterior, so a poor surrogate costs time but
+never accuracy.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from distreg.arrays import Array
+from distreg.arrays import Array, Mask
+from distreg.inference.approximation.nested import CROWDED_ROWS
 from distreg.inference.approximation.surrogate import Conditional, Surrogate
 from distreg.inference.mcmc.chains import Chains, overwrite
-from distreg.inference.proposal import Walk, metropolis, proposals
+from distreg.inference.proposal import GuidedWalk, metropolis, proposals
 from distreg.model.posterior import Posterior
 
 QUARTER_TURN = math.pi / 2
-_TARGET = 0.8
+# The most steps of a trajectory. Where more are needed, other moves serve better.
 MOST_STEPS = 24
+# The usual acceptance rate to aim for in Hamiltonian Monte Carlo.
+_TARGET_ACCEPTANCE = 0.8
+# A step may be tuned up to a half turn, so that a quarter turn is then always a single step.
+_LONGEST_STEP = 2 * QUARTER_TURN
+# Each chain's steps vary by these factors, and a trajectory's length by these powers of the reach,
+# so that no trajectory keeps returning to where it began.
+_STEP_JITTER, _REACH_JITTER = (0.75, 1.25), (0.5, 1.5)
+# Now and then a trajectory has finer steps, which frees a chain from a corner of high curvature.
+_FINE_CHANCE, _FINER = 0.05, 4
+# The reach is the widest sd of any z, less what the largest of many estimates has by chance.
+_CHANCE_WIDTH, _MOST_REACH = 0.25, 8
+# A first step for the log of a scale, which tuning soon replaces.
+FIRST_SCALE_STEP = 0.2
+
+
+class _Whitened(NamedTuple):
+    """The chains' coefficients in one block: the surrogate, its Gaussian for each chain, and z."""
+
+    surrogate: Surrogate
+    conditional: Conditional
+    z: Array
 
 
 class Move:
-    """The update of some parameters' coefficients, and of their terms' hyperparameters."""
+    """The update of some parameters' coefficients, and of their terms' hyperparameters.
+
+    `sample` has draws of t, to which the proposals of the scales are fitted.
+
+    Attributes
+    ----------
+    step : float
+        The angle of one Hamiltonian step. Tuning shortens it where the surrogate is poor.
+    reach : float
+        The typical length of a trajectory, in quarter turns.
+    most_steps : int
+    acceptance : array
+        Each chain's probability of accepting the last trajectory.
+    """
 
     def __init__(
         self,
@@ -33,76 +85,151 @@ class Move:
         rng: np.random.Generator,
     ) -> None:
         self._posterior, self._system, self._rng = posterior, posterior.system(parameters), rng
-        own = np.concatenate([posterior.coordinates(part) for part in self._system.parts])
-        self.proposals = proposals(np.intersect1d(own, posterior.scales), sample)
-        self.step, self.most_steps = QUARTER_TURN, MOST_STEPS
+        priors = posterior.priors
+        own = np.concatenate([priors.coordinates(part) for part in self._system.parts])
+        self.proposals = proposals(np.intersect1d(own, priors.scales), sample)
+        self.step, self.reach, self.most_steps = QUARTER_TURN, 1.0, MOST_STEPS
         self.acceptance = np.zeros(0)
-        self.reach, self._seen = 1.0, list[Array]()
-        self._last: tuple[Surrogate, Conditional, Array] | None = None
-        self._sites, self._walks = [], []
-        for part, prior in posterior.shrunk:
+        self._z_seen = list[Array]()
+        self._last: _Whitened | None = None
+
+        self._local_scales, self._global_walks = [], []
+        for part in priors.with_local_scales:
             if part in self._system.parts:
-                from distreg.inference.mcmc.local_scales import Sites
+                # Late, since numba is slow to import.
+                from distreg.inference.mcmc.local_scales import LocalScales
 
-                self._sites.append(Sites(posterior, part, rng))
-                self._walks += [Walk(posterior.coordinates(part)[0], 0.2)] * prior.hypers[0].tied
+                self._local_scales.append(LocalScales(posterior, part, rng))
+                if part.prior.tied:
+                    self._global_walks.append(
+                        GuidedWalk(priors.coordinates(part)[0], FIRST_SCALE_STEP)
+                    )
+
         # Many coefficients can fit the rows as closely as sigma says, and so hold sigma in place.
-        crowded = self._system.size > posterior.nobs / 3
-        others = [k for k in posterior.parameters if k not in parameters and crowded]
-        places = [at for at in map(posterior.intercept, others) if at is not None]
-        self._shifts = [Walk(at, posterior.nobs**-0.5) for at in places]
+        # The other parameters' intercepts are then proposed as scales are, with z held.
+        self._intercept_walks = []
+        if self._system.size > posterior.nobs / CROWDED_ROWS:
+            others = [posterior.intercept(k) for k in posterior.parameters if k not in parameters]
+            standard_error = posterior.nobs**-0.5
+            self._intercept_walks = [
+                GuidedWalk(at, standard_error) for at in others if at is not None
+            ]
 
-    def _expand(self, joint: Surrogate, b: Array) -> Surrogate:
-        """Return the surrogate given the other coefficients. It must not depend on the block's."""
+    def __call__(self, chains: Chains, joint: Surrogate, tuning_rate: float, alone: bool) -> None:
+        """Update the chains in place.
+
+        `joint` is the surrogate of all parameters. The move is `alone` if no other changes the
+        chains, so that it can use its last factorisation again.
+        """
+        rng, surrogate = self._rng, self._surrogate_given_others(joint, chains.b)
+        for update in self._local_scales:
+            update(chains, surrogate, tuning_rate)
+        if alone and not self._local_scales and self._last and self._last.surrogate is surrogate:
+            block = self._last
+        else:
+            conditional = surrogate.conditional(chains.prior)
+            z = surrogate.whiten(chains.prior, conditional, chains.b)
+            block = _Whitened(surrogate, conditional, z)
+
+        for proposal in self.proposals:
+            t, correction = proposal.propose(chains.t, rng)
+            _, probability = self._try_with_z_held(
+                chains, block, surrogate, chains.b, t, correction
+            )
+            proposal.tune(probability, tuning_rate)
+        for walk in self._global_walks:
+            t = walk.propose(chains.t, rng)
+            walk.record(*self._try_with_z_held(chains, block, surrogate, chains.b, t), tuning_rate)
+        for walk in self._intercept_walks:
+            b = walk.propose(chains.b, rng)
+            there = self._surrogate_given_others(joint, b)
+            walk.record(*self._try_with_z_held(chains, block, there, b, chains.t), tuning_rate)
+
+        self._last = block._replace(z=self._hamiltonian(chains, block.conditional, block.z))
+        if tuning_rate:
+            self._z_seen.append(block.z[:, self._system.sparse_size :])
+            growth = math.exp(tuning_rate * (self.acceptance.mean() - _TARGET_ACCEPTANCE))
+            self.step = min(self.step * growth, _LONGEST_STEP)
+
+    def _surrogate_given_others(self, joint: Surrogate, b: Array) -> Surrogate:
+        """Return the block's surrogate, for each chain's values of the other coefficients.
+
+        It is expanded about the joint reference. Were it to depend on the block's own present
+        values, the move would not be reversible.
+        """
         if self._system is joint.system:
             return joint
-        b = self._placed(b, joint.reference[:, self._system.index])
+        b = self._with_block(b, joint.reference[:, self._system.index])
         gradient, information = self._posterior.expand(self._system, b, average=False, rough=True)
         return Surrogate(self._posterior, self._system, b, gradient, information(1.0))
 
-    def _placed(self, b: Array, own: Array) -> Array:
+    def _with_block(self, b: Array, own: Array) -> Array:
+        """Return all coefficients `b`, with the block's replaced by `own`."""
         if self._system.size == b.shape[1]:
             return own
         b = b.copy()
         b[:, self._system.index] = own
         return b
 
-    def __call__(self, chains: Chains, joint: Surrogate, rate: float, alone: bool) -> None:
-        """Update the chains in place, tuning at the given rate; `alone` if no other move does."""
-        rng, surrogate = self._rng, self._expand(joint, chains.b)
-        for sites in self._sites:
-            sites(chains, surrogate, rate)
-        if alone and not self._sites and self._last and self._last[0] is surrogate:
-            _, conditional, z = self._last
-        else:
-            conditional = surrogate.conditional(chains.prior)
-            z = surrogate.whiten(chains.prior, conditional, chains.b)
+    def _try_with_z_held(
+        self,
+        chains: Chains,
+        block: _Whitened,
+        surrogate: Surrogate,
+        b: Array,
+        t: Array,
+        log_correction: Array | float = 0.0,
+    ) -> tuple[Mask, Array]:
+        """Accept or reject new scales `t`, or new coefficients `b` outside the block: part 1.
 
-        def carry(
-            to: Surrogate, b: Array, t: Array, correction: Array | float = 0.0
-        ) -> tuple[Array, Array]:
-            """Try new values outside the block, with its whitened coefficients carried along."""
-            prior = chains.prior if t is chains.t else self._posterior.prior(t)
-            moved = to.conditional(prior)
-            trial = Chains.at(self._posterior, self._placed(b, moved.at(z)), t, prior)
-            jacobian = conditional.factor.log_determinant - moved.factor.log_determinant
-            accept, chance = metropolis(trial.density - chains.density + jacobian + correction, rng)
-            chains.take(trial, accept)
-            overwrite(conditional, moved, accept)
-            return accept, chance
+        `surrogate` is the block's at those. Chains that accept also get their new Gaussian in
+        `block`. Return which do, and with what probability.
+        """
+        prior = chains.prior if t is chains.t else self._posterior.priors.given(t)
+        moved = surrogate.conditional(prior)
+        trial = Chains.at(self._posterior, self._with_block(b, moved.at(block.z)), t, prior)
+        log_jacobian = block.conditional.factor.log_determinant - moved.factor.log_determinant
+        log_ratio = trial.density - chains.density + log_jacobian + log_correction
+        accept, probability = metropolis(log_ratio, self._rng)
+        chains.take(trial, accept)
+        overwrite(block.conditional, moved, accept)
+        return accept, probability
 
-        for proposal in self.proposals:
-            proposal.tune(carry(surrogate, chains.b, *proposal.propose(chains.t, rng))[1], rate)
-        for walk in self._walks:
-            walk.record(*carry(surrogate, chains.b, walk.propose(chains.t, rng)), rate)
-        for walk in self._shifts:
-            b = walk.propose(chains.b, rng)
-            walk.record(*carry(self._expand(joint, b), b, chains.t), rate)
-        self._last = surrogate, conditional, self._hamiltonian(chains, conditional, z)
-        if rate:
-            self._seen.append(z[:, self._system.sparse_size :])
-            growth = math.exp(rate * (self.acceptance.mean() - _TARGET))
-            self.step = min(self.step * growth, 2 * QUARTER_TURN)
+    def _trajectory(self, chains: int) -> tuple[int, Array]:
+        """Choose the number of steps, and each chain's angle for one of them."""
+        rng = self._rng
+        length = QUARTER_TURN * self.reach ** rng.uniform(*_REACH_JITTER)
+        fine = self.step < QUARTER_TURN and rng.random() < _FINE_CHANCE
+        # Rounded at random, so that the cost varies smoothly with the tuned step.
+        steps = min(max(int(length / self.step + rng.random()), 1), self.most_steps)
+        if fine:
+            steps *= _FINER
+        angle = min(length, self.most_steps * self.step) / steps
+        return steps, angle * rng.uniform(*_STEP_JITTER, (chains, 1))
+
+    def _hamiltonian(self, chains: Chains, conditional: Conditional, start: Array) -> Array:
+        """Update the whitened coefficients from `start`, and return their new values: part 2."""
+        posterior, system = self._posterior, self._system
+        steps, angle = self._trajectory(len(start))
+        # Position z and momentum as one complex number, which the Gaussian part only rotates.
+        point = start + 1j * self._rng.standard_normal(start.shape)
+        half_rotation, momentum_before = np.exp(-0.5j * angle), np.vecdot(point.imag, point.imag)
+        for _ in range(steps):
+            point *= half_rotation
+            z = point.real.copy()
+            b = self._with_block(chains.b, conditional.at(z))
+            gradient = posterior.gradient(chains.prior, b, system.parameters)[:, system.index]
+            # The rotation has already applied the standard normal's gradient, which is -z.
+            point.imag += angle * (conditional.factor.forward_solve(gradient) + z)
+            point *= half_rotation
+        b = self._with_block(chains.b, conditional.at(point.real.copy()))
+        trial = Chains.at(posterior, b, chains.t, chains.prior)
+        kinetic_loss = (momentum_before - np.vecdot(point.imag, point.imag)) / 2
+        accept, self.acceptance = metropolis(
+            trial.density - chains.density + kinetic_loss, self._rng
+        )
+        chains.take(trial, accept)
+        return np.where(accept[:, None], point.real, start)
 
     def forget(self) -> None:
         """Drop the whitened coefficients of the last call, since the chains have moved."""
@@ -113,37 +240,7 @@ class Move:
 
         That happens where the likelihood levels off on one side, as for a probability near zero.
         """
-        if self._seen and self._seen[0].size:
-            widest = np.nan_to_num(np.concatenate(self._seen).std(axis=0)).max()
-            self.reach = float(np.clip(widest - 0.25, 1, 8))
-        self._seen = []
-
-    def _hamiltonian(self, chains: Chains, conditional: Conditional, start: Array) -> Array:
-        """Update the coefficients, and return their whitened values."""
-        posterior, system, rng = self._posterior, self._system, self._rng
-        length = QUARTER_TURN * self.reach ** rng.uniform(0.5, 1.5)
-        # An occasional fine trajectory frees a chain from a corner of high curvature.
-        finer = 4 if self.step < QUARTER_TURN and rng.random() < 0.05 else 1
-        steps = finer * min(max(int(length / self.step + rng.random()), 1), self.most_steps)
-        angle = (
-            min(length, self.most_steps * self.step)
-            / steps
-            * rng.uniform(0.75, 1.25, (len(start), 1))
-        )
-        # Position and momentum as one complex number, which the Gaussian part only rotates.
-        point = start + 1j * rng.standard_normal(start.shape)
-        half_step, kinetic = np.exp(-0.5j * angle), np.vecdot(point.imag, point.imag)
-        for _ in range(steps):
-            point *= half_step
-            z = point.real.copy()
-            b = self._placed(chains.b, conditional.at(z))
-            gradient = posterior.log_likelihood(b, system.parameters)[1]
-            gradient += posterior.log_prior(chains.prior, b)[1]
-            point.imag += angle * (conditional.factor.solve(gradient[:, system.index]) + z)
-            point *= half_step
-        b = self._placed(chains.b, conditional.at(point.real.copy()))
-        trial = Chains.at(posterior, b, chains.t, chains.prior)
-        kinetic -= np.vecdot(point.imag, point.imag)
-        accept, self.acceptance = metropolis(trial.density - chains.density + kinetic / 2, rng)
-        chains.take(trial, accept)
-        return np.where(accept[:, None], point.real, start)
+        if self._z_seen and self._z_seen[0].size:
+            widest = np.nan_to_num(np.concatenate(self._z_seen).std(axis=0)).max()
+            self.reach = float(np.clip(widest - _CHANCE_WIDTH, 1, _MOST_REACH))
+        self._z_seen = []

@@ -5,35 +5,47 @@ from typing import Any
 
 import numpy as np
 
-from distreg.arrays import Array
-from distreg.model.posterior import Gaussian, Posterior
+from distreg.arrays import Array, Mask
+from distreg.model.joint_prior import ConditionalPrior
+from distreg.model.posterior import Posterior
 
 
 @dataclass
 class Chains:
-    """The state of every chain. `density` is the log posterior, and `likelihood` its part."""
+    """The state of every chain, a row for each.
+
+    Attributes
+    ----------
+    b, t : array
+    prior : ConditionalPrior
+        At `t`.
+    non_gaussian : array
+        f(b), which is kept because it takes a pass over the data.
+    density : array
+        The whole log posterior.
+    """
 
     b: Array
     t: Array
-    prior: Gaussian
-    likelihood: Array
+    prior: ConditionalPrior
+    non_gaussian: Array
     density: Array
 
     @classmethod
     def at(
-        cls, posterior: Posterior, b: Array, t: Array, prior: Gaussian | None = None
+        cls, posterior: Posterior, b: Array, t: Array, prior: ConditionalPrior | None = None
     ) -> "Chains":
-        """Evaluate the posterior at a point for each chain."""
-        prior = posterior.prior(t) if prior is None else prior
-        likelihood, _ = posterior.log_likelihood(b, ())
-        return cls(b, t, prior, likelihood, likelihood + posterior.log_prior(prior, b)[0])
+        """Evaluate the posterior at a point for each chain. Give the `prior` if it is known."""
+        prior = posterior.priors.given(t) if prior is None else prior
+        f, _ = posterior.log_non_gaussian(b)
+        return cls(b, t, prior, f, f + posterior.priors.log_density(prior, b)[0])
 
-    def take(self, other: "Chains", accept: Any) -> None:
+    def take(self, other: "Chains", accept: Mask) -> None:
         """Move the chains that accept to their state in `other`."""
         overwrite(tuple(vars(self).values()), tuple(vars(other).values()), accept)
 
 
-def overwrite(old: Any, new: Any, accept: Array) -> None:
+def overwrite(old: Any, new: Any, accept: Mask) -> None:
     """Copy the accepting chains' rows of every array inside `new` into `old`."""
     if old is new:
         return

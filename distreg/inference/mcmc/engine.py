@@ -1,4 +1,4 @@
-"""Run the blocked sampler: warm up, draw, and go on while the draws are too few."""
+"""Run the sampler: warm up, draw, and go on while the draws are too few."""
 
 import numpy as np
 from tqdm import tqdm
@@ -11,16 +11,26 @@ from distreg.inference.mcmc.sampler import Sampler
 from distreg.inference.run import Run
 from distreg.inference.verdict import Verdict, judge
 
+# The sweeps of warm-up. After each window the surrogate and the proposals are fitted to its draws,
+# as Stan refits its metric. The chains start near the posterior, so a third of Stan's length
+# serves.
 _WINDOWS = (40, 80, 130)
+# Then the step lengths alone are tuned to the last fit.
 _SETTLING = 40
-_LEARNING_DRAWS = 128
-_JUMP_LEARNING_DRAWS = 1000
-MOST_THINNING = 16
-_MOST_WORK = 1.5e9  # rows evaluated, or the like: about a minute
+# The tuning rate is one of these over sqrt(delay + sweeps so far): it starts below 1, and decays.
+_WINDOW_RATE, _SETTLING_RATE, _RATE_DELAY = 1.5, 1.0, 4
+# How many draws a surrogate is averaged over, at a pass each; and how many the jumps are fitted to.
+_LEARNING_DRAWS, _JUMP_LEARNING_DRAWS = 128, 1000
+# A run grows to at most this many times its first length, or to about a minute's work in rows.
+MOST_THINNING, _MOST_WORK = 16, 1.5e9
 # What one pass over the data costs however few the rows, in rows.
 _OVERHEAD = 4000
-# The most chains that run side by side for each one that the user asked for.
-_MOST_STRANDS = 8
+# So many entries of a matrix cost as much as one row.
+_ENTRIES_PER_ROW = 10
+# Strands are added until their rows cost this many times the overhead, up to a limit for each
+# chain.
+_STRAND_WORK, _MOST_STRANDS = 3, 8
+# On Dask every pass waits for the scheduler, so strands are nearly free.
 _STRANDS_ON_DASK = 4
 # A first run that comes this near to enough effective draws only needs to be longer.
 _NEARLY_ENOUGH = MIN_ESS / 2
@@ -28,7 +38,7 @@ _NEARLY_ENOUGH = MIN_ESS / 2
 
 def _settle(sampler: Sampler, bar: tqdm) -> None:
     for sweep in range(_SETTLING):
-        sampler.sweep(rate=1.0 / np.sqrt(4 + sweep))
+        sampler.sweep(_SETTLING_RATE / np.sqrt(_RATE_DELAY + sweep))
         bar.update()
 
 
@@ -37,15 +47,15 @@ def _warm_up(sampler: Sampler, bar: tqdm) -> None:
         every = max(length * len(sampler.chains.b) // _LEARNING_DRAWS, 1)
         b, t = [], []
         for sweep in range(length):
-            sampler.sweep(rate=1.5 / np.sqrt(4 + sweep))
+            sampler.sweep(_WINDOW_RATE / np.sqrt(_RATE_DELAY + sweep))
             t.append(sampler.chains.t.copy())
             if sweep % every == 0:
                 b.append(sampler.chains.b.copy())
             bar.update()
-        sampler.relearn(np.concatenate(b), np.concatenate(t))
+        sampler.refit(np.concatenate(b), np.concatenate(t))
         if sampler.needs_jumps:
-            sampler.reinforce(np.concatenate(b), np.concatenate(t[::every]))
-        sampler.choose_blocks()
+            sampler.add_robust_moves(np.concatenate(b), np.concatenate(t[::every]))
+        sampler.add_blocks_if_needed()
     _settle(sampler, bar)
 
 
@@ -61,7 +71,7 @@ class _Record:
         self._run, self._sampler, self.thinning = run, sampler, 1
         count, posterior = len(sampler.chains.b), run.posterior
         self.length = -(-run.draws * run.chains // count)
-        sizes = (posterior.size,), (len(posterior.hypers.free),), (), ()
+        sizes = (posterior.size,), (len(posterior.priors.hypers.free),), (), ()
         self._arrays = [np.empty((count, self.length, *size)) for size in sizes]
 
     def fill(self, bar: tqdm, start: int = 0) -> None:
@@ -108,16 +118,18 @@ class _Record:
 def _rows_per_pass(run: Run) -> float:
     """Return the cost of one pass for the user's chains, less the overhead, in rows."""
     posterior = run.posterior
-    return run.chains * (posterior.nobs * len(posterior.parameters) + posterior.size**2 / 10)
+    return run.chains * (
+        posterior.nobs * len(posterior.parameters) + posterior.size**2 / _ENTRIES_PER_ROW
+    )
 
 
 def _start_again(run: Run, sampler: Sampler, first: _Record, bar: tqdm) -> _Record:
     """Learn from a run that fell far short, and return an empty record for a stronger one."""
     b, t = first.unknowns()
-    sampler.relearn(b[:: -(-len(b) // _LEARNING_DRAWS)], t)
+    sampler.refit(b[:: -(-len(b) // _LEARNING_DRAWS)], t)
     step = -(-len(b) // _JUMP_LEARNING_DRAWS)
-    sampler.reinforce(b[::step], t[::step])
-    strands = int(np.clip(3 * _OVERHEAD // _rows_per_pass(run), 1, _MOST_STRANDS))
+    sampler.add_robust_moves(b[::step], t[::step])
+    strands = int(np.clip(_STRAND_WORK * _OVERHEAD // _rows_per_pass(run), 1, _MOST_STRANDS))
     if strands > 1 and not sampler.jumping:
         # Each strand starts in the chain that it will be part of, so that a split stays visible.
         starts = np.linspace(0, len(b), run.chains * strands + 1).astype(int)[1:] - 1
@@ -153,6 +165,7 @@ def sample(run: Run, approximation: Approximation) -> Draws:
             verdict = record.verdict()
         passes = max(posterior.likelihood.passes - before, run.draws)
         work = passes * (_OVERHEAD + strands * _rows_per_pass(run))
+        # Whatever the work, it may double once.
         most = record.thinning * np.clip(_MOST_WORK / work, 2, MOST_THINNING)
         while run.extensible and not verdict.good and 2 * record.thinning <= most:
             record.double(bar)

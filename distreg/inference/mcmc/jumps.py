@@ -19,18 +19,29 @@ from distreg.inference.mcmc.chains import Chains
 
 # Beyond this many unknowns, importance weights are too uneven for any jump to be taken.
 MOST_UNKNOWNS = 32
+# Enough to follow a bend, and few enough that each has hundreds of points.
 _COMPONENTS = 8
 # Degrees of freedom. Tails heavier than the posterior's keep the weights bounded.
 _NU = 5.0
 # Each component has a copy that is this much wider and takes this share of its draws, so that the
 # next round can find what the last one missed (Hesterberg's defensive mixture).
 _WIDER, _WIDE_SHARE = 2.5, 0.12
+# The fit's rounds cost as many evaluations as a default run's 4,000 draws at four steps each.
 _ROUNDS, _ROUND_DRAWS, _EM_STEPS = 8, 2000, 4
+# Each round is fitted to the points of the last few. The chains' own draws keep a share of the
+# weight, since they know of any far corner.
+_ROUNDS_POOLED, _WEIGHT_OF_POINTS, _WEIGHT_OF_CHAINS = 3, 0.85, 0.15
+# A point with less than this share of an even weight is left out of the EM steps, to save time.
+_NEGLIGIBLE_WEIGHT = 1e-3
+# A share that every component keeps, so that none dies before it has found its place.
+_LEAST_SHARE = 0.01
 # As a share of all the points' variance. Without it a component would collapse on a point that a
 # stuck chain has repeated.
 _LEAST_VARIANCE, _TINY = 1e-3, 1e-12
+# For each chain and sweep. At an efficiency of 5%, a chain then jumps in nearly half its sweeps.
 _CANDIDATES = 16
-_SWEEPS_AT_ONCE = 32
+# Candidates are evaluated ahead, for so many chains times sweeps in one batch.
+_JUMPS_AT_ONCE = 128
 
 
 class StudentMixture(NamedTuple):
@@ -102,10 +113,10 @@ class StudentMixture(NamedTuple):
         floor = np.diag(_LEAST_VARIANCE * variances + _TINY)
         scales = scatter + imagined * (self.roots @ self.roots.mT + floor)
         scales /= (counts + imagined)[:, None, None]
-        return self.of(counts + 0.01 * effective, centres, scales)
+        return self.of(counts + _LEAST_SHARE * effective, centres, scales)
 
 
-def _evened(log_weights: Array) -> Array:
+def _truncated(log_weights: Array) -> Array:
     """Normalise importance weights, with the largest truncated (Ionides 2008)."""
     largest = int(np.sqrt(np.isfinite(log_weights).sum()) / 2)
     return softmax(np.minimum(log_weights, np.sort(log_weights)[-1 - largest]))
@@ -139,11 +150,11 @@ class Jumps:
             logs.append(log_weights[np.isfinite(log_weights)])
             if not len(logs[-1]):
                 break
-            # The last few rounds together, and the chains' draws, which know of any far corner.
-            x = np.concatenate([*points[-3:], visited])
-            share = np.full(len(visited), 0.15 / len(visited))
-            weights = np.concatenate([0.85 * _evened(np.concatenate(logs[-3:])), share])
-            kept = weights > 1e-3 / len(weights)
+            x = np.concatenate([*points[-_ROUNDS_POOLED:], visited])
+            share = np.full(len(visited), _WEIGHT_OF_CHAINS / len(visited))
+            pooled = _truncated(np.concatenate(logs[-_ROUNDS_POOLED:]))
+            weights = np.concatenate([_WEIGHT_OF_POINTS * pooled, share])
+            kept = weights > _NEGLIGIBLE_WEIGHT / len(weights)
             for _ in range(_EM_STEPS):
                 mixture = mixture.refitted(x[kept], weights[kept])
         self._mixture = mixture.defensive()
@@ -162,7 +173,7 @@ class Jumps:
         posterior, x = self._posterior, self._mixture.draw(count, self._rng)
         z, t = x[:, : posterior.size], x[:, posterior.size :]
         # Without hyperparameters, one factorisation serves all.
-        prior = posterior.prior(t if t.size else t[:1])
+        prior = posterior.priors.given(t if t.size else t[:1])
         conditional = self._surrogate.conditional(prior)
         b = conditional.at(z) if t.size else conditional.at_many(z[:, None])[:, 0]
         density = Chains.at(posterior, b, t, prior).density - conditional.factor.log_determinant
@@ -173,7 +184,7 @@ class Jumps:
         """Update the chains in place."""
         count, rng = len(chains.b), self._rng
         if not self._waiting or len(self._waiting[-1][0]) != count:
-            shape = max(4 * _SWEEPS_AT_ONCE // count, 1), count, _CANDIDATES
+            shape = max(_JUMPS_AT_ONCE // count, 1), count, _CANDIDATES
             x, b, log_weights = self._candidates(int(np.prod(shape)))
             b, x = b.reshape(*shape, -1), x.reshape(*shape, -1)
             t = x[..., self._posterior.size :]

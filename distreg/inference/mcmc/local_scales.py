@@ -1,10 +1,15 @@
 """Update the scales of a shrinkage term, column by column and with no factorisation.
 
-Each column draws a few candidate local scales, and picks among them and its own with its
-coefficient integrated out under the surrogate. That takes it between negligible and large in one
-step. A global scale can change on the way: each column then passes from the old value to the new
-at its turn, so that the global scale too is judged with the rest integrated out. Columns come in
-random order, which makes the path reversible, and one acceptance step makes it exact.
+Under the surrogate, and given the others, one coefficient has the log likelihood r b - d b² / 2.
+A local scale gives it a normal prior of mean m and precision p, and the coefficient integrates out:
+
+    log weight = [(r - d m)² / (d + p) + m (2 r - d m)] / 2 - log(1 + d / p) / 2.
+
+Each column draws a few candidate local scales, picks among them and its own by these weights, and
+draws its coefficient anew. That takes it between negligible and large in one step. A global scale
+can change on the way: each column then passes from the old value to the new at its turn, so that
+the global scale too is judged with the rest integrated out. Columns come in random order, which
+makes the path reversible, and one Metropolis step on the true posterior makes it exact.
 """
 
 from typing import Any
@@ -12,16 +17,24 @@ from typing import Any
 import numpy as np
 from numba.extending import register_jitable
 
-from distreg.arrays import Array
+from distreg.arrays import Array, Mask
 from distreg.inference.approximation.surrogate import Surrogate
 from distreg.inference.mcmc.chains import Chains
-from distreg.inference.proposal import Walk, metropolis
+from distreg.inference.proposal import WALK_TARGET, GuidedWalk, metropolis
 from distreg.kernels.compiling import compiled
 from distreg.model.parts import Part
 from distreg.model.posterior import Posterior
-from distreg.terms.shrinkage.priors import ShrinkagePrior
 
+# For each column, its own included. One of them then mostly lies on the other side of the choice
+# between negligible and large.
 _CANDIDATES = 8
+# The share of the columns that a pass visits is tuned to this acceptance rate.
+_TARGET_ACCEPTANCE = 0.5
+# If most passes of warm-up were accepted less often than this, the surrogate is poor. Only a few
+# columns at a time then get through, so a second pass visits this many times fewer.
+_GOOD_ACCEPTANCE, _FEWER = 0.9, 5
+# For the log of a global scale. Tuning soon replaces it.
+_FIRST_STEP = 0.3
 
 
 @register_jitable
@@ -46,7 +59,8 @@ def _visit(
     """Redraw the columns in `order`, and return each chain's log gain in normalising constants.
 
     `options` is (old and new global scales or just one, chain, column, candidate, 3): the log
-    weight of the candidate, and the prior mean and precision that it gives.
+    weight of the candidate, and the prior mean and precision that it gives. `noise` has uniform and
+    then normal draws. `b`, the surrogate's `slope` there, and `chosen` are updated in place.
     """
     running, gain = np.empty(options.shape[3]), np.zeros(len(b))
     for c in range(len(b)):
@@ -70,64 +84,73 @@ def _visit(
     return gain
 
 
-class Sites:
-    """The move for one shrinkage term."""
+class LocalScales:
+    """The move for one term whose prior has local scales."""
 
     def __init__(self, posterior: Posterior, part: Part, rng: np.random.Generator) -> None:
-        assert isinstance(part.prior, ShrinkagePrior)
-        self._posterior, self._part, self._prior, self._rng = posterior, part, part.prior, rng
-        self._global, self._local = np.split(posterior.coordinates(part), [-part.prior.size])
-        self._share, self._walks = 1.0, [Walk(place, 0.3) for place in self._global]
-        self._rough = 0.0
+        assert part.prior.local_scales is not None
+        self._posterior, self._part, self._rng = posterior, part, rng
+        self._centre, self._scale = part.prior.local_scales
+        self._global, self._local = np.split(posterior.priors.coordinates(part), [-part.prior.size])
+        self._walks = [GuidedWalk(place, _FIRST_STEP) for place in self._global]
+        self._share = 1.0
+        self._poor_less_good_passes = 0
 
-    def __call__(self, chains: Chains, surrogate: Surrogate, rate: float) -> None:
-        """Update the chains in place, tuning at the given rate."""
-        ceiling = self._pass(chains, surrogate, chains.t, self._share)[1].mean()
-        self._share = min(self._share * np.exp(2 * rate * (ceiling - 0.5)), 1.0)
-        if rate:
-            self._rough += (ceiling < 0.9) - 0.5
-        if self._rough > 0:
-            # Where the surrogate is poor, only a few columns at a time get through.
-            self._pass(chains, surrogate, chains.t, self._share / 5)
+    def __call__(self, chains: Chains, surrogate: Surrogate, tuning_rate: float) -> None:
+        """Update the chains in place: the local scales alone, then with each global one."""
+        acceptance = self._pass(chains, surrogate, chains.t, self._share)[1].mean()
+        if tuning_rate:
+            growth = np.exp(2 * tuning_rate * (acceptance - _TARGET_ACCEPTANCE))
+            self._share = min(self._share * growth, 1.0)
+            self._poor_less_good_passes += 1 if acceptance < _GOOD_ACCEPTANCE else -1
+        if self._poor_less_good_passes > 0:
+            self._pass(chains, surrogate, chains.t, self._share / _FEWER)
         for walk in self._walks:
             t = walk.propose(chains.t, self._rng)
-            walk.record(*self._pass(chains, surrogate, t, self._share), rate, 0.6 * ceiling)
+            accept, probability = self._pass(chains, surrogate, t, self._share)
+            # However short its step, it is accepted no more often than a pass without it.
+            walk.record(accept, probability, tuning_rate, WALK_TARGET * acceptance)
 
     def _candidates(self, ends: list[Array]) -> tuple[Array, Array, Array]:
-        """Return local coordinates (the current ones first), their log prior, and their options."""
-        (centre, scale), (count, _) = self._prior.candidates, ends[0].shape
+        """Return local coordinates (the current ones first), their log prior, and their options.
+
+        `ends` has the present t and, if the global scales are to change, the new.
+        """
+        prior, count = self._part.prior, len(ends[0])
         z = self._rng.logistic(size=(count, _CANDIDATES, len(self._local)))
-        z[:, 0] = (ends[0][:, self._local] - centre) / scale
-        local, every = centre + scale * z, ends[0].repeat(_CANDIDATES, axis=0)
+        z[:, 0] = (ends[0][:, self._local] - self._centre) / self._scale
+        local, every = self._centre + self._scale * z, ends[0].repeat(_CANDIDATES, axis=0)
         every[:, self._local] = local.reshape(len(every), -1)
-        values, density = self._posterior.hypers.evaluate(every)
+        values, density = self._posterior.priors.hypers.evaluate(every)
         density, hypers = density[:, self._local].reshape(z.shape), values[:, self._part.hypers]
         options = np.empty((len(ends), 3, *z.shape))
+        # The importance weight: the prior over the logistic density that proposed it.
         options[:, 0] = density + np.abs(z) + 2 * np.log1p(np.exp(-np.abs(z)))
         for option, t in zip(options, ends, strict=True):
             # The global hyperparameters come first, and each is a multiple of exp(coordinate).
             growth = np.exp((t - ends[0])[:, self._global]).repeat(_CANDIDATES, axis=0)
             hypers[:, : len(self._global)] *= growth
-            option[1].reshape(len(every), -1)[:] = self._prior.mean(hypers)
-            option[2] = self._prior.diagonal(hypers).reshape(z.shape)
+            option[1].reshape(len(every), -1)[:] = prior.mean(hypers)
+            option[2] = prior.diagonal(hypers).reshape(z.shape)
         options = options.transpose(0, 2, 4, 3, 1).copy()
         options[~np.isfinite(options.sum(axis=-1))] = -np.inf, 0.0, 1.0
         return local, density, options
 
     def _pass(
         self, chains: Chains, surrogate: Surrogate, t: Array, share: float
-    ) -> tuple[Array, Array]:
+    ) -> tuple[Mask, Array]:
         """Try the global scales of `t`, with new values for a share of the columns."""
         rng, place, system = self._rng, self._part.coefficients, surrogate.system
         dense = system.dense_place(place)
         information = np.ascontiguousarray(surrogate.information.dense[:, dense, dense])
         slope = surrogate.slope(chains.b)[:, system.sparse_size :][:, dense]
-        local, density, options = self._candidates([chains.t] + [t] * (t is not chains.t))
+        local, density, options = self._candidates([t] if t is chains.t else [chains.t, t])
         visits = max(int(share * slope.shape[1]), 1)
         order = rng.random(slope.shape).argsort(axis=1)[:, :visits].copy()
         noise = np.stack([rng.random(order.shape), rng.standard_normal(order.shape)])
-        own, end, chosen = chains.b[:, place].copy(), slope.copy(), np.zeros(slope.shape, np.int64)
-        gain = _visit(information, end, own, options, order, noise, chosen)
+        own, end_slope = chains.b[:, place].copy(), slope.copy()
+        chosen = np.zeros(slope.shape, np.int64)
+        gain = _visit(information, end_slope, own, options, order, noise, chosen)
 
         b, t, rows = chains.b.copy(), t.copy(), np.arange(len(own))[:, None]
         picked = rows, chosen, np.arange(own.shape[1])
@@ -138,11 +161,11 @@ class Sites:
             precision, gap = state.prior.diagonal[:, place], (state.b - state.prior.mean)[:, place]
             return (np.log(precision) - precision * gap**2) / 2
 
-        # What the columns were drawn in proportion to cancels from the acceptance ratio.
-        drawn = density[picked] + log_prior(trial) - density[:, 0] - log_prior(chains)
-        gain -= (
-            drawn[rows, order].sum(axis=1) + np.vecdot(slope + end, own - chains.b[:, place]) / 2
-        )
-        accept, chance = metropolis(trial.density - chains.density + gain, rng)
+        # What the columns were drawn in proportion to cancels from the acceptance ratio: their
+        # priors, and the surrogate, whose change is its mean slope times the step.
+        by_prior = density[picked] + log_prior(trial) - density[:, 0] - log_prior(chains)
+        by_surrogate = np.vecdot(slope + end_slope, own - chains.b[:, place]) / 2
+        gain -= by_prior[rows, order].sum(axis=1) + by_surrogate
+        accept, probability = metropolis(trial.density - chains.density + gain, rng)
         chains.take(trial, accept)
-        return accept, chance
+        return accept, probability

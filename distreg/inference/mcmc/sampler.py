@@ -1,130 +1,161 @@
-"""The blocked sampler: where its chains start, and which moves make up a sweep."""
+"""Where the sampler's chains start, and which moves make up a sweep.
+
+A sweep applies these in order. Each leaves the exact posterior invariant. Most models need only
+the third, and the others are added during warm-up if it struggles.
+
+1. Jumps across the whole posterior, in a small model that is far from Gaussian: `jumps`.
+2. A step of each scale with the coefficients held, which works where the surrogate whitens badly.
+   Beside the usual step with z held, that is the interweaving of Yu and Meng (2011).
+3. The joint move: all scales, then all coefficients, under one fixed surrogate: `blocked`.
+4. The same move for each parameter by itself, under a surrogate that is expanded afresh given the
+   other parameters. That helps where one's precision depends on another, as the mean's on sigma.
+"""
 
 import contextlib
 
 import numpy as np
 
-from distreg.arrays import Array
+from distreg.arrays import Array, Mask
 from distreg.errors import InferenceError
-from distreg.inference.approximation.nested import Approximation
+from distreg.inference.approximation.nested import CROWDED_ROWS, Approximation
 from distreg.inference.approximation.surrogate import fit_surrogate
-from distreg.inference.mcmc.blocked import MOST_STEPS, QUARTER_TURN, Move
+from distreg.inference.mcmc.blocked import FIRST_SCALE_STEP, MOST_STEPS, QUARTER_TURN, Move
 from distreg.inference.mcmc.chains import Chains
 from distreg.inference.mcmc.jumps import MOST_UNKNOWNS, Jumps
-from distreg.inference.proposal import Walk, metropolis
+from distreg.inference.proposal import GuidedWalk, metropolis
 
+# The joint move struggles once a quarter turn takes four steps. If it takes more than about one,
+# the posterior is at least not Gaussian.
+_STRUGGLING_STEP, _GAUSSIAN_STEP = QUARTER_TURN / 4, QUARTER_TURN / 1.1
 # Shares of effective draws at which jumps are worth their cost, and at which they do most of the
 # work, so that trajectories can be short.
 _USEFUL_JUMPS, _GOOD_JUMPS = 0.004, 0.05
+# The joint move's most steps, once other moves carry the chains.
+_STEPS_BESIDE_JUMPS, _STEPS_BESIDE_BLOCKS = 2, 8
 # A rival mode within this many sds of the draws is among them, and most often is their own.
 _VISITED_SDS = 3
-_STEPS_BESIDE_JUMPS, _STEPS_BESIDE_BLOCKS = 2, 8
+# More columns with local scales make every factorisation expensive, and their precision follows
+# sigma. The joint move then costs more than it gives.
+_MOST_JOINT_LOCAL_SCALES = 50
+# In quarter turns: long enough to go some way down a thin tail.
+_EXPLORING_REACH = 3.0
+# Proposals are refitted to new draws, and one earlier draw for this many, which remembers the
+# tails.
+_NEW_DRAWS_PER_OLD = 8
+# A start is lost if f there falls short of the surrogate by this, plus one for each coefficient.
+_LOST_SHORTFALL = 10
+# How many times lost starts are pulled towards a goal, and by what share of the way. The mode is
+# tried first. It may itself lie on a wall of the likelihood, which the prior's centre does not.
+_PULLS_TO_MODE, _SHARE_TO_MODE = 8, 0.5
+_PULLS_TO_PRIOR, _SHARE_TO_PRIOR = 30, 0.3
 
 
 def _start(approximation: Approximation, count: int, rng: np.random.Generator) -> Chains:
     """Start from draws of the approximation, pulling in any that hit a wall of the likelihood."""
     surrogate = approximation.surrogate
-    posterior, reference = surrogate.posterior, surrogate.reference
+    posterior, mode = surrogate.posterior, surrogate.reference
     chains = Chains.at(posterior, *approximation.draw(count, rng))
-    floor = posterior.log_likelihood(reference, ())[0] - 10 - posterior.size
-    # The mode itself may lie on the wall; the prior's centre does not.
-    for goal in [reference] * 8 + [chains.prior.mean] * 30:
-        lost = ~np.isfinite(chains.density)
-        lost |= (goal is reference) & (chains.likelihood < surrogate.value(chains.b) + floor)
-        if not lost.any():
-            break
-        b = np.where(
-            np.isnan(chains.b),
-            goal,
-            chains.b + (0.5 if goal is reference else 0.3) * (goal - chains.b),
-        )
+    floor = posterior.log_non_gaussian(mode)[0] - _LOST_SHORTFALL - posterior.size
+
+    def pull(lost: Mask, goal: Array, share: float) -> None:
+        b = np.where(np.isnan(chains.b), goal, chains.b + share * (goal - chains.b))
         chains.take(Chains.at(posterior, b, chains.t), lost)
+
+    for _ in range(_PULLS_TO_MODE):
+        far_short = chains.non_gaussian < surrogate.value(chains.b) + floor
+        if not (lost := far_short | ~np.isfinite(chains.density)).any():
+            break
+        pull(lost, mode, _SHARE_TO_MODE)
+    for _ in range(_PULLS_TO_PRIOR):
+        if not (lost := ~np.isfinite(chains.density)).any():
+            break
+        pull(lost, chains.prior.mean, _SHARE_TO_PRIOR)
     if not np.isfinite(chains.density).all():
         raise InferenceError("No start was found at which the data are possible.")
     return chains
 
 
 class Sampler:
-    """Chains that start from draws of the Laplace approximation.
+    """`count` chains that start from draws of the approximation, and their moves.
 
-    One joint move with a fixed surrogate serves a posterior that is nearly Gaussian given the
-    hyperparameters. Where one parameter's precision depends much on another, as the mean's does on
-    sigma, each parameter also gets a move of its own, expanded afresh in every sweep.
+    Attributes
+    ----------
+    chains : Chains
+    surrogate : Surrogate
+        That of the joint move.
     """
 
     def __init__(self, approximation: Approximation, count: int, rng: np.random.Generator) -> None:
-        self.surrogate, self._sample, self._rng = (
-            approximation.surrogate,
-            approximation.coordinates,
-            rng,
-        )
+        self.surrogate, self._rng = approximation.surrogate, rng
         self._posterior = posterior = self.surrogate.posterior
+        self._sample_of_t, self._rivals = approximation.coordinates, list(approximation.rivals)
         self.chains = _start(approximation, count, rng)
-        self._joint = Move(posterior, posterior.parameters, self._sample, rng)
-        self._rivals = list(approximation.rivals)
-        self._blocks: list[Move] = []
         self._jumps: Jumps | None = None
-        self._centred: list[Walk] = []
-        # Many shrunk columns make every factorisation dear, and their precision follows sigma.
-        self._jointly = sum(prior.size for _, prior in posterior.shrunk) <= 50
-        self.choose_blocks()
+        self._centred_walks: list[GuidedWalk] = []
+        self._joint = Move(posterior, posterior.parameters, self._sample_of_t, rng)
+        self._blocks: list[Move] = []
+        local_scales = sum(part.prior.size for part in posterior.priors.with_local_scales)
+        self._joint_is_cheap = local_scales <= _MOST_JOINT_LOCAL_SCALES
+        self.add_blocks_if_needed()
+
+    def sweep(self, tuning_rate: float = 0.0) -> Array:
+        """Update everything once. Return each chain's acceptance probability in the last move."""
+        if self._jumps:
+            self._jumps(self.chains)
+        for walk in self._centred_walks:
+            self._move_scale_with_b_held(walk, tuning_rate)
+        moves = list(self._blocks)
+        if self._joint_is_cheap or not self._blocks:
+            moves.insert(0, self._joint)
+        alone = not (self._blocks or self._jumps or self._centred_walks)
+        for move in moves:
+            move(self.chains, self.surrogate, tuning_rate, alone)
+        return moves[-1].acceptance
+
+    def _move_scale_with_b_held(self, walk: GuidedWalk, tuning_rate: float) -> None:
+        """Update one scale. Only the prior changes, so this needs neither data nor surrogate."""
+        chains, priors = self.chains, self._posterior.priors
+        t = walk.propose(chains.t, self._rng)
+        prior = priors.given(t)
+        density = chains.non_gaussian + priors.log_density(prior, chains.b)[0]
+        accept, probability = metropolis(density - chains.density, self._rng)
+        chains.take(Chains(chains.b, t, prior, chains.non_gaussian, density), accept)
+        walk.record(accept, probability, tuning_rate)
+
+    # The rest adapts the sampler, and is never called while draws are kept.
 
     @property
     def struggling(self) -> bool:
         """Whether tuning has made the joint move's steps short."""
-        return self._joint.step < QUARTER_TURN / 4
-
-    @property
-    def needs_jumps(self) -> bool:
-        """Whether steps are short or a rival mode is unvisited, and no jumps mend that yet."""
-        return (self.struggling or bool(self._rivals)) and not self.jumping
+        return self._joint.step < _STRUGGLING_STEP
 
     @property
     def jumping(self) -> bool:
         """Whether jumps do most of the work."""
         return self._jumps is not None and self._jumps.efficiency > _GOOD_JUMPS
 
-    def sweep(self, rate: float = 0.0) -> Array:
-        """Update everything once, and return each chain's chance of moving its coefficients."""
-        if self._jumps:
-            self._jumps(self.chains)
-        for walk in self._centred:
-            self._move_scale(walk, rate)
-        moves = list(self._blocks)
-        if self._jointly or not self._blocks:
-            moves.insert(0, self._joint)
-        alone = not (self._blocks or self._jumps or self._centred)
-        for move in moves:
-            move(self.chains, self.surrogate, rate, alone)
-        return move.acceptance
+    @property
+    def needs_jumps(self) -> bool:
+        """Whether steps are short or a rival mode is unvisited, and no jumps mend that yet."""
+        return (self.struggling or bool(self._rivals)) and not self.jumping
 
-    def _move_scale(self, walk: Walk, rate: float) -> None:
-        """Update a scale with the coefficients held, which needs neither data nor surrogate.
-
-        This works where the surrogate whitens badly, and so complements the usual proposal (the
-        interweaving of Yu and Meng 2011).
-        """
-        chains, posterior = self.chains, self._posterior
-        t = walk.propose(chains.t, self._rng)
-        prior = posterior.prior(t)
-        density = chains.likelihood + posterior.log_prior(prior, chains.b)[0]
-        accept, chance = metropolis(density - chains.density, self._rng)
-        chains.take(Chains(chains.b, t, prior, chains.likelihood, density), accept)
-        walk.record(accept, chance, rate)
-
-    def choose_blocks(self) -> None:
+    def add_blocks_if_needed(self) -> None:
         """Add the moves of single parameters, if the joint move is hard."""
         posterior = self._posterior
-        hard = self.struggling or posterior.size > posterior.nobs / 3 or not self._jointly
+        crowded = posterior.size > posterior.nobs / CROWDED_ROWS
+        hard = self.struggling or crowded or not self._joint_is_cheap
         if len(posterior.parameters) > 1 and hard and not self._blocks and not self.jumping:
             last_first = posterior.parameters[::-1]
-            self._blocks = [Move(posterior, (k,), self._sample, self._rng) for k in last_first]
+            self._blocks = [Move(posterior, (k,), self._sample_of_t, self._rng) for k in last_first]
             self._joint.most_steps = _STEPS_BESIDE_BLOCKS
 
-    def reinforce(self, b: Array, t: Array) -> None:
-        """Add the moves for a posterior that is far from Gaussian, given draws from the chains."""
+    def add_robust_moves(self, b: Array, t: Array) -> None:
+        """Add moves 1 and 2, for a posterior that is far from Gaussian, given draws of it."""
         posterior = self._posterior
-        self._centred = self._centred or [Walk(at, 0.2) for at in posterior.scales]
+        if not self._centred_walks:
+            self._centred_walks = [
+                GuidedWalk(at, FIRST_SCALE_STEP) for at in posterior.priors.scales
+            ]
         if b.shape[1] + t.shape[1] <= MOST_UNKNOWNS and not posterior.distributed:
             # The draws are also moved to each rival mode, so that the jumps learn its weight.
             starts = np.concatenate([b, *(b - b.mean(axis=0) + rival for rival in self._rivals)])
@@ -137,7 +168,7 @@ class Sampler:
             self._blocks, self._joint.most_steps = [], _STEPS_BESIDE_JUMPS
         elif not self._blocks:
             self._joint.most_steps = MOST_STEPS
-        self.choose_blocks()
+        self.add_blocks_if_needed()
 
     def restart(self, b: Array, t: Array) -> None:
         """Go on with one chain from each of some earlier draws, and the same tuning."""
@@ -145,19 +176,20 @@ class Sampler:
         for move in [self._joint, *self._blocks]:
             move.forget()
 
-    def explore(self) -> bool:
-        """Take long trajectories if tuning has found the posterior far from Gaussian; say so."""
-        if far := self._joint.step < QUARTER_TURN / 1.1:
-            self._joint.reach = 3.0
-        return far
+    def explore_if_not_gaussian(self) -> bool:
+        """Take long trajectories if tuning has found the posterior not to be Gaussian; say so."""
+        not_gaussian = self._joint.step < _GAUSSIAN_STEP
+        if not_gaussian:
+            self._joint.reach = _EXPLORING_REACH
+        return not_gaussian
 
-    def relearn(self, b: Array, t: Array) -> None:
+    def refit(self, b: Array, t: Array) -> None:
         """Fit the surrogate and the proposals to draws from the chains."""
         self.surrogate = fit_surrogate(self._posterior, b, np.median(t, axis=0)[None])
-        centre, reach = b.mean(axis=0), _VISITED_SDS * b.std(axis=0)
-        self._rivals = [rival for rival in self._rivals if (np.abs(rival - centre) > reach).any()]
-        self._sample = np.concatenate([t, self._sample[: len(t) // 8]])
+        centre, visited = b.mean(axis=0), _VISITED_SDS * b.std(axis=0)
+        self._rivals = [rival for rival in self._rivals if (np.abs(rival - centre) > visited).any()]
+        self._sample_of_t = np.concatenate([t, self._sample_of_t[: len(t) // _NEW_DRAWS_PER_OLD]])
         for move in [self._joint, *self._blocks]:
             move.learn_reach()
             for proposal in move.proposals:
-                proposal.refit(self._sample)
+                proposal.refit(self._sample_of_t)

@@ -19,10 +19,13 @@ from distreg.bases.knots import distinct, representatives
 from distreg.bases.warps import Warp
 from distreg.data.pieces import Pieces
 from distreg.data.points import Points
-from distreg.design import Design, Rows
-from distreg.design.resizing import Place, arguments_of, smooth_block, smooths_of
+from distreg.design import Design
+from distreg.design.resizing import smooths_of
+from distreg.draws.draws import variables_of
 from distreg.draws.predictions import Predictions
 from distreg.families import Family
+from distreg.terms import Rows
+from distreg.terms.smooth.block import Place, arguments_of, smooth_block
 
 # Cells along each variable, by the number of variables: several for each function to be tested.
 CELLS = {1: 1024, 2: 56, 3: 14, 4: 8}
@@ -152,7 +155,9 @@ class _Scorer(NamedTuple):
 
     @np.errstate(all="ignore")
     def __call__(self, rows: Rows) -> list[Array]:
-        predictions = Predictions(self.design, self.estimates, rows, seed=0)
+        predictions = Predictions(
+            self.design, variables_of(self.design), self.estimates, rows, seed=0
+        )
         every = slice(None)
         chunks = [(every, predictions.at(every))] if self.family.coupled else predictions.chunks()
         total: list[Array] = []

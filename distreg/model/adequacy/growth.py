@@ -9,15 +9,16 @@ import numpy as np
 
 from distreg.bases import Smooth
 from distreg.design import Design
-from distreg.design.resizing import Place, arguments_of, resized, smooths_of, specs_of
-from distreg.draws.draws import Draws, Variable, variables_of
+from distreg.design.resizing import resized, smooths_of, specs_of
+from distreg.draws.draws import Draws, variables_of
 from distreg.errors import DistregError
 from distreg.formula import limits
 from distreg.model.adequacy.verdicts import MAX_COLUMNS, Verdict, examine, per_variable, shrunk_to
 from distreg.model.defaults import Choices, Defaults
 from distreg.model.observed import Observed
 from distreg.model.posterior import Posterior
-from distreg.terms.smooth.prior import SmoothDefault
+from distreg.terms.smooth.block import Place, arguments_of
+from distreg.terms.variables import Variable
 
 # The caps on `k`: of one variable, and of a smooth with a shape, which is far dearer to sample.
 MAX_K, MAX_SHAPED_K = 160, 40
@@ -192,7 +193,6 @@ def _rougher(trial: Trial, design: Design) -> Defaults:
     for place, term in larger.items():
         old, new, default = before[place].smooth, term.smooth, defaults[place[0], term.name]
         if term in clear and new.shape is None:
-            assert isinstance(default, SmoothDefault)
             counts = np.array(per_variable(new, new.k)[: len(new.k)])
             stretch = np.where(np.greater(new.k, old.k), (counts / 2) ** 2, 1.0)
             stretch = np.maximum(stretch, default.scale_stretch)

@@ -10,7 +10,7 @@ from scipy.special import ndtr
 
 from distreg.bases import Smooth
 from distreg.data.pieces import Pieces
-from distreg.design import Design, Rows, SmoothTerm
+from distreg.design import Design
 from distreg.design.resizing import smooths_of
 from distreg.draws.draws import Draws
 from distreg.families import Family
@@ -18,6 +18,8 @@ from distreg.kernels.threads import one_thread
 from distreg.model.adequacy.cells import Residuals, is_cyclic, residuals_of, warp_of
 from distreg.model.adequacy.serial import Series
 from distreg.model.adequacy.size import SizeTest
+from distreg.terms import Rows
+from distreg.terms.smooth.term import SmoothTerm
 
 # The p-value below which either test objects.
 ALARM = 0.001
@@ -95,7 +97,7 @@ def _judge(
         for axis, line in enumerate(residuals.lines)
         if serial
     }
-    test = SizeTest(smooth, residuals, main_effects=not term.name.startswith("ti("))
+    test = SizeTest(smooth, residuals, main_effects=term.kind != "ti")
     # A cycle that the data go through several times has as many more waves along its variable.
     cycles = [
         max(round(np.ptp(line.centres)), 1) if cyclic else 1

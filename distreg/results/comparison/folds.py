@@ -11,7 +11,6 @@ from distreg.arrays import Array, Codes
 from distreg.covariates.expressions import Factor
 from distreg.data.columns import is_missing, read_labels
 from distreg.data.table import Table
-from distreg.design import LinearTerm
 from distreg.errors import DataError, OptionError, did_you_mean
 from distreg.model.specification import Specification
 
@@ -97,10 +96,9 @@ def cells(model: Specification) -> dict[str, Codes]:
     for record in records(model.structure):
         if isinstance(record, Factor):
             crossings[record.label] = [record]
-        for piece in record.pieces if isinstance(record, LinearTerm) else ():
-            members = [record.variables[place] for place in piece.variables]
-            if factors := [member for member in members if isinstance(member, Factor)]:
-                crossings[":".join(factor.label for factor in factors)] = factors
+    for predictor in model.structure.predictors.values():
+        for factors in (factors for term in predictor.terms for factors in term.crossings()):
+            crossings[":".join(factor.label for factor in factors)] = list(factors)
     table = Table.of(model.data, model.structure.columns)
     return {
         name: np.unique([f.evaluate(table) for f in factors], axis=1, return_inverse=True)[1]

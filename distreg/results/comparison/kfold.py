@@ -27,6 +27,7 @@ from distreg.results.comparison.outcomes import is_density
 from distreg.results.comparison.scores import CrossValidation
 from distreg.results.conditional import Conditional, Query
 from distreg.results.predictive import log_average
+from distreg.results.queries import make_query
 
 _ROUNDING = 1e-12  # what may be left of a weight that was taken in parts
 
@@ -83,7 +84,7 @@ def _refit(
     # The user has seen the warnings about the data, and the others are reported once for all folds.
     with silenced():
         fit = model.with_data(training).fit(**options, progress=False)
-    query = fit._query(rows, response="all", warn=False)
+    query = make_query(fit, rows, response="all", warn=False)
     scores = query.collect(_score) + _rescaling(model, fit.model, rows[query.rows.keep], query)
     return query.spread(scores), fit.draws.problems
 
@@ -112,7 +113,7 @@ def cross_validate(
     progress: bool,
 ) -> CrossValidation:
     """Score each fold under a fit to the others. `options` go to `Model.fit`."""
-    model, query = fit.model, fit._query(None, response="all", warn=False)
+    model, query = fit.model, make_query(fit, None, response="all", warn=False)
     data, weights = model.data, query.weights
     if isinstance(model.family, Hidden):
         if not model.family.sequence or not (by is None or str(by) == model.family.sequence):

@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 
 from distreg.arrays import Array
-from distreg.design import GroupTerm
 from distreg.errors import OptionError
+from distreg.results.base import Fitted, once_per_fit
 from distreg.results.comparison.scores import CrossValidation
 from distreg.results.conditional import Conditional
 from distreg.results.predictive import log_average
-from distreg.results.summaries import Summaries
+from distreg.results.queries import make_query
+from distreg.results.summaries import convergence_of
 
 FEWEST_DRAWS = 25  # a fifth of them make the tail, which needs five
 _MANY_ROWS = 20_000
@@ -46,15 +47,16 @@ def _chunk(c: Conditional, r_eff: float, flat: float, most_removed: float) -> Ar
     return scores
 
 
-def leave_one_out(fit: Summaries) -> CrossValidation:
+@once_per_fit
+def leave_one_out(fit: Fitted) -> CrossValidation:
     """Score each training row under the posterior without it, a chunk of rows at a time."""
-    query, draws = fit._query(None, response="all", warn=False), math.prod(fit._shape)
+    query, draws = make_query(fit, None, response="all", warn=False), math.prod(fit.draws.shape)
     if draws < FEWEST_DRAWS:
         raise OptionError(
             f"loo needs at least {FEWEST_DRAWS} draws, and the fit has {draws}. "
             "Use fit.refit(draws=1000)."
         )
-    ess = pd.Series(fit._convergence.ess_bulk).mean()
+    ess = pd.Series(convergence_of(fit).ess_bulk).mean()
     r_eff = 1.0 if np.isnan(ess) else min(ess / draws, 1.0)
     # Among many rows, fitting a tail to nearly equal weights takes minutes and finds only noise.
     flat = 0.5 if fit.nobs > _MANY_ROWS else 1e-9
@@ -70,13 +72,12 @@ def leave_one_out(fit: Summaries) -> CrossValidation:
     return CrossValidation("loo", table, problems, fit.model, query.response, good_k=good_k)
 
 
-def _unreliable(fit: Summaries, k: pd.Series, good_k: float) -> str:
-    terms = [term for part in fit.model.structure.predictors.values() for term in part.terms]
-    grouping = [s for term in terms if isinstance(term, GroupTerm) for s in term.sources]
-    by = next((repr(source) for source in grouping if isinstance(source, str)), "...")
+def _unreliable(fit: Fitted, k: pd.Series, good_k: float) -> str:
+    grouping = [name for term in fit.model.structure.group_terms() for name in term.group_columns]
+    by = repr(grouping[0]) if grouping else "..."
     worst = k.index[[k.argmax()]].tolist()[0]
     advice = " More draws may be enough." if k.max() <= 0.7 else ""
-    if "error" in fit.draws.notes:
+    if not fit.draws.exact:
         advice = " The approximation's tails may be the cause: refit(method='mcmc') may be enough."
     return (
         f"loo is unreliable for {(k > good_k).sum():,} of {len(k):,} rows, whose Pareto k is above "

@@ -1,18 +1,19 @@
 """The methods of `Fit` that refit it, cross-validate it or set it beside another."""
 
 from dataclasses import replace
-from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import pandas as pd
 
 from distreg.errors import InferenceWarning, OptionError, warn
+from distreg.results.base import Fitted
 from distreg.results.comparison.kfold import cross_validate
 from distreg.results.comparison.loo import leave_one_out
 from distreg.results.comparison.scores import CrossValidation
 from distreg.results.intervals import Seed, check_count, check_flag, generator
-from distreg.results.predicting import Predicting
-from distreg.results.summaries import Summaries, ordered_index
+from distreg.results.predicting import predict
+from distreg.results.queries import frame_of
+from distreg.results.summaries import ordered_index, summary
 
 
 def _reported(result: CrossValidation) -> CrossValidation:
@@ -29,140 +30,140 @@ def _beside(ours: pd.DataFrame, theirs: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(columns | gaps)
 
 
-class Comparing(Summaries, Predicting):
-    """Cross-validation, refitting, and the comparison of two posteriors."""
+def loo(fit: Fitted) -> CrossValidation:
+    """Estimate how well the model predicts each row from all the others, without refitting.
 
-    @cached_property
-    def _loo(self) -> CrossValidation:
-        return leave_one_out(self)
+    This is ArviZ's Pareto-smoothed importance sampling. A weight of 2 counts as two rows, which
+    are left out one at a time.
 
-    def loo(self) -> CrossValidation:
-        """Estimate how well the model predicts each row from all the others, without refitting.
+    Returns
+    -------
+    CrossValidation
+        With ``elpd``, its ``se``, and each row's ``pareto_k``.
 
-        This is ArviZ's Pareto-smoothed importance sampling. A weight of 2 counts as two rows, which
-        are left out one at a time.
+    Warns
+    -----
+    InferenceWarning
+        If the estimate is unreliable. Use `kfold` then.
+    """
+    result = leave_one_out(fit)
+    return _reported(replace(result, pointwise=result.pointwise.copy()))
 
-        Returns
-        -------
-        CrossValidation
-            With ``elpd``, its ``se``, and each row's ``pareto_k``.
 
-        Warns
-        -----
-        InferenceWarning
-            If the estimate is unreliable. Use `kfold` then.
-        """
-        return _reported(replace(self._loo, pointwise=self._loo.pointwise.copy()))
+def kfold(
+    fit: Fitted,
+    k: int | None = None,
+    *,
+    by: Any = None,
+    method: str | None = None,
+    draws: int | None = None,
+    chains: int | None = None,
+    seed: Seed = None,
+    progress: bool = True,
+) -> CrossValidation:
+    """Cross-validate by refitting: score each of `k` folds under a fit to the others.
 
-    def kfold(
-        self,
-        k: int | None = None,
-        *,
-        by: Any = None,
-        method: str | None = None,
-        draws: int | None = None,
-        chains: int | None = None,
-        seed: Seed = None,
-        progress: bool = True,
-    ) -> CrossValidation:
-        """Cross-validate by refitting: score each of `k` folds under a fit to the others.
+    Parameters
+    ----------
+    k : int, optional
+        The number of folds: 10, or one for each row or group if there are fewer.
+    by : str, Series or array, optional
+        Groups to hold out whole: a column of the formula, a Series that is matched by its
+        index, or a value for each row used. Their rows are predicted as those of new groups.
+    method, draws, chains : optional
+        For the refits, as in `distreg.fit`. By default those of this fit.
+    seed : int or Generator, optional
+        Decides the folds and the draws. Without one they are the same at every call, so that
+        the results of several models can go to `distreg.compare`.
+    progress : bool, default True
+        Whether to show a progress bar.
 
-        Parameters
-        ----------
-        k : int, optional
-            The number of folds: 10, or one for each row or group if there are fewer.
-        by : str, Series or array, optional
-            Groups to hold out whole: a column of the formula, a Series that is matched by its
-            index, or a value for each row used. Their rows are predicted as those of new groups.
-        method, draws, chains : optional
-            For the refits, as in `distreg.fit`. By default those of this fit.
-        seed : int or Generator, optional
-            Decides the folds and the draws. Without one they are the same at every call, so that
-            the results of several models can go to `distreg.compare`.
-        progress : bool, default True
-            Whether to show a progress bar.
+    Returns
+    -------
+    CrossValidation
 
-        Returns
-        -------
-        CrossValidation
+    Warns
+    -----
+    DataWarning
+        If some rows cannot be scored, because no other fold has their level of a factor or
+        their category of the response.
+    InferenceWarning
+        If a refit cannot be trusted.
+    """
+    if k is not None:
+        check_count("k", k, 2)
+    check_flag("progress", progress)
+    rng, options = generator(0 if seed is None else seed), _options(fit, method, draws, chains)
+    return _reported(cross_validate(fit, k, by, rng, options, progress))
 
-        Warns
-        -----
-        DataWarning
-            If some rows cannot be scored, because no other fold has their level of a factor or
-            their category of the response.
-        InferenceWarning
-            If a refit cannot be trusted.
-        """
-        if k is not None:
-            check_count("k", k, 2)
-        check_flag("progress", progress)
-        rng, options = generator(0 if seed is None else seed), self._options(method, draws, chains)
-        return _reported(cross_validate(self, k, by, rng, options, progress))
 
-    def refit(
-        self,
-        method: str | None = None,
-        *,
-        draws: int | None = None,
-        chains: int | None = None,
-        seed: Seed = None,
-        progress: bool = True,
-    ) -> Self:
-        """Fit the same model to the same rows again, and return the new fit.
+def refit[F: Fitted](
+    fit: F,
+    method: str | None = None,
+    *,
+    draws: int | None = None,
+    chains: int | None = None,
+    seed: Seed = None,
+    progress: bool = True,
+) -> F:
+    """Fit the same model to the same rows again, and return the new fit.
 
-        The arguments are those of `distreg.fit`. `method`, `draws` and `chains` are by default
-        those of this fit.
-        """
-        return self.model.fit(**self._options(method, draws, chains), seed=seed, progress=progress)
+    The arguments are those of `distreg.fit`. `method`, `draws` and `chains` are by default
+    those of this fit.
+    """
+    return fit.model.fit(**_options(fit, method, draws, chains), seed=seed, progress=progress)
 
-    def _options(self, method: str | None, draws: int | None, chains: int | None) -> dict[str, Any]:
-        own = {"method": self.method, "chains": self._shape[0], "draws": self._shape[1]}
-        given = {"method": method, "chains": chains, "draws": draws}
-        return own | {name: value for name, value in given.items() if value is not None}
 
-    def side_by_side(self, other: "Comparing", new: Any = None) -> pd.DataFrame:
-        """Set this posterior beside another, such as a Laplace fit beside its refit by MCMC.
+def _options(
+    fit: Fitted, method: str | None, draws: int | None, chains: int | None
+) -> dict[str, Any]:
+    own = {"method": fit.method, "chains": fit.draws.shape[0], "draws": fit.draws.shape[1]}
+    given = {"method": method, "chains": chains, "draws": draws}
+    return own | {name: value for name, value in given.items() if value is not None}
 
-        Parameters
-        ----------
-        other : Fit
-            The reference, with the same response, family and links.
-        new : DataFrame, optional
-            The rows at which to compare the predictors. By default the training rows.
 
-        Returns
-        -------
-        DataFrame
-            Indexed by ``(parameter, term)``: the rows of both summaries and, for each parameter
-            that varies, its linear predictor at the row where the two differ most. Columns are
-            ``mean``, ``other_mean``, ``sd``, ``other_sd``, the ``difference`` of the means in units
-            of ``other_sd``, and ``sd_ratio``.
-        """
-        if not isinstance(other, Comparing):
-            raise OptionError(
-                f"other must be a Fit, not {other!r:.40}. Write "
-                "fit.side_by_side(fit.refit(method='mcmc'))."
-            )
-        ours, theirs = (
-            f"{fit.model.structure.response.name} by {fit.model.family!r}" for fit in (self, other)
+def side_by_side(fit: Fitted, other: Fitted, new: Any = None) -> pd.DataFrame:
+    """Set this posterior beside another, such as a Laplace fit beside its refit by MCMC.
+
+    Parameters
+    ----------
+    other : Fit
+        The reference, with the same response, family and links.
+    new : DataFrame, optional
+        The rows at which to compare the predictors. By default the training rows.
+
+    Returns
+    -------
+    DataFrame
+        Indexed by ``(parameter, term)``: the rows of both summaries and, for each parameter
+        that varies, its linear predictor at the row where the two differ most. Columns are
+        ``mean``, ``other_mean``, ``sd``, ``other_sd``, the ``difference`` of the means in units
+        of ``other_sd``, and ``sd_ratio``.
+    """
+    if not isinstance(other, Fitted):
+        raise OptionError(
+            f"other must be a Fit, not {other!r:.40}. Write "
+            "fit.side_by_side(fit.refit(method='mcmc'))."
         )
-        if ours != theirs:
-            raise OptionError(
-                f"One fit models {ours} and the other {theirs}, so their parameters do not mean "
-                "the same. distreg.compare ranks different models."
-            )
-        frame, (first, second) = self._frame(new), (self.summary(), other.summary())
-        shown = first.index.union(second.index, sort=False)
-        table = _beside(first.reindex(shown), second.reindex(shown))
-        rows: dict[tuple[str, str], pd.Series] = {}
-        for name in self.model.family.parameters:
-            rows |= {key: row for key, row in table.iterrows() if key[0] == name}
-            if all(fit.model.structure.predictors[name].constant for fit in (self, other)):
-                continue
-            both = _beside(*(fit.predict(frame, name, scale="link") for fit in (self, other)))
-            if (gaps := both["difference"].abs()).notna().any():
-                worst = gaps.argmax()
-                rows[name, f"predictor at row {frame.index[worst]}"] = both.iloc[worst]
-        index = ordered_index(list(rows), "parameter", "term")
-        return pd.DataFrame([row.to_numpy() for row in rows.values()], index, table.columns)
+    ours, theirs = (
+        f"{x.model.structure.response.name} by {x.model.family!r}" for x in (fit, other)
+    )
+    if ours != theirs:
+        raise OptionError(
+            f"One fit models {ours} and the other {theirs}, so their parameters do not mean "
+            "the same. distreg.compare ranks different models."
+        )
+    frame, (first, second) = frame_of(fit, new), (summary(fit), summary(other))
+    shown = first.index.union(second.index, sort=False)
+    table = _beside(first.reindex(shown), second.reindex(shown))
+    rows: dict[tuple[str, str], pd.Series] = {}
+    for name in fit.model.family.parameters:
+        rows |= {key: row for key, row in table.iterrows() if key[0] == name}
+        if all(x.model.structure.predictors[name].constant for x in (fit, other)):
+            continue
+        both = _beside(*(predict(x, frame, name, scale="link") for x in (fit, other)))
+        if (gaps := both["difference"].abs()).notna().any():
+            worst = gaps.argmax()
+            rows[name, f"predictor at row {frame.index[worst]}"] = both.iloc[worst]
+    index = ordered_index(list(rows), "parameter", "term")
+    return pd.DataFrame([row.to_numpy() for row in rows.values()], index, table.columns)

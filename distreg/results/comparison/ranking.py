@@ -7,17 +7,18 @@ import numpy as np
 import pandas as pd
 
 from distreg.errors import DataError, DataWarning, InferenceWarning, OptionError, warn
-from distreg.results.comparison.methods import Comparing
+from distreg.results.base import Fitted
+from distreg.results.comparison.loo import leave_one_out
 from distreg.results.comparison.outcomes import align, jacobians
 from distreg.results.comparison.scores import CrossValidation, total
 
 
 def _result(name: Any, given: Any) -> CrossValidation:
-    if not isinstance(given, Comparing | CrossValidation):
+    if not isinstance(given, Fitted | CrossValidation):
         raise OptionError(
             f"compare takes fits, or results of loo or kfold; {name!r} is a {type(given).__name__}."
         )
-    return given._loo if isinstance(given, Comparing) else given
+    return leave_one_out(given) if isinstance(given, Fitted) else given
 
 
 def compare(fits: Mapping[Any, Any]) -> pd.DataFrame:

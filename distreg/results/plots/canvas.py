@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from distreg.arrays import Array
-from distreg.design import ColumnInfo, Design
+from distreg.data.columns import ColumnInfo
+from distreg.design import Design
 from distreg.errors import OptionError
 from distreg.results import grids
 

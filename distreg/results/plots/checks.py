@@ -8,27 +8,28 @@ import pandas as pd
 from scipy.special import betaincinv, ndtri
 
 from distreg.arrays import Array
-from distreg.data.columns import is_missing, kind_of, read_labels, to_dates
-from distreg.design import ColumnInfo
+from distreg.data.columns import ColumnInfo, is_missing, kind_of, read_labels, to_dates
 from distreg.errors import OptionError, check_choice
 from distreg.results import checks
-from distreg.results.checks import Checks
+from distreg.results.base import Fitted
+from distreg.results.checks import residuals as residuals_of
 from distreg.results.intervals import ends
 from distreg.results.plots import canvas
 from distreg.results.plots.canvas import BLUE, GREY, Axes
+from distreg.results.queries import make_query
 from distreg.results.strata import column_of, strata
 
 MAX_BARS = 120
 
 
 def plot_normal_scores(
-    fit: Checks, by: Any, bins: int, new: Any, prob: float, rng: Any, ax: Any, *, worm: bool
+    fit: Fitted, by: Any, bins: int, new: Any, prob: float, rng: Any, ax: Any, *, worm: bool
 ) -> Any:
     """Draw Q-Q plots of the residuals, or worm plots, which are those with the line taken away."""
     interval, frame = ends(prob), checks.cases(fit, new)
     codes, labels = strata(fit, frame, by, bins)
     axes = canvas.panels(len(labels), ax, share=True)
-    residuals = fit.residuals(rng, new=frame).to_numpy()
+    residuals = residuals_of(fit, rng, new=frame).to_numpy()
     for code, one in enumerate(axes):
         sample = np.sort(residuals[codes == code])
         n = len(sample)
@@ -57,18 +58,18 @@ def _as_numbers(column: pd.Series) -> tuple[ColumnInfo, Array]:
     return info, info.to_numbers(column)
 
 
-def plot_residuals(fit: Checks, x: str | None, new: Any, rng: Any, ax: Any) -> Axes:
+def plot_residuals(fit: Fitted, x: str | None, new: Any, rng: Any, ax: Any) -> Axes:
     """Draw residuals against a column or the first parameter, with their local quantiles."""
     frame, first = checks.cases(fit, new), fit.model.family.parameters[0]
     if x is None:
-        query = fit._query(frame, response="none", parameters=[first], thin=True, warn=False)
+        query = make_query(fit, frame, response="none", parameters=[first], thin=True, warn=False)
         fitted = query.collect(lambda c: np.broadcast_to(c.parameters[first].mean(0), c.shape[1]))
         column = pd.Series(fitted, name=f"Fitted {first}")
     else:
         frame = frame[~is_missing(column_of(frame, x))]
         column = column_of(frame, x)
     info, numbers = _as_numbers(column)
-    residuals = fit.residuals(rng, new=frame).to_numpy()
+    residuals = residuals_of(fit, rng, new=frame).to_numpy()
     (one,) = canvas.panels(1, ax)
     canvas.scatter(one, info, numbers, residuals)
     bins = len(info.levels) if info.levels else int(np.clip(len(frame) // 60, 2, 12))
@@ -88,9 +89,9 @@ def plot_residuals(fit: Checks, x: str | None, new: Any, rng: Any, ax: Any) -> A
 class Replication:
     """The observed response, and the means to simulate it again."""
 
-    def __init__(self, fit: Checks, new: Any, draws: int, rng: np.random.Generator) -> None:
+    def __init__(self, fit: Fitted, new: Any, draws: int, rng: np.random.Generator) -> None:
         self.family, self.name = fit.model.family, fit.model.structure.response.name
-        self._query = fit._query(checks.cases(fit, new), response="all")
+        self._query = make_query(fit, checks.cases(fit, new), response="all")
         self._draws, self._rng = draws, rng
         self.y = checks.completed(self._query, rng)
         self.label = (

@@ -8,15 +8,16 @@ import numpy as np
 import pandas as pd
 
 from distreg.arrays import Array
-from distreg.design import ColumnInfo
+from distreg.data.columns import ColumnInfo
 from distreg.errors import OptionError
 from distreg.results import grids, predictive
 from distreg.results.base import Fitted
 from distreg.results.intervals import ends
 from distreg.results.plots import canvas
 from distreg.results.plots.canvas import Axes
-from distreg.results.plots.rulers import Ruler, parts_of, ruler
+from distreg.results.plots.rulers import Ruler, periods_along, ruler
 from distreg.results.quantities import Quantity, quantity, require_order
+from distreg.results.queries import make_query
 
 MAX_CURVES = 6  # in one panel; more get a panel each
 MAX_OUTER_BANDS = 4  # in one panel
@@ -111,7 +112,7 @@ class _Slice:
         """Draw the rows, the censored ones as open marks. Return entries for the legend."""
         if self.stratum.rows is None:
             return []
-        query = self.fit._query(self.stratum.rows, response="all", warn=False, validate=False)
+        query = make_query(self.fit, self.stratum.rows, response="all", warn=False, validate=False)
         # A step of a series may have no response.
         response, info, x = query.response, self.x.shown, self.places[query.rows.keep]
         y = response.y if response.trials is None else response.y / np.maximum(response.trials, 1)
@@ -135,7 +136,7 @@ def _values_of(fit: Fitted, by: ColumnInfo) -> Array:
 
 
 def _slices(fit: Fitted, x: str, by: str | None, parameters: Any = None) -> list[_Slice]:
-    along = ruler(fit, grids.column_info(fit.model.structure, x), parts_of(fit, parameters))
+    along = ruler(fit, grids.column_info(fit.model.structure, x), periods_along(fit, x, parameters))
     if by == x:
         raise OptionError(f"by= must be another column than {x!r}.")
     return [_Slice(fit, along, stratum) for stratum in split(fit, by)]

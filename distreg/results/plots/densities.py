@@ -13,6 +13,7 @@ from distreg.results.base import Fitted
 from distreg.results.conditional import Conditional
 from distreg.results.plots import canvas
 from distreg.results.plots.canvas import Axes
+from distreg.results.queries import frame_of, make_query
 from distreg.results.strata import short
 
 MAX_DENSITIES = 12
@@ -20,8 +21,8 @@ MAX_DENSITIES = 12
 
 def plot_density(fit: Fitted, new: Any, groups: Groups, ax: Any) -> Axes:
     """Draw the posterior predictive distribution of each row of `new`."""
-    family, frame = fit.model.family, fit._frame(new)
-    query = fit._query(frame, groups=groups, thin=True)
+    family, frame = fit.model.family, frame_of(fit, new)
+    query = make_query(fit, frame, groups=groups, thin=True)
     if not 0 < query.rows.n <= MAX_DENSITIES:
         raise DataError(f"Give 1 to {MAX_DENSITIES} complete rows to plot, not {query.rows.n:,}.")
     rows = [c.take([j]) for _, c in query.chunks() for j in range(c.shape[1])]

@@ -12,7 +12,7 @@ from distreg.results.base import Fitted
 from distreg.results.intervals import ends
 from distreg.results.plots import canvas, curves
 from distreg.results.plots.canvas import Axes
-from distreg.results.plots.rulers import Ruler, parts_of, ruler
+from distreg.results.plots.rulers import Ruler, periods_along, ruler
 from distreg.results.quantities import quantity
 
 POINTS = 60  # along each side
@@ -59,7 +59,7 @@ def plot_map(
     design, asked = fit.model.structure, quantity(fit.model.family, what)
     parameters = asked.needs.get("parameters")
     infos = [grids.column_info(design, name) for name in names]
-    pair = [ruler(fit, info, parts_of(fit, parameters), POINTS) for info in infos]
+    pair = [ruler(fit, info, periods_along(fit, info.name, parameters), POINTS) for info in infos]
     if factors := [side.info.name for side in pair if side.shown.levels is not None]:
         if by is not None:
             raise OptionError(f"A map needs two numbers or dates, and {factors[0]!r} has levels.")

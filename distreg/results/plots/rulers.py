@@ -1,15 +1,14 @@
 """Which values of a column a plot shows, and where on its axis they go."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from distreg.arrays import Array
-from distreg.covariates.expressions import Column
-from distreg.design import ColumnInfo, SmoothTerm, Term
+from distreg.data.columns import ColumnInfo
 from distreg.results import grids
 from distreg.results.base import Fitted
 from distreg.results.plots import canvas
@@ -67,27 +66,16 @@ class Ruler:
             axis.set_label_text(text, parse_math=False)
 
 
-def _period(term: Term, name: str) -> float | None:
-    """Return the period with which a term repeats along a column, if it does."""
-    if not isinstance(term, SmoothTerm):
-        return None
-    for argument, ends, unit in zip(
-        term.arguments, term.smooth.limits, term.smooth.unit, strict=True
-    ):
-        if isinstance(argument, Column) and argument.name == name and np.isinf(ends).all():
-            return float(unit)
-    return None
-
-
-def ruler(fit: Fitted, info: ColumnInfo, terms: Iterable[Any], points: int = POINTS) -> Ruler:
-    """Lay out a column for a plot of some terms and offsets."""
+def ruler(
+    fit: Fitted, info: ColumnInfo, periods: Sequence[float | None], points: int = POINTS
+) -> Ruler:
+    """Lay out a column for a plot of some effects, which have these `periods` along it."""
     design, (low, high) = fit.model.structure, info.limits
     if info.levels is None and info.kind == "number" and fit.model.has_data:
         distinct = np.unique(info.to_numbers(fit.model.data.rename(columns=str)[info.name]))
         if len(distinct) == 2:
             levels = tuple(grids.show(info, x) for x in distinct)
             return Ruler(info, replace(info, levels=levels), distinct)
-    periods = [_period(term, info.name) for term in terms if info.name in term.columns]
     if cycles := [period for period in periods if period is not None and period < high - low]:
         if len(set(periods)) == 1:
             shown = replace(info, limits=(low, low + cycles[0]))
@@ -98,8 +86,11 @@ def ruler(fit: Fitted, info: ColumnInfo, terms: Iterable[Any], points: int = POI
     return Ruler(info, info, canvas.fine_span(design, info, points))
 
 
-def parts_of(fit: Fitted, parameters: Iterable[str] | None) -> list[Any]:
-    """List the terms and offsets of some parameters, by default of all."""
+def periods_along(fit: Fitted, column: str, parameters: Iterable[str] | None) -> list[float | None]:
+    """List the period of each term and offset that reads a column, by default in all parameters."""
     predictors = fit.model.structure.predictors
-    chosen = [predictors[name] for name in parameters or predictors]
-    return [part for predictor in chosen for part in (*predictor.terms, *predictor.offsets)]
+    found: list[float | None] = []
+    for predictor in (predictors[name] for name in parameters or predictors):
+        found += [term.period(column) for term in predictor.terms if column in term.columns]
+        found += [None for offset in predictor.offsets if column in offset.columns]
+    return found

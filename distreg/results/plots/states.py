@@ -29,7 +29,7 @@ def _against_time(query: Query, family: Hidden, axes: Any) -> tuple[Any, Any]:
     return order, np.arange(1, len(order) + 1)
 
 
-def plot_states(query: Query, shares: pd.DataFrame, ax: Any) -> Any:
+def draw_states(query: Query, shares: pd.DataFrame, ax: Any) -> Any:
     """Draw the responses in the first panel, and the probabilities `shares` in the second."""
     if ax is None:
         import matplotlib.pyplot as plt

@@ -1,239 +1,166 @@
 """A panel for each term of each parameter, on the link scale."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from distreg.arrays import Array
-from distreg.data.table import Table
-from distreg.design import ColumnInfo, GroupTerm, LinearTerm, SmoothTerm, Term
-from distreg.draws.draws import coefficients_of
+from distreg.data.columns import ColumnInfo
 from distreg.errors import OptionError, check_choice
-from distreg.formula.specs import columns_of
 from distreg.results import grids
-from distreg.results.base import Fitted
+from distreg.results.base import Fitted, draws_of
 from distreg.results.plots import canvas, maps
 from distreg.results.plots.canvas import Axes
 from distreg.results.plots.rulers import Ruler, ruler
 from distreg.results.quantities import linked
 from distreg.results.summaries import describe_all
+from distreg.terms import GroupedTerm, Term
+from distreg.terms.panels import Curve, EffectPanel, LevelsPanel, Panel
 
-MAX_LINEAR_PANELS = 12  # of one parameter; more become one plot of coefficients
-MAX_INTERVALS = 1000
-
-
-@dataclass(frozen=True)
-class Panel:
-    """Something to draw, and the names by which a user can ask for it."""
-
-    parameter: str
-    title: str
-    names: tuple[str, ...]
-    draw: Callable[[Axes], None]
-
-
-@dataclass(frozen=True)
-class _Curve:
-    """Columns as a function of a grid, NaN where they should not be shown, and their draws."""
-
-    columns: Callable[[pd.DataFrame], Array]
-    draws: Array
-    label: str = ""
-    where: tuple[str, str] | None = None  # a column and a level: the rows that it rests on
+MAX_INTERVALS, MAX_COEFFICIENTS = 1000, 30
+# Without the rows, an effect is centred on a grid of so many values of each column.
+_CENTRING_POINTS = 20
 
 
 class _Painter:
-    """Makes the panels of one parameter."""
+    """Draws the panels of one term of one parameter."""
 
-    def __init__(self, fit: Fitted, parameter: str, prob: float) -> None:
-        self.fit, self.parameter, self.prob = fit, parameter, prob
+    def __init__(self, fit: Fitted, parameter: str, term: Term, prob: float) -> None:
+        self.fit, self.parameter, self.term, self.prob = fit, parameter, term, prob
         self.design = fit.model.structure
-        self.data = fit.model.data if fit.model.has_data else None
+        self.data = fit.model.data.rename(columns=str) if fit.model.has_data else None
         self.scale = linked(fit.model.family, parameter)
 
-    def panels(self, *, crowded: bool) -> Iterator[Panel]:
-        """Yield the panels. If `crowded`, many linear terms share one; withheld groups get none."""
-        by_level: dict[str, list[SmoothTerm]] = {}
-        terms = self.design.predictors[self.parameter].terms
-        for term in terms:
-            if isinstance(term, SmoothTerm) and term.level is not None:
-                by_level.setdefault(term.name.removesuffix(f"[{term.level}]"), []).append(term)
-        for term in terms:
-            if isinstance(term, LinearTerm):
-                found = list(self._linear(term))
-                yield from (
-                    [self._forest(term)] if crowded and len(found) > MAX_LINEAR_PANELS else found
-                )
-            elif isinstance(term, GroupTerm):
-                if not (term.withheld and crowded):
-                    yield from (self._caterpillar(term, j) for j in range(len(term.labels)))
-            elif not isinstance(term, SmoothTerm):
-                yield self._forest(term)
-            elif term.level is None or len(columns_of(term.arguments)) > 1:
-                yield self._smooth(term.name, [term])
-            elif siblings := by_level.pop(name := term.name.removesuffix(f"[{term.level}]"), None):
-                yield self._smooth(name, siblings)
+    def draw(self, panel: Panel, ax: Axes) -> None:
+        """Draw one panel, with its title."""
+        if isinstance(panel, EffectPanel):
+            self._effect(panel, ax)
+        elif isinstance(panel, LevelsPanel):
+            assert self.term.grouped
+            self._levels(self.term.grouped, panel.effect, ax)
+        else:
+            self._coefficients(ax)
+        canvas.label(ax, title=f"{self.parameter}: {panel.title}")
 
     def _draws(self, term: Term) -> Array:
-        return self.fit._thinned[coefficients_of(self.parameter, term).name]
+        return draws_of(self.fit, self.parameter, term, thin=True).coefficients
 
-    def _panel(self, title: str, names: Sequence[str], draw: Callable[[Axes], None]) -> Panel:
-        return Panel(self.parameter, title, (title, *names), draw)
+    def _ruler(self, info: ColumnInfo, *points: int) -> Ruler:
+        return ruler(self.fit, info, [self.term.period(info.name)], *points)
 
-    def _linear(self, term: LinearTerm) -> Iterator[Panel]:
-        """Yield a panel for each largest set of columns: an interaction takes its main effects."""
-        sets = {frozenset(names): names for names in term.part_columns.values() if names}
-        for key, names in sets.items():
-            if not any(key < other for other in sets if len(other) > 1):
-                parts = [part for part, used in term.part_columns.items() if set(used) <= key]
-                draw = partial(self._draw_linear, term, parts, names)
-                yield self._panel(" + ".join(parts), [*parts, *names], draw)
+    def _completed(self, rows: pd.DataFrame, along: Sequence[str]) -> pd.DataFrame:
+        """Return the rows' values of some columns, with the term's others at typical values."""
+        typical = grids.make_grid(self.design, {}, self.term.columns).iloc[[0] * len(rows)]
+        return typical.set_axis(rows.index).assign(**{name: rows[name] for name in along})
 
-    def _draw_linear(
-        self, term: LinearTerm, parts: list[str], names: Sequence[str], ax: Axes
-    ) -> None:
-        at = [j for part in parts for j in term.parts[part]]
-        rulers = [ruler(self.fit, self.design.columns[name], [term]) for name in names]
-        rulers.sort(key=lambda side: side.shown.levels is not None)
-        infos = [side.info for side in rulers]
-
-        def table(given: pd.DataFrame) -> Table:
-            typical = grids.make_grid(self.design, {}, term.columns).iloc[[0] * len(given)]
-            frame = typical.set_axis(given.index).assign(**{n: given[n] for n in names})
-            return Table.of(frame, term.columns)
-
-        def columns(given: pd.DataFrame) -> Array:
-            return term.block(table(given)).values[:, at]
-
-        def effects(given: pd.DataFrame) -> Array:
-            values = columns(given) - centre
-            for part, rows in term.empty_cells(table(given)).items():
-                if part in parts:
-                    values[rows] = np.nan
-            return values
-
-        # A factor is shown against its reference level, and a number against its average.
-        centre: Any = 0.0
+    def _centre(self, panel: EffectPanel, rulers: list[Ruler]) -> Any:
+        """Return the columns at which the effect is shown as zero."""
+        infos, columns = [side.info for side in rulers], panel.curves[0].columns
+        if not panel.centred:
+            return 0.0
         if rulers[0].shown.levels is not None:
-            if numbers := {i.name: [i.limits[0]] for i in infos if i.levels is None}:
-                first = {i.name: grids.values_at(i, 0) for i in infos if i.levels is not None}
-                centre = columns(grids.make_grid(self.design, first | numbers, names))
-        else:
-            spans = {i.name: grids.values_at(i, grids.span(self.design, i, 20)) for i in infos[:2]}
-            rows = grids.make_grid(self.design, spans, names) if self.data is None else self.data
-            centre = columns(rows.iloc[canvas.some(len(rows))].rename(columns=str)).mean(axis=0)
-        curve = _Curve(effects, self._draws(term)[:, at])
-        self._draw_effect(rulers, term, [curve], None, ax)
+            # Factors are coded against their reference levels, but a 0/1 number may not be.
+            if not (lowest := {i.name: [i.limits[0]] for i in infos if i.levels is None}):
+                return 0.0
+            first = {i.name: grids.values_at(i, 0) for i in infos if i.levels is not None}
+            return columns(grids.make_grid(self.design, first | lowest, self.term.columns))
+        rows = self.data
+        if rows is None:
+            spans = {
+                info.name: grids.values_at(info, grids.span(self.design, info, _CENTRING_POINTS))
+                for info in infos[:2]
+            }
+            rows = grids.make_grid(self.design, spans, panel.along)
+        return columns(self._completed(rows.iloc[canvas.some(len(rows))], panel.along)).mean(axis=0)
 
-    def _smooth(self, title: str, terms: list[SmoothTerm]) -> Panel:
-        first = terms[0]
+    def _describe(self, curve: Curve, given: dict[str, Any], centre: Any) -> Array:
+        frame = grids.make_grid(self.design, given, self.term.columns)
+        columns = curve.columns(frame) - centre
+        if curve.hidden:
+            columns[curve.hidden(frame)] = np.nan
+        terms = self.design.predictors[self.parameter].terms
+        draws = self._draws(next(term for term in terms if term.name == curve.term))
+        if curve.coefficients is not None:
+            draws = draws[:, curve.coefficients]
+        return describe_all(draws @ columns.T, self.prob).T
 
-        def columns(term: SmoothTerm, frame: pd.DataFrame) -> Array:
-            x, (low, high) = term.covariates(frame), term.smooth.limits.T
-            slack = 0.01 * np.where(np.isinf(low), 0.0, high - low)
-            inside = ((x >= low - slack) & (x <= high + slack)).all(axis=1)
-            return np.where(inside[:, None], term.smooth.evaluate(x), np.nan)
-
-        def where(term: SmoothTerm) -> tuple[str, str] | None:
-            info = self.design.columns.get(term.by or "")
-            return (info.name, term.level) if info and info.levels and term.level else None
-
-        curves = [
-            _Curve(partial(columns, t), self._draws(t), t.level or "", where(t)) for t in terms
-        ]
-        infos = [self.design.columns[name] for name in columns_of(first.arguments)]
-
-        def draw(ax: Axes) -> None:
-            functions = getattr(first.arguments[0], "operations", ("",))
-            if functions[0].startswith("log") and canvas.spans_magnitudes(infos[0]):
-                ax.set_xscale("log")
-            rulers = [ruler(self.fit, info, [first]) for info in infos]
-            self._draw_effect(rulers, first, curves, first.by, ax)
-            if first.by is not None and first.level is None and len(infos) == 1:
-                canvas.label(ax, y=f"Effect on {self.scale} per unit of {first.by}")
-
-        return self._panel(title, [*first.columns, *(term.name for term in terms)], draw)
-
-    def _describe(self, curve: _Curve, given: dict[str, Any], infos: list[ColumnInfo]) -> Array:
-        frame = grids.make_grid(self.design, given, [info.name for info in infos])
-        return describe_all(curve.draws @ curve.columns(frame).T, self.prob).T
-
-    def _numbers(self, info: ColumnInfo, where: tuple[str, str] | None = None) -> Array:
-        """Return a column of the training rows, if they are at hand."""
+    def _numbers(self, info: ColumnInfo, level: tuple[str, str] | None = None) -> Array:
+        """Return a column of the training rows, or of those of one level, if they are at hand."""
         if self.data is None:
             return np.empty(0)
-        data = self.data.rename(columns=str)
-        numbers = info.to_numbers(data[info.name])
-        if where is None:
+        numbers = info.to_numbers(self.data[info.name])
+        by = self.design.columns.get(level[0]) if level else None
+        if level is None or by is None or not by.levels:
             return numbers
-        by = self.design.columns[where[0]]
-        return numbers[by.to_numbers(data[by.name]) == by.to_numbers([where[1]])]
+        return numbers[by.to_numbers(self.data[by.name]) == by.to_numbers([level[1]])]
 
-    def _draw_effect(
-        self, rulers: list[Ruler], term: Term, curves: list[_Curve], by: str | None, ax: Axes
-    ) -> None:
-        x, infos = rulers[0], [side.info for side in rulers]
-        if len(rulers) > 1 and x.shown.levels is None and rulers[1].shown.levels is None:
-            self._draw_surface(infos, term, curves[0], ax)
+    def _effect(self, panel: EffectPanel, ax: Axes) -> None:
+        rulers = [self._ruler(self.design.columns[name]) for name in panel.along]
+        if panel.logarithmic and canvas.spans_magnitudes(rulers[0].info):
+            ax.set_xscale("log")
+        rulers.sort(key=lambda side: side.shown.levels is not None)  # numbers first
+        centre = self._centre(panel, rulers)
+        if len(rulers) > 1 and rulers[1].shown.levels is None:
+            self._surface(panel.curves[0], [side.info for side in rulers[:2]], centre, ax)
         else:
-            series: list[tuple[_Curve, dict[str, Any], str]] = [(c, {}, c.label) for c in curves]
-            if len(infos) > 1:
-                by, other = infos[1].name, infos[1]
-                few = rulers[1].shown.levels is not None
-                series = [
-                    (curves[0], {by: grids.values_at(other, j)}, grids.show(other, j))
-                    for j in (rulers[1].numbers if few else grids.span(self.design, other, 3))
-                ]
-            entries = []
-            for i, (curve, fixed, text) in enumerate(series):
-                stats = self._describe(curve, {x.info.name: x.values, **fixed}, infos)
-                entries.append((canvas.band(ax, x.shown, x.at, stats, i, len(series)), text))
-            if x.shown.levels is None:
-                canvas.rug(ax, x.shown, x.place(self._numbers(x.info)))
-            canvas.legend(ax, entries if len(entries) > 1 else [], by)
-            canvas.reference(ax)
-            canvas.label(ax, y=f"Effect on {self.scale}")
-            x.label(ax.xaxis)
-        if held := grids.typical_text(self.design, [info.name for info in infos[2:]]):
+            self._curves(panel, rulers, centre, ax)
+        if held := grids.typical_text(self.design, [side.info.name for side in rulers[2:]]):
             canvas.label(ax, x=f"{ax.get_xlabel()} ({held})")
 
-    def _draw_surface(self, infos: list[ColumnInfo], term: Term, curve: _Curve, ax: Axes) -> None:
-        pair = [ruler(self.fit, info, [term], maps.POINTS) for info in infos[:2]]
-        stats = self._describe(curve, {side.info.name: side.values for side in pair}, infos)
-        rows = np.column_stack([self._numbers(info, curve.where) for info in infos[:2]])
+    def _curves(self, panel: EffectPanel, rulers: list[Ruler], centre: Any, ax: Axes) -> None:
+        x, legend = rulers[0], panel.legend
+        series: list[tuple[Curve, dict[str, Any], str]] = [(c, {}, c.label) for c in panel.curves]
+        if len(rulers) > 1:
+            factor = rulers[1].info
+            legend = factor.name
+            series = [
+                (panel.curves[0], {factor.name: grids.values_at(factor, j)}, grids.show(factor, j))
+                for j in rulers[1].numbers
+            ]
+        entries = []
+        for i, (curve, fixed, text) in enumerate(series):
+            stats = self._describe(curve, {x.info.name: x.values, **fixed}, centre)
+            entries.append((canvas.band(ax, x.shown, x.at, stats, i, len(series)), text))
+        if x.shown.levels is None:
+            canvas.rug(ax, x.shown, x.place(self._numbers(x.info)))
+        canvas.legend(ax, entries if len(entries) > 1 else [], legend)
+        canvas.reference(ax)
+        per_unit = f" per unit of {panel.per_unit_of}" if panel.per_unit_of else ""
+        canvas.label(ax, y=f"Effect on {self.scale}{per_unit}")
+        x.label(ax.xaxis)
+
+    def _surface(self, curve: Curve, infos: list[ColumnInfo], centre: Any, ax: Axes) -> None:
+        pair = [self._ruler(info, maps.POINTS) for info in infos]
+        stats = self._describe(curve, {side.info.name: side.values for side in pair}, centre)
+        rows = np.column_stack([self._numbers(info, curve.level) for info in infos])
         maps.draw_surface(ax, pair, stats, rows, f"Effect on {self.scale}")
 
-    def _caterpillar(self, term: GroupTerm, j: int) -> Panel:
-        def draw(ax: Axes) -> None:
-            term.require_effects()
-            stats = describe_all(self._draws(term)[:, :, j], self.prob)
-            order = np.argsort(stats[:, 0])
-            count = min(len(order), MAX_INTERVALS)
-            order = order[np.linspace(0, len(order) - 1, count).round().astype(int)]
-            _intervals(ax, stats[order], [term.levels[i] for i in order])
-            many = f", {len(term.levels):,} groups in order" * (count > canvas.MAX_TICKS)
-            canvas.label(ax, f"Effect on {self.scale}", term.group + many)
+    def _levels(self, term: GroupedTerm, effect: int, ax: Axes) -> None:
+        term.require_effects()
+        stats = describe_all(self._draws(term)[:, :, effect], self.prob)
+        order = np.argsort(stats[:, 0])
+        count = min(len(order), MAX_INTERVALS)
+        order = order[np.linspace(0, len(order) - 1, count).round().astype(int)]
+        _intervals(ax, stats[order], [term.levels[i] for i in order])
+        many = f", {len(term.levels):,} groups in order" if count > canvas.MAX_TICKS else ""
+        canvas.label(ax, f"Effect on {self.scale}", term.group + many)
 
-        return self._panel(f"{term.labels[j]} | {term.group}", [term.name, term.group], draw)
-
-    def _forest(self, term: Term) -> Panel:
-        def draw(ax: Axes) -> None:
-            at = np.flatnonzero(np.array(term.labels) != "Intercept")
-            draws, text = self._draws(term)[:, at], f"Coefficient in {self.scale}"
-            if self.data is not None:
-                rows = self.data.iloc[canvas.some(len(self.data))]
-                draws = draws * term.transform(rows).values[:, at].std(axis=0)
-                text = f"Effect on {self.scale} per sd of the column"
-            stats = describe_all(draws, self.prob)
-            order = np.argsort(np.abs(stats[:, 0]))[-30:]
-            _intervals(ax, stats[order], [term.labels[i] for i in at[order]])
-            canvas.label(ax, text, f"Largest {len(order)} of {len(at):,}" * (len(at) > len(order)))
-
-        return self._panel(term.name, [], draw)
+    def _coefficients(self, ax: Axes) -> None:
+        term = self.term
+        at = np.flatnonzero(np.array(term.labels) != "Intercept")
+        draws, text = self._draws(term)[:, at], f"Coefficient in {self.scale}"
+        if self.data is not None:
+            rows = self.data.iloc[canvas.some(len(self.data))]
+            draws = draws * term.transform(rows).values[:, at].std(axis=0)
+            text = f"Effect on {self.scale} per sd of the column"
+        stats = describe_all(draws, self.prob)
+        order = np.argsort(np.abs(stats[:, 0]))[-MAX_COEFFICIENTS:]
+        _intervals(ax, stats[order], [term.labels[i] for i in at[order]])
+        canvas.label(
+            ax, text, f"Largest {len(order)} of {len(at):,}" if len(at) > len(order) else ""
+        )
 
 
 def _intervals(ax: Axes, stats: Array, labels: Sequence[str]) -> None:
@@ -253,23 +180,24 @@ def plot_terms(fit: Fitted, terms: Any, parameter: str | None, prob: float, ax: 
     parameters = fit.model.family.parameters
     if parameter is not None:
         check_choice("parameter", parameter, parameters)
-    found = [
-        panel
-        for name in (parameters if parameter is None else [parameter])
-        for panel in _Painter(fit, name, prob).panels(crowded=terms is None)
-    ]
+    found: list[tuple[_Painter, Panel]] = []
+    for name in parameters if parameter is None else [parameter]:
+        own = fit.model.structure.predictors[name].terms
+        for term in own:
+            painter = _Painter(fit, name, term, prob)
+            found += [(painter, panel) for panel in term.panels(own, overview=terms is None)]
     if terms is not None and found:
         wanted = [terms] if isinstance(terms, str) else list(terms)
+        known = dict.fromkeys(name for _, panel in found for name in (panel.title, *panel.names))
         for name in wanted:
-            check_choice("term", name, dict.fromkeys(n for panel in found for n in panel.names))
-        found = [panel for panel in found if set(wanted) & set(panel.names)]
+            check_choice("term", name, known)
+        found = [(painter, p) for painter, p in found if set(wanted) & {p.title, *p.names}]
     if not found:
         raise OptionError(
             f"{parameter or 'The model'} has no terms to plot. plot_ppc() and plot_density() show "
             "the fitted distribution."
         )
     axes = canvas.panels(len(found), ax, advice="Choose some: plot_terms(terms, parameter=).")
-    for panel, one in zip(found, axes, strict=True):
-        panel.draw(one)
-        canvas.label(one, title=f"{panel.parameter}: {panel.title}")
+    for (painter, panel), one in zip(found, axes, strict=True):
+        painter.draw(panel, one)
     return axes

@@ -1,6 +1,6 @@
 """A fit as one netCDF file that holds numbers and text, and no code."""
 
 from distreg.results.storage.netcdf import FORMAT_VERSION, FileFormatError
-from distreg.results.storage.saving import Saving, load
+from distreg.results.storage.saving import load, save
 
-__all__ = ["FORMAT_VERSION", "FileFormatError", "Saving", "load"]
+__all__ = ["FORMAT_VERSION", "FileFormatError", "load", "save"]

@@ -5,6 +5,7 @@ file is only ever a key of a fixed table.
 """
 
 import math
+from collections import ChainMap
 from collections.abc import Callable, Mapping
 from dataclasses import fields
 from numbers import Integral, Real
@@ -14,51 +15,40 @@ import numpy as np
 
 from distreg import bases, design
 from distreg.bases import functions
-from distreg.covariates import expressions as variables
+from distreg.covariates import expressions
+from distreg.data.columns import ColumnInfo
 from distreg.design import series, weights
-from distreg.draws.draws import Draws, Variable
+from distreg.draws.draws import Draws
 from distreg.priors import Prior
-from distreg.terms.group import prior as groups
-from distreg.terms.linear import default as slopes
-from distreg.terms.linear import term as linear
-from distreg.terms.shrinkage import priors as shrinkage
-from distreg.terms.smooth import prior as smooths
+from distreg.terms import registry
+from distreg.terms.variables import Variable
 
 # A file knows a record by its tag, so a class can be renamed or moved. A change to its fields needs
 # a step in `upgrades`.
-RECORDS: dict[str, Any] = {
+_SHARED: dict[str, Any] = {
     "regression spline": bases.RegressionSpline,
     "smooth": bases.Smooth,
     "piecewise functions": functions.Piecewise,
     "tensor functions": functions.Tensor,
     "thin-plate functions": functions.ThinPlate,
-    "column facts": design.ColumnInfo,
+    "column facts": ColumnInfo,
     "design": design.Design,
-    "group term": design.GroupTerm,
-    "linear term": design.LinearTerm,
     "predictor": design.Predictor,
     "response": design.ResponseTerm,
-    "shrinkage term": design.ShrinkageTerm,
-    "smooth term": design.SmoothTerm,
-    "product of variables": linear.Piece,
     "series": series.SeriesTerm,
     "weighting": weights.Weighting,
-    "column": variables.Column,
-    "constant": variables.Constant,
-    "crossing": variables.Crossing,
-    "factor": variables.Factor,
-    "operation": variables.Operation,
-    "polynomial": variables.Polynomial,
-    "spline": variables.Spline,
-    "intercept default": slopes.InterceptDefault,
-    "linear default": slopes.LinearDefault,
-    "smooth default": smooths.SmoothDefault,
-    "group default": groups.GroupDefault,
-    "shrinkage default": shrinkage.ShrinkageDefault,
+    "column": expressions.Column,
+    "constant": expressions.Constant,
+    "crossing": expressions.Crossing,
+    "factor": expressions.Factor,
+    "operation": expressions.Operation,
+    "polynomial": expressions.Polynomial,
+    "spline": expressions.Spline,
     "reported quantity": Variable,
     "draws": Draws,
 }
-_TAGS = {record: tag for tag, record in RECORDS.items()}
+# Each kind of term registers its own.
+RECORDS = ChainMap(_SHARED, registry.RECORDS)
 
 
 def _plain_dtype(name: Any) -> np.dtype:
@@ -87,6 +77,7 @@ class Encoder:
     def __init__(self, places: Mapping[int, str]) -> None:
         self.records: list[Any] = []
         self.pool = bytearray()
+        self._tags = {record: tag for tag, record in RECORDS.items()}
         self._places, self._seen = places, dict[int, int]()
 
     def encode(self, value: Any) -> Any:
@@ -122,12 +113,12 @@ class Encoder:
         return {"array": [start, dtype, list(array.shape), order]}
 
     def _record(self, record: Any) -> int:
-        if type(record) not in _TAGS:
+        if type(record) not in self._tags:
             raise TypeError(f"A saved fit cannot hold a {type(record).__name__}.")
         if id(record) not in self._seen:
             values = {f.name: self.encode(getattr(record, f.name)) for f in fields(record)}
             self._seen[id(record)] = len(self.records)
-            self.records.append([_TAGS[type(record)], values])
+            self.records.append([self._tags[type(record)], values])
         return self._seen[id(record)]
 
 

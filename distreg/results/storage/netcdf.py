@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from distreg.draws.draws import Draws, Variable
+from distreg.draws.draws import Draws
 from distreg.errors import DistregError
 from distreg.model.unknowns import sampler_stats
 from distreg.results.storage.codec import Decoder, Encoder
 from distreg.results.storage.drafts import Draft, replacing
 from distreg.results.storage.upgrades import STEPS, upgrade
+from distreg.terms.variables import Variable
 
 FORMAT_VERSION = max(STEPS) + 1
 

@@ -23,60 +23,57 @@ def _path(path: PathLike) -> Path:
     return Path(path).expanduser()
 
 
-class Saving(Fitted):
-    """Writing a fit to a file."""
+def save(
+    fit: Fitted, path: PathLike, include_data: bool = True, *, include_groups: bool | None = None
+) -> None:
+    """Write the fit to one netCDF file, which `distreg.load` reads and xarray opens.
 
-    def save(
-        self, path: PathLike, include_data: bool = True, *, include_groups: bool | None = None
-    ) -> None:
-        """Write the fit to one netCDF file, which `distreg.load` reads and xarray opens.
+    The file holds numbers and text, and no code. It replaces an earlier file only once it is
+    complete.
 
-        The file holds numbers and text, and no code. It replaces an earlier file only once it is
-        complete.
+    Parameters
+    ----------
+    path : str or Path
+        The usual ending is ``.nc``.
+    include_data : bool, default True
+        Whether to keep the training rows, if the fit has them. Without them it still predicts,
+        summarises and plots. Its knots, ranges and typical values then move to a coarse grid,
+        which changes a prediction by less than a hundredth of its posterior sd.
+    include_groups : bool, optional
+        Whether to keep the labels and effects of groups. By default they go with the data.
 
-        Parameters
-        ----------
-        path : str or Path
-            The usual ending is ``.nc``.
-        include_data : bool, default True
-            Whether to keep the training rows, if the fit has them. Without them it still predicts,
-            summarises and plots. Its knots, ranges and typical values then move to a coarse grid,
-            which changes a prediction by less than a hundredth of its posterior sd.
-        include_groups : bool, optional
-            Whether to keep the labels and effects of groups. By default they go with the data.
-
-        Raises
-        ------
-        OSError
-            If the file cannot be written, as when the disk is full. Nothing is left behind.
-        """
-        check_flag("include_data", include_data)
-        model, path = self.model, _path(path)
-        if include_groups is not None:
-            check_flag("include_groups", include_groups)
-        if include_groups is False and include_data and model.has_data:
-            raise OptionError("The rows name their groups. Pass include_data=False as well.")
-        for term in model.structure.group_terms() if include_groups else ():
-            term.require_effects()
-        design = model.structure if include_data else coarse_design(self)
-        variables, draws = model.variables, self.draws
-        if not (include_data if include_groups is None else include_groups):
-            design, variables, draws = without_groups(design, variables, draws)
-        content = {
-            "design": design,
-            "family": to_state(model.family),
-            "user_priors": model.user_priors,
-            # They hold means and medians of the rows, and serve only to fit those rows again.
-            "defaults": model.defaults if include_data else None,
-            "variables": variables,
-            "priors": pack_frame(model.priors),
-            "nobs": model.nobs,
-            "data": pack_frame(model.data) if include_data and model.has_data else None,
-            "draws": draws,
-        }
-        formula = " ".join(model.formula.split())
-        facts = {"formula": formula, "family": model.family.name, "method": self.method}
-        netcdf.write(path, content, draws, variables, facts)
+    Raises
+    ------
+    OSError
+        If the file cannot be written, as when the disk is full. Nothing is left behind.
+    """
+    check_flag("include_data", include_data)
+    model, path = fit.model, _path(path)
+    if include_groups is not None:
+        check_flag("include_groups", include_groups)
+    if include_groups is False and include_data and model.has_data:
+        raise OptionError("The rows name their groups. Pass include_data=False as well.")
+    for term in model.structure.group_terms() if include_groups else ():
+        term.require_effects()
+    design = model.structure if include_data else coarse_design(fit)
+    variables, draws = model.variables, fit.draws
+    if not (include_data if include_groups is None else include_groups):
+        design, variables, draws = without_groups(design, variables, draws)
+    content = {
+        "design": design,
+        "family": to_state(model.family),
+        "user_priors": model.user_priors,
+        # They hold means and medians of the rows, and serve only to fit those rows again.
+        "defaults": model.defaults if include_data else None,
+        "variables": variables,
+        "priors": pack_frame(model.priors),
+        "nobs": model.nobs,
+        "data": pack_frame(model.data) if include_data and model.has_data else None,
+        "draws": draws,
+    }
+    formula = " ".join(model.formula.split())
+    facts = {"formula": formula, "family": model.family.name, "method": fit.method}
+    netcdf.write(path, content, draws, variables, facts)
 
 
 def load[F: Fitted](
@@ -97,7 +94,7 @@ def load[F: Fitted](
         model = model_class.restore(state)
         fit = fit_class(model, content["draws"])
         for variable in model.variables:
-            shape = (*fit._shape, *map(len, variable.coords.values()))
+            shape = (*fit.draws.shape, *map(len, variable.coords.values()))
             if fit.draws.values[variable.name].shape != shape:
                 raise ValueError(f"its draws of {variable.name} do not match its model")
     return fit

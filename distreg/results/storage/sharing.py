@@ -3,20 +3,24 @@
 import math
 from collections.abc import Collection
 from dataclasses import fields, is_dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from distreg.arrays import Array
-from distreg.bases.coarse import TOLERANCE, coarse_smooth, coarse_spline, steps_about
+from distreg.bases.coarse import TOLERANCE, coarse_spline, steps_about
 from distreg.covariates.expressions import Column, Spline
-from distreg.design import ColumnInfo, Design, SmoothTerm, Term
-from distreg.draws.draws import Draws, Variable, coefficients_of
+from distreg.data.columns import ColumnInfo
+from distreg.design import Design
+from distreg.draws.draws import Draws
 from distreg.formula.specs import columns_of
 from distreg.results import grids
-from distreg.results.base import Fitted
+from distreg.results.base import Fitted, draws_of
 from distreg.results.comparison.folds import records
+from distreg.terms import Term
+from distreg.terms.variables import Variable
 
 # A value that this many rows have, and this share of them, is a category and nobody's own.
 _COMMON_ROWS, _COMMON_SHARE = 10, 0.05
@@ -49,13 +53,11 @@ def without_groups(
 ) -> tuple[Design, tuple[Variable, ...], Draws]:
     """Take out the labels and effects of groups, and the labels of a series' sequences."""
     effects = {
-        coefficients_of(parameter, term).name
+        term.coefficients(parameter).name
         for parameter in design.predictors
         for term in design.group_terms([parameter])
     }
-    swaps: dict[int, Any] = {
-        id(t): replace(t, levels=(), withheld=t.count) for t in design.group_terms()
-    }
+    swaps: dict[int, Any] = {id(t): t.without_levels() for t in design.group_terms()}
     names = {*columns_of([*design.group_terms(), design.response.series])}
     for name in names - {*grids.inputs(design, groups=False)}:
         if (info := design.columns[name]).levels is not None:
@@ -111,34 +113,36 @@ def _is_date(value: Any) -> bool:
     return isinstance(value, Column) and value.kind == "date"
 
 
+def _terms(design: Design) -> list[Term]:
+    return [term for predictor in design.predictors.values() for term in predictor.terms]
+
+
 def _date_shift(design: Design) -> float:
     """Return the days by which the origin of dates, which is the earliest one, can move back.
 
     That is to the start of its decade, unless a coefficient or a constant counts days from it.
     """
-    smooths = [record for record in records(design) if isinstance(record, SmoothTerm)]
-    free = [x for term in smooths for x in term.arguments if _is_date(x)]
+    free: list[Any] = [x for term in _terms(design) for x in term.movable_dates]
     timed = design.response.series.time if design.response.series else None
     free += [timed] if timed and _is_date(timed) else []
     if not free or len(free) < sum(map(_is_date, records(design))):
         return 0.0
-    first = pd.Timestamp(free[0].origin)  # type: ignore[union-attr]
+    first = pd.Timestamp(free[0].origin)
     return float((first - first.replace(year=first.year // 10 * 10, month=1, day=1)).days)
 
 
-def _draws_of(fit: Fitted, term: Term) -> Array:
+def _coefficients(fit: Fitted, term: Term) -> Array:
     """Return the draws of a term's coefficients, in every parameter that has it."""
     owners = [name for name, own in fit.model.structure.predictors.items() if term in own.terms]
-    return np.stack([fit._values[coefficients_of(name, term).name] for name in owners])
+    return np.stack([draws_of(fit, name, term).coefficients for name in owners])
 
 
 def _spline_tolerance(fit: Fitted) -> float:
     """Return the error of a spline's columns that the surest coefficient can bear."""
-    terms = [t for own in fit.model.structure.predictors.values() for t in own.terms]
     ratios = [1.0]
-    for term in terms:
+    for term in _terms(fit.model.structure):
         if any(isinstance(x, Spline) for x in records(term)):
-            draws = _draws_of(fit, term)
+            draws = _coefficients(fit, term)
             sd, size = draws.std(axis=1), np.abs(draws.mean(axis=1))
             ratios += [*(size[sd > 0] / sd[sd > 0])]
     return TOLERANCE / _SPLINE_MARGIN / max(ratios)
@@ -156,11 +160,7 @@ def coarse_design(fit: Fitted) -> Design:
             swaps[id(record)] = replace(record, origin=_earlier(record.origin, shift))
         elif isinstance(record, Spline) and id(record.basis) not in swaps:
             swaps[id(record.basis)] = coarse_spline(record.basis, tolerance)
-        elif isinstance(record, SmoothTerm) and id(record.smooth) not in swaps:
-            smooth, days = record.smooth, shift * np.array([*map(_is_date, record.arguments)])
-            moved = replace(
-                smooth, origin=smooth.origin + days, limits=smooth.limits + days[:, None]
-            )
-            swaps[id(smooth)] = coarse_smooth(moved, _draws_of(fit, record))
+    for term in dict.fromkeys(_terms(design)):
+        swaps |= term.coarsened(partial(_coefficients, fit, term), shift)
     columns = _coarse_columns(fit, design, shift)
     return replace(_swapped(design, swaps), columns=columns, coarse=True)

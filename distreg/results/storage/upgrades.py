@@ -45,6 +45,7 @@ _ADDED_IN_VERSION_2: dict[str, dict[str, Any]] = {
     "group term": {"withheld": 0},
     "response": {"weighting": None, "censored": None},
     "design": {"coarse": False},
+    "draws": {"scale_ess": None},
 }
 # All weights were frequencies, whole or not.
 _FREQUENCIES = {"type": "frequency"} | dict.fromkeys(
@@ -72,6 +73,12 @@ def _renumbered(value: Any) -> Any:
     return {key: _renumbered(item) for key, item in value.items()}
 
 
+def _kind_and_title(name: str, level: str | None) -> dict[str, str]:
+    """Version 1 had these only within a smooth's name, such as ``te(x, z):g[b]``."""
+    title = name if level is None else name.removesuffix(f"[{level}]")
+    return {"kind": name.partition("(")[0], "title": title}
+
+
 def _from_version_1(description: Description) -> Description:
     # The new record must come before any that refers to it, so all others move up one place.
     description = _renumbered(description)
@@ -81,6 +88,12 @@ def _from_version_1(description: Description) -> Description:
         if tag == "design":
             columns = [column for column, _ in values["columns"]["dict"]]
             values = values | {"formula": upgrade_dots(values["formula"], columns)}
+        if tag == "smooth term":
+            values = values | _kind_and_title(values["name"], values["level"])
+        if tag == "draws":
+            notes = dict(values["notes"]["dict"])
+            error = notes.pop("error", None)
+            values = values | {"error": error, "notes": {"dict": [*map(list, notes.items())]}}
         if tag == "response" and values["weights"] is not None:
             values = values | {"weighting": {"record": 0}}
         records.append([tag, _ADDED_IN_VERSION_2.get(tag, {}) | values])

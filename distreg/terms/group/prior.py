@@ -14,9 +14,9 @@ from distreg.data.points import Points
 from distreg.errors import OptionError
 from distreg.priors import yielding
 from distreg.priors.hyper import Hyper
-from distreg.priors.prior import Prior
+from distreg.priors.prior import Description, Prior
 from distreg.priors.spread import bulk
-from distreg.priors.term import Choice, Description, Estimate, Hint, TermPrior, namespace
+from distreg.priors.term import Choice, Estimate, Hint, TermPrior, namespace
 from distreg.priors.transforms import raw_of_standard, standard_normal
 
 

@@ -1,37 +1,49 @@
 """Effects that vary by group, stored as one code a row."""
 
-from dataclasses import dataclass
+# Term documents the methods.
+# ruff: noqa: D102
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from distreg.covariates.expressions import Source, cross
-from distreg.covariates.learner import Learner, naming
+from distreg.arrays import Array
+from distreg.covariates.expressions import Factor, Source, cross
 from distreg.data.spelling import Spellings
 from distreg.data.table import Table
-from distreg.errors import DataError
-from distreg.formula import GroupSpec, limits
-from distreg.formula.functions import MATRICES
-from distreg.terms.contract import Block, Term
-from distreg.terms.linear.term import LinearTerm, fit_linear
+from distreg.errors import DataError, DataWarning, warn
+from distreg.terms import rank
+from distreg.terms.blocks import Block
+from distreg.terms.contract import GroupedTerm, Term
+from distreg.terms.contributions import Contribution, Randomness
+from distreg.terms.group.effects import AveragedEffects, GroupEffects
+from distreg.terms.group.prior import GroupDefault, GroupPrior, cor_labels, learn_group, sd_labels
+from distreg.terms.linear.term import LinearTerm
+from distreg.terms.panels import LevelsPanel, Panel
+from distreg.terms.slots import PriorSlot, Slot
+from distreg.terms.variables import TermDraws
+
+# Of the LKJ prior in files of format version 1.
+_VERSION_1_ETA = 2.0
 
 
 @dataclass(frozen=True, eq=False)
-class GroupTerm(Term):
+class GroupTerm(GroupedTerm):
     """Linear effects, in the data's units, with one set of coefficients for each group.
 
     Attributes
     ----------
     name : str
         Such as ``(1 + x | g)``.
-    group : str
-        Such as ``g`` or ``a:b``.
-    levels : tuple of str
-        The groups of the training rows.
     correlated : bool
         False for ``||``, and for a single effect.
-    withheld : int
-        The number of groups, if the fit was saved without them. It then has no `levels`.
+    effects : LinearTerm
+        The columns left of the bar.
+    sources : tuple
+        The columns or expressions right of the bar.
     """
 
     name: str
@@ -41,20 +53,6 @@ class GroupTerm(Term):
     effects: LinearTerm
     sources: tuple[Source, ...]
     withheld: int = 0
-
-    @property
-    def count(self) -> int:
-        """The number of groups in the training rows."""
-        return self.withheld or len(self.levels)
-
-    def require_effects(self) -> None:
-        """Raise a `DataError` if the groups were not saved."""
-        if self.withheld:
-            raise DataError(
-                f"This fit was saved without the labels and effects of the groups in {self.name}. "
-                "Predict with groups=False for a typical group, or groups='average' for the "
-                "population; or save the full fit again with include_groups=True."
-            )
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
@@ -84,6 +82,65 @@ class GroupTerm(Term):
                 )
         return Block(self.effects.block(table).values, places[found.codes], unseen)
 
+    @property
+    def ungrouped(self) -> LinearTerm:
+        return self.effects
+
+    @property
+    def group_columns(self) -> tuple[str, ...]:
+        return tuple(source for source in self.sources if isinstance(source, str))
+
+    def crossings(self) -> list[list[Factor]]:
+        return self.effects.crossings()
+
+    def check_leaves_noise(self, n: int) -> None:
+        if len(self.levels) == n:
+            warn(
+                f"{self.name}: each of the {n:,} groups has one row, so the data cannot tell "
+                "the groups' variation from the residual variation. Remove the term, or group by "
+                "a column whose values repeat.",
+                DataWarning,
+            )
+
+    def check_identified(
+        self, slot: Slot, terms: Sequence[Term], anchored: Collection[str]
+    ) -> None:
+        if self.effects.pieces:
+            every = {slot.place: range(self.effects.size)}
+            found = rank.find_collinear(slot.rows, slot.parameter, every, False)
+            rank.refuse_collinear(found, self.labels, self.name, "")
+
+    def default_prior(self, slot: PriorSlot) -> GroupDefault:
+        centred = self.correlated and self.labels[0] == "Intercept"
+        if not slot.version_1:
+            return learn_group(slot.points(), slot.unit, centred, slot.robust)
+        centred = centred and slot.chosen.keys().isdisjoint(self.scale_labels)
+        return replace(learn_group(slot.points(), slot.unit, centred, False), eta=_VERSION_1_ETA)
+
+    def prior(self, default: GroupDefault, slot: PriorSlot) -> GroupPrior:
+        shape = self.group, self.labels, len(self.levels), self.correlated
+        return GroupPrior(*shape, default, slot.chosen)
+
+    @cached_property
+    def scale_labels(self) -> tuple[str, ...]:
+        """The sds, and then any correlations, in the order that `covariance_root` takes."""
+        correlations = cor_labels(self.labels, self.group) if self.correlated else {}
+        return *sd_labels(self.labels, self.group), *correlations.values()
+
+    def contribution(self, block: Block, draws: TermDraws, randomness: Randomness) -> Contribution:
+        if block.codes is None:
+            return AveragedEffects(block, draws)
+        return GroupEffects(block, len(self.levels), draws, randomness.key)
+
+    def panels(self, terms: Sequence[Term], overview: bool) -> Sequence[Panel]:
+        if self.withheld and overview:
+            return []
+        names = self.name, self.group
+        return [LevelsPanel(title, names, j) for j, title in enumerate(self.effect_names)]
+
+    def coarsened(self, coefficients: Callable[[], Array], days: float) -> dict[int, Any]:
+        return {}
+
     @cached_property
     def _places(self) -> dict[str, int]:
         return {level: place for place, level in enumerate(self.levels)}
@@ -91,48 +148,3 @@ class GroupTerm(Term):
     @cached_property
     def _spellings(self) -> Spellings:
         return Spellings(self.levels)
-
-
-def _check_digits(name: str, learner: Learner) -> None:
-    """Refuse ids that are floats too large to be exact, as one blank cell makes of long ids."""
-    ids = learner.witnesses(name).series[name]
-    if ids.dtype.kind != "f":
-        return
-    exact = 2.0 ** (np.finfo(np.asarray(ids).dtype).nmant + 1)
-    if (largest := float(ids.abs().max())) > exact:
-        raise DataError(
-            f"The groups in {name!r} are floats as large as {largest:.0f}, which have lost their "
-            "last digits, so different groups may have been merged. Read the ids as text or "
-            f"integers: pandas.read_csv(..., dtype={{{name!r}: 'Int64'}})."
-        )
-
-
-def fit_group(spec: GroupSpec, learner: Learner) -> GroupTerm:
-    """Fit a group term."""
-    nodes = []
-    for node in spec.group:
-        if node.kind == "call" and node.value in MATRICES:
-            raise node.error("The group's column comes after the bar, as in (1 + x | g).")
-        if node.kind == "call" and node.value == "C" and node.options:
-            raise node.error("Groups have no reference level and no order: write the bare column.")
-        nodes.append(node.args[0] if (node.kind, node.value) == ("call", "C") else node)
-    group = ":".join(node.text for node in nodes)
-    parts = [":".join(node.text for node in product) for product in spec.effects.products]
-    left = " + ".join([str(int(spec.effects.intercept)), *parts])
-    name = f"({left} {'|' if spec.correlated else '||'} {group})"
-
-    sources = tuple(learner.factor(node, grouping=True).source for node in nodes)
-    for source in sources:
-        if isinstance(source, str):
-            _check_digits(source, learner)
-    levels = learner.labels(*sources)
-    if len(levels) < 2:
-        raise DataError(
-            f"{name}: {group!r} has only one group, {levels[0]!r}, in the rows used, so there is "
-            "no variation between groups to estimate. Remove the term."
-        )
-    if len(set(levels)) < len(levels):
-        raise DataError(f"{name}: two groups get the same name. Take the ':' out of the labels.")
-    with naming(spec.source, name):
-        effects = fit_linear(spec.effects, learner, most=limits.GROUP_EFFECTS)
-    return GroupTerm(name, group, levels, spec.correlated and effects.size > 1, effects, sources)

@@ -12,9 +12,9 @@ from scipy.linalg import rq
 from distreg.arrays import Array
 from distreg.families import Link
 from distreg.priors import yielding
-from distreg.priors.explicit import Explicit
-from distreg.priors.prior import Prior
-from distreg.priors.term import Choice, Description, Estimate, Hint, TermPrior
+from distreg.priors.explicit import Explicit, ExplicitTerm
+from distreg.priors.prior import Description, Prior
+from distreg.priors.term import Choice, Estimate, Hint, TermPrior
 from distreg.priors.transforms import raw_of_standard, standard_normal
 from distreg.terms.linear.default import InterceptDefault, LinearDefault
 
@@ -55,14 +55,6 @@ class LinearPrior(TermPrior):
     level : {"own", "elsewhere", "pinned", "none"}
         Where the intercept is: in column 0; in another parameter, which takes up `carried`; in
         another parameter that must not be shifted; or nowhere.
-
-    Attributes
-    ----------
-    average : tuple
-        The weights and constant that give the term's mean over the rows.
-    explicit : list of (int, Explicit, array, float)
-        Each prior that is not Gaussian on an internal coefficient: the coefficient that it stands
-        in for, the prior, and the weights and constant that give the quantity it acts on.
     """
 
     def __init__(
@@ -86,7 +78,8 @@ class LinearPrior(TermPrior):
         self._basis, self._mean = np.eye(count)[:, free], np.zeros(self.size)
         plain = np.array([j not in chosen for j in slopes], bool)
         self._basis[slopes, first:], self._mean[first:] = _margin(default, plain)
-        self._sd = np.array([intercept.sd] * first + [default.sd] * len(slopes))
+        self._sd = np.full(self.size, default.sd)
+        self._sd[:first] = intercept.sd
         self._centre = np.zeros(count)
         if self.free_intercept or level == "elsewhere":
             self._centre[slopes] = default.central_row[slopes]
@@ -95,10 +88,13 @@ class LinearPrior(TermPrior):
             self._report[0] -= self.carried
             self.carried = None
             self._fixed[0] = intercept.centre - default.mean @ self._fixed
-        self._varies = self._fixed[level == "own" :].any()
+        fixed_slopes = self._fixed[1:] if level == "own" else self._fixed
+        self._varies = fixed_slopes.any()
 
-        self.explicit = [
-            (i, Explicit(c) if isinstance(c, Prior) else c, self._report[j], self._fixed[j])
+        self.explicit: list[ExplicitTerm] = [
+            ExplicitTerm(
+                i, Explicit(c) if isinstance(c, Prior) else c, self._report[j], self._fixed[j]
+            )
             for i, j in enumerate(free)
             if isinstance(c := chosen.get(j), Prior | Explicit)
         ]
@@ -106,7 +102,7 @@ class LinearPrior(TermPrior):
         if self.free_intercept and intercept.natural and 0 not in chosen:
             self._natural = Explicit(intercept.natural, link)
             typical = intercept.centre + intercept.offset
-            self.explicit.append((0, self._natural, np.eye(self.size)[0], typical))
+            self.explicit.append(ExplicitTerm(0, self._natural, np.eye(self.size)[0], typical))
         self.average = self.columns(default.mean), float(default.mean @ self._fixed)
         if bounded := [repr(each.prior) for _, each, *_ in self.explicit if each.bounded]:
             self.obstacle = f"the bounded prior {bounded[0]}"
@@ -228,8 +224,7 @@ class LinearPrior(TermPrior):
 
     def raw(self, name: str, b: Array, hypers: Array, hint: Hint) -> dict[str, Array]:  # noqa: D102
         values = {
-            f"{name}{i}": explicit.natural(b @ weights + constant)
-            for i, explicit, weights, constant in self.explicit
+            f"{name}{each.place}": each.prior.natural(each.value(b)) for each in self.explicit
         }
         if (plain := np.flatnonzero(self._gaussian)).size:
             z, sd = ((b - self._mean) / self._sd)[:, plain], self._sd[plain]

@@ -1,23 +1,38 @@
 """Unpenalised columns: numbers, factors, their interactions and regression splines."""
 
+# Term documents the methods.
+# ruff: noqa: D102
+
 import math
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from distreg.arrays import Array, Mask
-from distreg.covariates.expressions import Factor, Polynomial, Spline, Variable, checked
-from distreg.covariates.learner import Learner
+from distreg.covariates.expressions import Covariate, Factor, Polynomial, Spline, checked
 from distreg.data.table import Table
 from distreg.errors import DataError
-from distreg.formula import LinearSpec, Product
 from distreg.formula.specs import columns_of
-from distreg.terms.contract import Block, Term
+from distreg.priors.explicit import is_anchor
+from distreg.terms import rank
+from distreg.terms.blocks import Block
+from distreg.terms.contract import Term
+from distreg.terms.linear.default import LinearDefault, learn_linear
+from distreg.terms.linear.prior import LinearPrior
+from distreg.terms.panels import CoefficientsPanel, Curve, EffectPanel, Panel
+from distreg.terms.slots import PriorSlot, Slot
+from distreg.terms.variables import Variable
 
 _ALIAS_ROUNDING = 1e-6  # relative error of a dropped column that is computed from the others
-_MANY = "For many predictors, use a shrinkage prior: horseshoe(a + b + ...)."
+MANY_PREDICTORS = "For many predictors, use a shrinkage prior: horseshoe(a + b + ...)."
+_OR_PRIORS = " To keep them all, give them proper priors of your own."
+# In an overview, more panels than this become one plot of coefficients.
+MAX_PANELS = 12
 
 
 @dataclass(frozen=True)
@@ -48,7 +63,7 @@ class LinearTerm(Term):
     """
 
     intercept: bool
-    variables: tuple[Variable, ...]
+    variables: tuple[Covariate, ...]
     pieces: tuple[Piece, ...]
     aliased: tuple[int, ...] = ()
     aliases: Array | None = None
@@ -99,7 +114,7 @@ class LinearTerm(Term):
     @cached_property
     def part_columns(self) -> dict[str, tuple[str, ...]]:
         """The data columns of each of the formula's terms."""
-        found: dict[str, list[Variable]] = {}
+        found: dict[str, list[Covariate]] = {}
         for piece in self.pieces:
             found.setdefault(piece.part, []).extend(self.variables[i] for i in piece.variables)
         return {part: columns_of(variables) for part, variables in found.items()}
@@ -133,6 +148,103 @@ class LinearTerm(Term):
         parts = np.array([self._every_column[at][1] for at in self.aliased])
         return {str(part): broken[:, parts == part].any(axis=1) for part in dict.fromkeys(parts)}
 
+    def crossings(self) -> list[list[Factor]]:
+        members = ([variable for variable, _ in self._members(piece)] for piece in self.pieces)
+        return [found for own in members if (found := [x for x in own if isinstance(x, Factor)])]
+
+    def check_leaves_noise(self, n: int) -> None:
+        for variable in self.variables:
+            if isinstance(variable, Factor) and len(variable.levels) == n:
+                raise DataError(
+                    f"{variable.label!r} has a level for each of the {n:,} rows, such as "
+                    f"{variable.levels[0]!r}, so it fits every row exactly. If it is an "
+                    "identifier, remove it from the formula."
+                )
+
+    def free_columns(self, slot: Slot, anchored: Collection[str]) -> tuple[list[int], list[str]]:
+        """Return the places that the data must determine, and their names after any constant's."""
+        free = [j for j, label in enumerate(self.labels) if label not in anchored]
+        names = [self.labels[j] for j in free]
+        return free, ["Intercept", *names] if slot.implied_intercept else names
+
+    def check_identified(
+        self, slot: Slot, terms: Sequence[Term], anchored: Collection[str]
+    ) -> None:
+        if not self.pieces:
+            return
+        free, names = self.free_columns(slot, anchored)
+        if len(names) > slot.n:
+            widest = max(self.pieces, key=self.width)
+            raise DataError(too_wide(self, widest, f"there are only {slot.n:,} rows"))
+        found = rank.find_collinear(slot.rows, slot.parameter, {0: free}, slot.implied_intercept)
+        rank.refuse_collinear(found, names, f"the formula of {slot.parameter}", _OR_PRIORS)
+
+    def _chosen(self, slot: PriorSlot) -> dict[int, Any]:
+        return {
+            j: slot.chosen[label] for j, label in enumerate(self.labels) if label in slot.chosen
+        }
+
+    def _told_apart_by_priors(self, slot: PriorSlot) -> list[int]:
+        """Return the collinear columns that the user's priors anchor, which cannot be whitened."""
+        anchored = [j for j, choice in self._chosen(slot).items() if is_anchor(choice)]
+        every = {0: range(self.size)}
+        if anchored and rank.find_collinear(
+            slot.rows, slot.parameter, every, slot.implied_intercept
+        ):
+            return anchored
+        return []
+
+    def default_prior(self, slot: PriorSlot) -> LinearDefault:
+        chosen, guess = self._chosen(slot), slot.guesses[slot.parameter]
+        fixed = {j: value for j, value in chosen.items() if isinstance(value, float)}
+        net = replace(guess, centre=guess.centre - slot.mean_offset)
+        if slot.version_1:
+            apart, offset = list(chosen), 0.0
+        else:
+            apart, offset = self._told_apart_by_priors(slot), slot.mean_offset
+        return learn_linear(slot.points(), net, fixed, slot.intercept, apart, slot.robust, offset)
+
+    def prior(self, default: LinearDefault, slot: PriorSlot) -> LinearPrior:
+        link = slot.family.link(slot.parameter)
+        return LinearPrior(self.labels, default, link, self._chosen(slot), slot.intercept)
+
+    @property
+    def prior_names(self) -> dict[str, list[str]]:
+        whole = {part: [self.labels[j] for j in places] for part, places in self.parts.items()}
+        return whole | {label: [label] for label in self.labels}
+
+    def coefficients(self, parameter: str) -> Variable:
+        return Variable.coefficients(parameter, self.name, "coef", self.labels, column=self.labels)
+
+    def panels(self, terms: Sequence[Term], overview: bool) -> Sequence[Panel]:
+        """Make a panel for each largest set of columns: an interaction takes its main effects."""
+        sets = {frozenset(names): names for names in self.part_columns.values() if names}
+        found = [
+            self._panel(
+                [part for part, used in self.part_columns.items() if set(used) <= key], names
+            )
+            for key, names in sets.items()
+            if not any(key < other for other in sets if len(other) > 1)
+        ]
+        return [CoefficientsPanel(self.name, ())] if overview and len(found) > MAX_PANELS else found
+
+    def _panel(self, parts: list[str], names: tuple[str, ...]) -> Panel:
+        places = [j for part in parts for j in self.parts[part]]
+
+        def columns(frame: pd.DataFrame) -> Array:
+            return self.transform(frame).values[:, places]
+
+        def hidden(frame: pd.DataFrame) -> Mask:
+            empty = self.empty_cells(Table.of(frame, self.columns))
+            marks = [rows for part, rows in empty.items() if part in parts]
+            return np.any([np.zeros(len(frame), bool), *marks], axis=0)
+
+        curve = Curve(self.name, columns, places, hidden)
+        return EffectPanel(" + ".join(parts), (*parts, *names), names, (curve,), centred=True)
+
+    def coarsened(self, coefficients: Callable[[], Array], days: float) -> dict[int, Any]:
+        return {}  # Its splines and dates are moved wherever they stand.
+
     def _matrix(self, table: Table) -> Array:
         values = [
             variable.evaluate(table) if isinstance(variable, Factor) else checked(variable, table)
@@ -148,7 +260,7 @@ class LinearTerm(Term):
             start = stop
         return matrix
 
-    def _members(self, piece: Piece) -> list[tuple[Variable, int]]:
+    def _members(self, piece: Piece) -> list[tuple[Covariate, int]]:
         return [(self.variables[i], s) for i, s in zip(piece.variables, piece.skipped, strict=True)]
 
     def _fill(self, out: Array, piece: Piece, values: list, table: Table) -> None:
@@ -175,64 +287,18 @@ class LinearTerm(Term):
             out[rows[:, None], first[rows, None] + offsets] = numbers[rows]
 
 
-def _size(variable: Variable) -> int:
+def _size(variable: Covariate) -> int:
     if isinstance(variable, Factor):
         return len(variable.levels)
     return variable.size if isinstance(variable, Polynomial | Spline) else 1
 
 
-def _names(variable: Variable) -> list[str]:
+def _names(variable: Covariate) -> list[str]:
     if isinstance(variable, Factor):
         return [f"{variable.label}[{level}]" for level in variable.levels]
     if isinstance(variable, Polynomial | Spline):
         return [f"{variable.label}[{j + 1}]" for j in range(variable.size)]
     return [variable.label]
-
-
-def fit_linear(
-    spec: LinearSpec,
-    learner: Learner,
-    *,
-    most: int,
-    implied_intercept: bool = False,
-    beside: tuple[Product, ...] = (),
-) -> LinearTerm:
-    """Fit linear terms, with at most `most` columns.
-
-    With `implied_intercept` the factors are coded as beside an intercept, but there is no column
-    for it. `beside` are terms elsewhere in the predictor, whose columns are not to be repeated.
-    """
-    if len(spec.products) > most:
-        raise DataError(
-            f"There are {len(spec.products):,} linear terms, and the limit is {most:,} columns. "
-            f"Use interactions of a lower order. {_MANY}"
-        )
-    nodes = list(dict.fromkeys(node for term in spec.products for node in term))
-    variables = tuple(map(learner.variable, nodes))
-    for variable in variables:
-        if isinstance(variable, Factor) and len(variable.levels) < 2:
-            raise DataError(
-                f"{variable.label!r} has only one level, {variable.levels[0]!r}, in the rows "
-                "used, so it has no effect to estimate. Remove it from the formula."
-            )
-    places = {node: place for place, node in enumerate(nodes)}
-    codings = _codings([()] * spec.intercept + [*beside, *spec.products], learner)
-    pieces = tuple(
-        Piece(
-            ":".join(variables[places[node]].label for node in term),
-            tuple(places[term[i]] for i in coding),
-            tuple(coding.values()),
-        )
-        for term in spec.products
-        for coding in codings[term]
-    )
-    linear = LinearTerm(spec.intercept and not implied_intercept, variables, pieces)
-    if pieces:
-        widest = max(pieces, key=linear.width)
-        if linear.size > most:
-            raise DataError(too_wide(linear, widest, f"the limit is {most:,}"))
-        learner.reserve(widest.part if len(pieces) == 1 else f"{widest.part} + ...", linear.size)
-    return linear
 
 
 def too_wide(linear: LinearTerm, widest: Piece, reason: str) -> str:
@@ -248,53 +314,4 @@ def too_wide(linear: LinearTerm, widest: Piece, reason: str) -> str:
             f" {factor.label!r} has {len(factor.levels):,} levels: a factor with many levels "
             f"belongs in a group term, (1 | {factor.label})."
         )
-    return f"{message} {_MANY}"
-
-
-def _codings(terms: list[Product], learner: Learner) -> dict[Product, list[dict[int, int]]]:
-    """Split each term into pieces that span it without repeating what earlier terms span.
-
-    A piece maps a variable's place in its term to the number of levels that it leaves out.
-    """
-    is_factor = {node: isinstance(learner.variable(node), Factor) for t in terms for node in t}
-    # Terms bear on each other's coding only if they have the same numeric variables.
-    buckets: dict[frozenset, list[Product]] = {}
-    for term in dict.fromkeys(terms):
-        buckets.setdefault(frozenset(n for n in term if not is_factor[n]), []).append(term)
-    codings = {}
-    for numeric, bucket in buckets.items():
-        factors = [tuple(node for node in term if is_factor[node]) for term in bucket]
-        for term, pieces in zip(bucket, _contrasts(factors), strict=True):
-            codings[term] = [
-                {i: piece.get(n, 0) for i, n in enumerate(term) if n in piece or n in numeric}
-                for piece in pieces
-            ]
-    return codings
-
-
-def _contrasts(terms: list[Product]) -> list[list[dict]]:
-    """Say which factors of each term leave out their reference level."""
-    present = set(map(frozenset, terms))
-    if all(term - {node} in present for term in present for node in term):
-        # With every margin in the model they all do. The search below is exponential in the order.
-        return [[dict.fromkeys(term, 1)] for term in terms]
-
-    import patsy
-
-    nodes = list(dict.fromkeys(node for term in terms for node in term))
-    lookups = {
-        node: patsy.LookupFactor(str(place), force_categorical=True, levels=(0, 1))
-        for place, node in enumerate(nodes)
-    }
-    theirs = [patsy.Term([lookups[node] for node in term]) for term in terms]
-    prototype = {str(place): [0] for place in range(len(nodes))}
-    (info,) = patsy.design_matrix_builders(
-        [list(dict.fromkeys(theirs))], lambda: iter([prototype]), patsy.EvalEnvironment([])
-    )
-    return [
-        [
-            {nodes[int(f.name())]: 2 - c.matrix.shape[1] for f, c in sub.contrast_matrices.items()}
-            for sub in info.term_codings[term]
-        ]
-        for term in theirs
-    ]
+    return f"{message} {MANY_PREDICTORS}"

@@ -16,12 +16,20 @@ from scipy.special import ndtri
 from distreg.arrays import Array
 from distreg.errors import OptionError
 from distreg.priors.hyper import Hyper
-from distreg.priors.prior import Prior
-from distreg.priors.term import Description, Hint, TermPrior, namespace
+from distreg.priors.prior import Description, Prior
+from distreg.priors.term import Hint, TermPrior, namespace
 from distreg.priors.transforms import normal_mixture, raw_of_mixture
 
 SPIKE = 0.05
 """The spike's sd, in standard errors of one coefficient in a model without predictors."""
+# The scale of a logistic distribution with tails twice as long as those of a log half-Cauchy.
+_WIDE_LOGISTIC = 2.0
+# How many columns are expected to matter, unless that is more than half of them.
+_EXPECTED = 5
+# A Gamma variable of a smaller shape than this is below 1e-300 once in a million draws.
+_LEAST_CONCENTRATION = 0.02
+# The default slab is at least this many times as wide as the spike, so that they differ.
+_LEAST_SLAB = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,21 +68,22 @@ class ShrinkagePrior(TermPrior):
 
     Attributes
     ----------
+    options : tuple of str
+        Those that a formula may give.
     scalars, vectors : tuple of str
         What is reported beside the coefficients, each as ``label(name)``.
-    candidates : tuple
-        The centre and scale of a logistic distribution that is wider than the posterior of any
-        local coordinate.
     """
 
+    options: ClassVar[tuple[str, ...]]
     scalars: ClassVar[tuple[str, ...]] = ()
     vectors: ClassVar[tuple[str, ...]] = ()
-    candidates: tuple[Any, Any] = (0.0, 2.0)
+    local_scales = (0.0, _WIDE_LOGISTIC)
 
     def __init__(self, name: str, default: ShrinkageDefault, centred: bool) -> None:
         self.name, self._scale = name, default.sd
         self._centre = default.mean if centred else np.zeros(len(default.mean))
         self._unit, self._sigma, self._rows = default.unit, default.sigma, default.rows
+        self.sigma_guess = default.sigma
         self.size, self.carried = len(self._scale), self._centre / self._scale
 
     def _checked(
@@ -101,12 +110,12 @@ class ShrinkagePrior(TermPrior):
             span += f" and below {high:g}" if not ends and high < np.inf else ""
             raise OptionError(
                 f"{option}= of {self.name}(), which has {self.size} columns, must be a number "
-                f"{span}{', or a list of one for each column' * each}, not {value!r}."
+                f"{span}{', or a list of one for each column' if each else ''}, not {value!r}."
             )
         return np.broadcast_to(np.array(value, float), self.size) if each else float(value)
 
     def _expected(self, expected: float | None) -> float:
-        default = min(5, self.size / 2)
+        default = min(_EXPECTED, self.size / 2)
         return self._checked("expected", default if expected is None else expected, 0, self.size)
 
     def columns(self, values: Array) -> Array:
@@ -117,15 +126,8 @@ class ShrinkagePrior(TermPrior):
         """Return the coefficients in the columns' own units."""
         return b / self._scale, {}
 
-    def summaries(self, b: Any, hypers: Any, log_sigma: Any) -> list[Any]:
+    def derived(self, b: Any, hypers: Any, log_sigma: Any) -> list[Any]:
         """Return the `scalars` and then the `vectors` (arrays or variables)."""
-        raise NotImplementedError
-
-    def tie(self, hypers: Any, log_sigma: Any) -> tuple[Any, float]:
-        """Return what to add to the log of the tied hyperparameter to get its prior's coordinate.
-
-        Also return the derivative of that in `log_sigma`.
-        """
         raise NotImplementedError
 
     def write_hypers(self, name: str, start: Array, log_sigma: Any) -> Any:
@@ -151,8 +153,13 @@ class ShrinkagePrior(TermPrior):
 
 
 class Horseshoe(ShrinkagePrior):
-    """The regularised horseshoe (Piironen and Vehtari 2017)."""
+    """The regularised horseshoe (Piironen and Vehtari 2017).
 
+    Coefficient j has the precision ``(tau * lambda_j)^-2 + slab^-2``. The local scales lambda are
+    half-Cauchy, and so is ``tau / (sigma * expected / (columns - expected) / sqrt(rows))``.
+    """
+
+    options = ("expected", "slab_scale", "slab_df")
     scalars = ("tau", "slab")
 
     def __init__(
@@ -181,7 +188,7 @@ class Horseshoe(ShrinkagePrior):
     def tie(self, hypers: Any, log_sigma: Any) -> tuple[Any, float]:  # noqa: D102
         return -np.log(self._global) - log_sigma, -1.0
 
-    def summaries(self, b: Any, hypers: Any, log_sigma: Any) -> list[Any]:  # noqa: D102
+    def derived(self, b: Any, hypers: Any, log_sigma: Any) -> list[Any]:  # noqa: D102
         return [hypers[..., 0], hypers[..., 1] ** 0.5]
 
     def describe(self) -> list[Description]:  # noqa: D102
@@ -200,6 +207,7 @@ class R2D2(ShrinkagePrior):
     normalised Gamma variables, and the first hyperparameter is what multiplies each of those.
     """
 
+    options = ("r2", "r2_std", "concentration", "importance", "positive_probs")
     scalars, vectors = ("R2",), ("share",)
 
     def __init__(
@@ -219,17 +227,18 @@ class R2D2(ShrinkagePrior):
         importance = self._checked("importance", importance, 0, np.inf, each=True)
         alpha = self._checked("concentration", concentration, 0, np.inf) * importance
         alpha = alpha / importance.mean()
-        if alpha.min() < 0.02:
+        if alpha.min() < _LEAST_CONCENTRATION:
             raise OptionError(
                 f"In {self.name}(), concentration times relative importance is {alpha.min():.2g} "
-                "for a column. Below 0.02 its share underflows: raise it, or drop the column."
+                f"for a column. Below {_LEAST_CONCENTRATION} its share underflows: raise it, or "
+                "drop the column."
             )
         positive = self._checked("positive_probs", positive_probs, 0, 1, each=True, ends=True)
-        self._sign = (positive == 1) * 1.0 - (positive == 0)
+        self._sign = np.select([positive == 1, positive == 0], [1.0, -1.0], 0.0)
         self._lean = ndtri(np.where(self._sign, 0.5, positive))
         if self._sign.any():
             self.obstacle = f"the certain signs in {self.name}()"
-        self.candidates = np.log(alpha), np.maximum(1 / alpha, alpha**-0.5)
+        self.local_scales = np.log(alpha), np.maximum(1 / alpha, alpha**-0.5)
         beta = Prior("Beta", alpha=r2 * total, beta=(1 - r2) * total)
         self.hypers = [
             Hyper("R2", beta, start=r2 * self._sigma**2 / self.size, tied=True),
@@ -245,7 +254,7 @@ class R2D2(ShrinkagePrior):
     def tie(self, hypers: Any, log_sigma: Any) -> tuple[Any, float]:  # noqa: D102
         return namespace(hypers).log(hypers[..., 1:].sum(axis=-1)) - 2 * log_sigma, -2.0
 
-    def summaries(self, b: Any, hypers: Any, log_sigma: Any) -> list[Any]:  # noqa: D102
+    def derived(self, b: Any, hypers: Any, log_sigma: Any) -> list[Any]:  # noqa: D102
         odds = hypers[..., 0] * namespace(hypers).exp(self.tie(hypers, log_sigma)[0])
         return [odds / (1 + odds), hypers[..., 1:] / hypers[..., 1:].sum(axis=-1, keepdims=True)]
 
@@ -282,6 +291,7 @@ class SpikeAndSlab(ShrinkagePrior):
     probability of inclusion.
     """
 
+    options = ("expected", "slab_scale")
     vectors = ("inclusion",)
 
     def __init__(
@@ -290,16 +300,16 @@ class SpikeAndSlab(ShrinkagePrior):
         super().__init__(*common)
         self._chance = self._expected(expected) / self.size
         self._spike = SPIKE * self._sigma / np.sqrt(self._rows)
-        slab = max(self._unit, 10 * self._spike) if slab_scale is None else slab_scale
+        slab = max(self._unit, _LEAST_SLAB * self._spike) if slab_scale is None else slab_scale
         self._slab = self._checked("slab_scale", slab, self._spike, np.inf)
-        self.candidates = np.log(self._chance / (1 - self._chance)) / 2, 2.0
+        self.local_scales = np.log(self._chance / (1 - self._chance)) / 2, _WIDE_LOGISTIC
         uniform = Prior("Uniform", lower=0, upper=1)
         self.hypers = [Hyper("u", uniform, start=(1 + self._chance) / 2, count=self.size)]
 
     def diagonal(self, hypers: Any) -> Any:  # noqa: D102
         return np.where(hypers < self._chance, self._slab**-2, self._spike**-2)
 
-    def summaries(self, b: Any, hypers: Any, log_sigma: Any) -> list[Any]:
+    def derived(self, b: Any, hypers: Any, log_sigma: Any) -> list[Any]:
         """Return the probability of the slab given the coefficient, which averages well."""
         against = np.log((1 - self._chance) / self._chance * self._slab / self._spike)
         against = against - b**2 * (self._spike**-2 - self._slab**-2) / 2

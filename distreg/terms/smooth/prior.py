@@ -9,9 +9,9 @@ import numpy as np
 from distreg.arrays import Array
 from distreg.priors import yielding
 from distreg.priors.hyper import Hyper
-from distreg.priors.prior import Prior
+from distreg.priors.prior import Description, Prior
 from distreg.priors.spread import BULK_SHARE
-from distreg.priors.term import SLOPE_SCALE, Choice, Description, Estimate, TermPrior
+from distreg.priors.term import SLOPE_SCALE, Choice, Estimate, TermPrior
 
 
 def scale_labels(name: str, margins: Sequence[str], count: int) -> list[str]:

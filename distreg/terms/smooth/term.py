@@ -1,75 +1,46 @@
 """Penalised smooths, alone or by a factor or a number."""
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+# Term documents the methods.
+# ruff: noqa: D102
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
-from distreg.arrays import Array
-from distreg.bases import Smooth, make_smooth
-from distreg.covariates.expressions import Crossing, Expression, Factor, checked, note_range
-from distreg.covariates.learner import Learner, naming
+from distreg.arrays import Array, Mask, Positions
+from distreg.bases import Smooth
+from distreg.bases.bulk import bulk_wiggle
+from distreg.bases.coarse import coarse_smooth
+from distreg.covariates.expressions import Column, Expression, Factor, checked, note_range
 from distreg.data.frames import as_frame
-from distreg.data.points import Weighted
+from distreg.data.points import Points, Weighted, chunks
 from distreg.data.table import Table
+from distreg.data.text import join_names
 from distreg.errors import DataError
-from distreg.formula import SmoothSpec, limits
 from distreg.formula.specs import columns_of
-from distreg.terms.contract import Block, Term
+from distreg.priors.term import TermPrior
+from distreg.terms import rank
+from distreg.terms.blocks import Block
+from distreg.terms.contract import Term
+from distreg.terms.contributions import Contribution, Randomness
+from distreg.terms.linear.term import LinearTerm
+from distreg.terms.panels import Curve, EffectPanel, Panel
+from distreg.terms.rows import Rows
+from distreg.terms.slots import PriorSlot, Slot
+from distreg.terms.smooth.beyond import Continuation, distances
+from distreg.terms.smooth.block import Place, SmoothBlock, arguments_of
+from distreg.terms.smooth.prior import SmoothDefault, SmoothPrior, learn_smooth, scale_labels
+from distreg.terms.smooth.shapes import ShapePrior
+from distreg.terms.variables import TermDraws, Variable
 
-BANDED_ROWS, BANDED_CELLS = 50_000, 8_000_000
-_FEW_CELLS = 2**19  # so few are evaluated once, and kept
-_FEWEST_ROWS = 5  # of a level that gets its own smooth
-
-
-def is_banded(variables: int, size: int, rows: int, cells: int) -> bool:
-    """Say whether a smooth is best held by its cubic pieces, not as columns.
-
-    It is on `rows` rows in one place, and all smooths would have `cells` numbers as columns.
-    """
-    # It has up to twice as many pieces as columns, and two smooths need a table of their pairs.
-    return variables == 1 and rows >= max(BANDED_ROWS, (2 * size) ** 2) and cells >= BANDED_CELLS
-
-
-class SmoothBlock(Block):
-    """The columns of a smooth, held as its arguments until some rows of them are wanted.
-
-    Attributes
-    ----------
-    smooth : Smooth
-    x : ndarray of shape (n, d)
-    by : ndarray of shape (n,) or None
-        What multiplies each row: numbers, or the mark of a level's rows.
-    """
-
-    def __init__(self, smooth: Smooth, x: Array, by: Any) -> None:
-        self.smooth, self.x, self.by = smooth, x, by
-
-    @cached_property
-    def values(self) -> Array:  # type: ignore[override]
-        """The columns."""
-        if self.by is None:
-            return self.smooth.evaluate(self.x)
-        values, rows = np.zeros((len(self.x), self.smooth.size)), np.flatnonzero(self.by)
-        values[rows] = self.smooth.evaluate(self.x[rows]) * self.by[rows, None]
-        return values
-
-    def take(self, rows: Any) -> Block:  # noqa: D102
-        few = len(self.x) * self.smooth.size < _FEW_CELLS
-        return super().take(rows) if few else self.part(rows)
-
-    def points(self, weights: Array | None) -> Weighted:
-        """Return the arguments of the rows that the smooth applies to, with their weights."""
-        every = Weighted.of(self.x, weights)
-        return every.take(self.by) if self.by is not None and self.by.dtype == bool else every
-
-    def part(self, rows: Any) -> "SmoothBlock":
-        """Return some rows, still unevaluated."""
-        return SmoothBlock(self.smooth, self.x[rows], None if self.by is None else self.by[rows])
+_BASIS_NOISE = 1e-8  # the error of a column that came out of a decomposition
+_LOGARITHMS = ("log", "log1p", "log2", "log10")
+# A plot's grid may pass a level's own range by this share of it, so that a curve reaches its ends.
+_SHOWN_BEYOND = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +54,9 @@ class SmoothTerm(Term):
     smooth : distreg.bases.Smooth
     level : str or None
         The level of a factor ``by``.
+    kind : {"s", "te", "ti"}
+    title : str
+        Its name without the level, which the smooths of all levels share.
     """
 
     name: str
@@ -90,6 +64,8 @@ class SmoothTerm(Term):
     arguments: tuple[Expression, ...]
     multiplier: Expression | None
     level: str | None
+    kind: str
+    title: str
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
@@ -113,99 +89,203 @@ class SmoothTerm(Term):
 
     def covariates(self, frame: pd.DataFrame) -> Array:
         """Return the values of its arguments, one column each."""
-        return _covariates(self.arguments, Table.of(as_frame(frame), columns_of(self.arguments)))
+        return covariates_of(self.arguments, Table.of(as_frame(frame), columns_of(self.arguments)))
 
     def block(self, table: Table) -> Block:
         """Return its columns for the rows of a table."""
-        x, by, used = _covariates(self.arguments, table), None, slice(None)
+        x, by, used = covariates_of(self.arguments, table), None, slice(None)
         if isinstance(self.multiplier, Factor):
-            by = used = _has_level(self.multiplier, self.level, table)
+            by = used = has_level(self.multiplier, self.level, table)
         elif self.multiplier is not None:
             by = checked(self.multiplier, table)
         for argument, values, ends in zip(self.arguments, x.T, self.smooth.limits, strict=True):
             note_range(table, self.name, argument, values[used], ends)
         return SmoothBlock(self.smooth, x, by)
 
+    def _levels_among(self, terms: Sequence[Term]) -> dict[int, "SmoothTerm"]:
+        """Return itself and the smooths of the other levels, by their places."""
+        return {at: term for at, term in smooths_among(terms).items() if term.title == self.title}
 
-def _covariates(arguments: Sequence[Expression], table: Table) -> Array:
+    def check_identified(
+        self, slot: Slot, terms: Sequence[Term], anchored: Collection[str]
+    ) -> None:
+        """Refuse unpenalised columns that repeat linear ones. The first level checks for all."""
+        levels = self._levels_among(terms)
+        if slot.place == min(levels):
+            _check_overlap(slot, cast(LinearTerm, terms[0]), levels, anchored)
+
+    def default_prior(self, slot: PriorSlot) -> SmoothDefault:
+        unit, wiggle = slot.unit, 1.0
+        if self.by is not None and self.level is None:
+            # The smooth is a slope, so its size depends on the units of what it multiplies.
+            squares = slot.rows.map(partial(_first_squared, (slot.parameter, slot.place)))
+            unit /= float(Points(squares).average()[0]) ** 0.5
+        if slot.robust:
+            wiggle = bulk_wiggle(self.smooth, arguments_of(slot.rows, (slot.parameter, slot.place)))
+        return learn_smooth(unit, len(self.smooth.penalties), wiggle)
+
+    def prior(self, default: SmoothDefault, slot: PriorSlot) -> TermPrior:
+        penalties = self.smooth.penalties
+        if self.smooth.shape:
+            return ShapePrior(self.name, penalties, default.unit, slot.chosen)
+        return SmoothPrior(self.name, self.scale_labels, penalties, default, slot.chosen)
+
+    @property
+    def scale_labels(self) -> tuple[str, ...]:
+        return tuple(scale_labels(self.name, self.variables, len(self.smooth.penalties)))
+
+    def reported(self, parameter: str) -> list[Variable]:
+        """Also report the root mean square over the rows, since the sd measures only the bends."""
+        variables = super().reported(parameter)
+        if self.smooth.root is not None:
+            variables.insert(
+                1, Variable.scalar(parameter, self.name, f"rms({self.name})", "derived")
+            )
+        return variables
+
+    def derived(self, coefficients: Any) -> list[Any]:
+        if self.smooth.root is None:
+            return []
+        return [((coefficients @ self.smooth.root.T) ** 2).sum(axis=-1) ** 0.5]
+
+    def contribution(self, block: Block, draws: TermDraws, randomness: Randomness) -> Contribution:
+        assert isinstance(block, SmoothBlock)
+        if self.smooth.widens:
+            outside = distances(self.smooth, block.x)
+            if block.by is not None:
+                outside[block.by == 0] = 0.0
+            if outside.any():
+                return _BeyondTheData(block, outside, draws, randomness)
+        return super().contribution(block, draws, randomness)
+
+    def period(self, column: str) -> float | None:
+        axes = zip(self.arguments, self.smooth.limits, self.smooth.unit, strict=True)
+        for argument, ends, unit in axes:
+            if isinstance(argument, Column) and argument.name == column and np.isinf(ends).all():
+                return float(unit)
+        return None
+
+    def panels(self, terms: Sequence[Term], overview: bool) -> Sequence[Panel]:
+        """Make one panel for all levels' curves, which the first returns; or for each's surface."""
+        along = columns_of(self.arguments)
+        together = list(self._levels_among(terms).values()) if len(along) == 1 else [self]
+        if together[0] is not self:
+            return []
+        functions = getattr(self.arguments[0], "operations", ("",))
+        panel = EffectPanel(
+            self.title if len(along) == 1 else self.name,
+            (*self.columns, *(term.name for term in together)),
+            along,
+            tuple(term._curve() for term in together),
+            logarithmic=functions[0] in _LOGARITHMS,
+            legend=self.by,
+            per_unit_of=self.by if self.level is None and len(along) == 1 else None,
+        )
+        return [panel]
+
+    def _curve(self) -> Curve:
+        def columns(frame: pd.DataFrame) -> Array:
+            return self.smooth.evaluate(self.covariates(frame))
+
+        def hidden(frame: pd.DataFrame) -> Mask:
+            x, (low, high) = self.covariates(frame), self.smooth.limits.T
+            slack = _SHOWN_BEYOND * np.where(np.isinf(low), 0.0, high - low)
+            return ~((x >= low - slack) & (x <= high + slack)).all(axis=1)
+
+        level = (self.by, self.level) if self.by and self.level else None
+        return Curve(self.name, columns, hidden=hidden, label=self.level or "", level=level)
+
+    @property
+    def movable_dates(self) -> list[Column]:
+        return [x for x in self.arguments if isinstance(x, Column) and x.kind == "date"]
+
+    def coarsened(self, coefficients: Callable[[], Array], days: float) -> dict[int, Any]:
+        smooth = self.smooth
+        shifts = np.array([days if x in self.movable_dates else 0.0 for x in self.arguments])
+        moved = replace(
+            smooth, origin=smooth.origin + shifts, limits=smooth.limits + shifts[:, None]
+        )
+        return {id(smooth): coarse_smooth(moved, coefficients())}
+
+
+class _BeyondTheData(Contribution):
+    """A smooth at rows of which some are `outside` its range, where its prior adds a path."""
+
+    def __init__(
+        self, block: SmoothBlock, outside: Array, draws: TermDraws, randomness: Randomness
+    ) -> None:
+        super().__init__((block, draws.coefficients))
+        self._block, self._outside = block, outside.any(axis=(1, 2))
+        self._paths = Continuation(
+            block.smooth,
+            draws.coefficients,
+            draws.scales,
+            outside.max(axis=0),
+            randomness.key,
+            centred=randomness.centred,
+        )
+
+    def add_rest(self, total: Array, rows: Positions) -> Array:
+        if len(some := np.flatnonzero(self._outside[rows])):
+            part = self._block.part(rows).part(some)
+            total[:, some] += self._paths.at(part.x) * (1.0 if part.by is None else part.by)
+        return total
+
+    def from_prior(self, rows: Positions) -> Mask:
+        return self._outside[rows]
+
+
+def smooths_among(terms: Sequence[Term]) -> dict[int, SmoothTerm]:
+    """Return the smooths among a parameter's terms, by their places."""
+    return {at: term for at, term in enumerate(terms) if isinstance(term, SmoothTerm)}
+
+
+def _first_squared(place: Place, rows: Rows) -> Weighted:
+    block = rows.block(*place)
+    squares = [block.take(some).values[:, 0] ** 2 for some in chunks(rows.n, 8)]
+    return rows.weighted(np.concatenate(squares))
+
+
+def covariates_of(arguments: Sequence[Expression], table: Table) -> Array:
+    """Return the values of some arguments, one column each."""
     values = [checked(argument, table) for argument in arguments]
     return values[0][:, None] if len(values) == 1 else np.column_stack(values)
 
 
-def _has_level(by: Factor, level: str | None, table: Table) -> Any:
+def has_level(by: Factor, level: str | None, table: Table) -> Any:
+    """Mark the rows of one level of a factor."""
     return by.evaluate(table) == by.levels.index(level)
 
 
-def short_name(spec: SmoothSpec) -> str:
-    """Return a smooth's name without its options and its ``by``."""
-    return f"{spec.kind}({', '.join(variable.text for variable in spec.variables)})"
-
-
-def _fit_by(spec: SmoothSpec, learner: Learner) -> Expression | None:
-    if len(spec.by_variables) < 2:
-        return None if spec.by is None else learner.single(spec.by)
-    label, sources = ":".join(node.text for node in spec.by_variables), []
-    for node in spec.by_variables:
-        if not isinstance(factor := learner.single(node), Factor):
-            raise node.error(
-                f"by={label} crosses factors, and {node.text} holds numbers. Write C({node.text}) "
-                "for a curve at each of its values."
-            )
-        sources.append(factor.source)
-    levels = learner.labels(*sources)
-    if len(set(levels)) < len(levels):
-        raise DataError(f"by={label}: two cells get the same name. Take the ':' out of the labels.")
-    return Factor(label, Crossing(tuple(sources)), levels)
-
-
-def fit_smooths(spec: SmoothSpec, name: str, learner: Learner) -> list[SmoothTerm]:
-    """Fit a smooth, which for a factor ``by`` is one term for each level."""
-    arguments = tuple(map(learner.single, spec.variables))
-    for argument in arguments:
-        if isinstance(argument, Factor):
-            raise DataError(
-                f"{name}: a smooth needs numbers, but {argument.label!r} is a factor, with levels "
-                f"such as {argument.levels[0]!r}. Write it as a term of its own, as a group "
-                f"(1 | {argument.label}), or as s(x, by={argument.label})."
-            )
-    by = _fit_by(spec, learner)
-    options = dict(spec.options)
-    subsets: dict[str, str | None] = {name if by is None else f"{name}:{by.label}": None}
-    if isinstance(by, Factor):
-        _check_levels(name, by, learner)
-        subsets = {f"{name}:{by.label}[{level}]": level for level in by.levels}
-
-    def reserve(size: int) -> None:
-        if size * len(subsets) > limits.COLUMNS:
-            raise DataError(
-                f"{spec.source.text} makes {size * len(subsets):,} columns, {size:,} for each of "
-                f"{len(subsets):,} levels; the limit is {limits.COLUMNS:,}. Lower k, or merge "
-                "levels."
-            )
-        # A banded smooth keeps two numbers a row, and a level's mark takes an eighth of one.
-        banded = is_banded(len(arguments), size, learner.most_rows, learner.n * size * len(subsets))
-        learner.reserve(spec.source.text, 2 + len(subsets) // 8 if banded else size * len(subsets))
-
-    if "k" in options:
-        reserve(math.prod(options["k"]))
-    terms: list[SmoothTerm] = []
-    for label, level in subsets.items():
-        rows = partial(_has_level, by, level) if isinstance(by, Factor) else None
-        points = learner.points(partial(_covariates, arguments), rows)
-        with naming(spec.source, label):
-            centre = by is None or level is not None
-            smooth = make_smooth(points, kind=spec.kind, centre=centre, **options)
-        if not terms and "k" not in options:
-            reserve(smooth.size)
-        terms.append(SmoothTerm(label, smooth, arguments, by, level))
-    return terms
-
-
-def _check_levels(name: str, by: Factor, learner: Learner) -> None:
-    sizes = learner.counts(by).max(axis=0)
-    if sizes.min() < _FEWEST_ROWS:
+def _check_overlap(
+    slot: Slot, linear: LinearTerm, levels: dict[int, SmoothTerm], anchored: Collection[str]
+) -> None:
+    smooths, constant = list(levels.values()), slot.implied_intercept
+    unanchored, names = linear.free_columns(slot, anchored)
+    free = [int((~term.smooth.penalties.any(axis=0)).sum()) for term in smooths]
+    widths = dict(zip([0, *levels], [unanchored, *map(range, free)], strict=True))
+    where, known = f"the formula of {slot.parameter}", len(names)
+    names += [term.name for term, count in zip(smooths, free, strict=True) for _ in range(count)]
+    if len(names) == known:
+        return
+    noise = np.where(np.arange(len(names)) < known, rank.ROUNDING, _BASIS_NOISE)
+    if (found := rank.find_collinear(slot.rows, slot.parameter, widths, constant, noise)) is None:
+        return
+    term, others = (
+        smooths[0],
+        {unanchored[at - constant] for at in found[1] if constant <= at < known},
+    )
+    name, parts = term.name, [part for part, at in linear.parts.items() if others.intersection(at)]
+    if term.level is not None:
+        # The main effect of the factor only makes up for the centring of each level.
+        name = names[found[0]]
+        parts = [part for part in parts if part != term.by] or parts
+    if not parts:
         raise DataError(
-            f"{name}:{by.label}[{by.levels[sizes.argmin()]}]: too few rows have this level "
-            f"({sizes.min():g}); a smooth of its own needs {_FEWEST_ROWS}. Merge it with another "
-            f"level, leave its rows out, or share one curve: {name} + (1 | {by.label})."
+            f"In {where}, the unpenalised part of {name} is collinear with the Intercept or with "
+            "itself. Its variables, and its by variable, must vary independently."
         )
+    raise DataError(
+        f"In {where}, {name} is collinear with {join_names(parts)}: the smooth already "
+        f"contains that linear effect. Remove {join_names(parts)} from the formula."
+    )

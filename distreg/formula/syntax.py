@@ -1,0 +1,47 @@
+"""What the reader of a formula needs to know about a kind of term."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import ClassVar, Self
+
+from distreg.formula.algebra import Expander
+from distreg.formula.specs import Node, names_in
+
+# Stands for ``(effects | group)`` among the names of calls.
+BAR = "|"
+
+
+class TermSyntax(ABC):
+    """A term as it was typed. Subclasses are frozen dataclasses, equal if they mean the same.
+
+    Attributes
+    ----------
+    calls : tuple of str
+        The functions that write this kind of term, such as "s".
+    advice_if_nested : str
+        Added to the error for a term of this kind inside an interaction or another term.
+    source : Node
+        Its place in the formula, for errors. It takes no part in comparisons.
+    """
+
+    calls: ClassVar[tuple[str, ...]]
+    advice_if_nested: ClassVar[str] = ""
+    source: Node
+
+    @classmethod
+    @abstractmethod
+    def read(cls, call: Node, expander: Expander) -> Sequence[Self]:
+        """Check a call's arguments, and return the terms that it stands for."""
+
+    @property
+    @abstractmethod
+    def columns(self) -> tuple[str, ...]:
+        """The data columns that it reads."""
+
+    @classmethod
+    def kept_from_dot(cls, call: Node, main_effects: Callable[[Node], set[str]]) -> set[str]:
+        """Return the columns whose main effect a call has, which ``.`` therefore leaves out.
+
+        `main_effects` finds those of an argument that is itself a sum of terms.
+        """
+        return {name for arg in call.args if arg.kind != "keyword" for name in names_in(arg)}

@@ -1,0 +1,175 @@
+"""Draw the scales from their marginal posterior under a surrogate. No draw reads the rows.
+
+=========================================== ===================================================
+Marginal                                    Method
+=========================================== ===================================================
+Of one scale                                Inverse cdf, on a grid
+Of several                                  Short Metropolis chains, started from such grids
+Narrow, where factorisations are expensive  A normal distribution with the marginal's curvature
+=========================================== ===================================================
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.interpolate import PchipInterpolator
+from scipy.special import ndtri
+
+from distreg.arrays import Array
+from distreg.data.points import GOLDEN
+from distreg.inference.approximation.scales import axes_of, derivatives_of
+from distreg.inference.approximation.surrogate import Surrogate
+from distreg.inference.proposal import Proposal, metropolis, proposals
+
+# A marginal that is flat at its mode is given this curvature: an sd of 2 in the log of the scale.
+_LEAST_CURVATURE = 0.25
+# With an sd below this in every log scale, the marginal's skewness is of the same small order.
+_NARROW_SD = 0.08
+# The normal's correlations take four factorisations for each pair of scales.
+_MOST_NARROW_SCALES = 6
+# Its draws cost no factorisation, so there is one for each of a default fit's.
+_NORMAL_DRAWS = 4000
+# No direction of it may be over ten times as wide as the scales are singly.
+_LEAST_EIGENVALUE = 0.01
+# The grid, in sd from the mode: close near it, and from -12 to 7. The tail towards a scale of zero
+# is the longer.
+_GRID = np.sinh(np.linspace(-3.2, 2.6, 17))
+# The log marginal is interpolated at so many points. Lower values than the floor have no mass, and
+# minus infinity cannot be interpolated.
+_FINE_POINTS, _FLOOR = 2000, -200
+# A surrogate that overstates the log likelihood by this much no longer describes it.
+_BROKEN_PROMISE = 10.0
+# The chains together factor about this many entries in a sweep, within limits on their number.
+_ENTRIES_PER_SWEEP, _FEWEST_CHAINS, _MOST_CHAINS = 2**20, 16, 128
+# One scale gets this many draws for each such chain.
+_DRAWS_PER_CHAIN = 4
+# Their starts already have nearly the right margins, so they need only learn the correlations.
+_WARM_UP_SWEEPS, _TUNING_RATE, _KEPT_SWEEPS = 3, 2.0, 8
+
+
+class ScaleDraws(NamedTuple):
+    """Draws of t, a row for each.
+
+    Attributes
+    ----------
+    t : array
+    narrow : bool
+        Whether they are so close together that the coefficients' centre is linear in them, and
+        their covariance fixed.
+    effective : float
+        How many independent draws they are worth. Stratified ones have no error worth counting.
+    """
+
+    t: Array
+    narrow: bool = False
+    effective: float = np.inf
+
+
+def draw_scales(surrogate: Surrogate, mode: Array, rng: np.random.Generator) -> ScaleDraws:
+    """Draw from the marginal, whose mode is at or near `mode`."""
+    _, slope, curvature = derivatives_of(surrogate, mode)
+    sd = np.maximum(curvature, _LEAST_CURVATURE) ** -0.5
+    if sd.max() < _NARROW_SD and len(sd) <= _MOST_NARROW_SCALES and surrogate.expensive:
+        return ScaleDraws(_from_normal(surrogate, mode, slope, sd, rng), narrow=True)
+    sample, ceiling = _from_profiles(surrogate, mode, sd, rng)
+    steps = proposals(surrogate.posterior.priors.scales, sample)
+    affordable = _ENTRIES_PER_SWEEP // (surrogate.entries * len(steps))
+    chains = int(np.clip(affordable, _FEWEST_CHAINS, _MOST_CHAINS))
+    if len(sd) == 1:
+        return ScaleDraws(sample[: _DRAWS_PER_CHAIN * chains])
+    kept = _run_chains(surrogate, mode, sample[:chains], steps, ceiling, rng)
+    # The chains are independent, so the spread of their means gives the error of the overall mean.
+    moving = kept[:, :, surrogate.posterior.priors.scales]
+    effective = chains * moving.var(axis=(0, 1)) / moving.mean(axis=0).var(axis=0, ddof=1)
+    least = np.clip(np.nan_to_num(effective.min()), chains, chains * len(kept))
+    return ScaleDraws(rng.permutation(np.concatenate(kept)), effective=float(least))
+
+
+def _from_normal(
+    surrogate: Surrogate, mode: Array, slope: Array, sd: Array, rng: np.random.Generator
+) -> Array:
+    """Spread points evenly, by a Latin hypercube, over the normal that matches the marginal."""
+    axes = sd[:, None] * axes_of(surrogate, mode)
+    # The precision in units of each scale's own sd, with its other entries by central differences.
+    precision, (i, j) = np.eye(len(sd)), np.triu_indices(len(sd), 1)
+    together, opposed = (
+        surrogate.marginal(mode + np.vstack([step, -step])).reshape(2, -1).sum(axis=0)
+        for step in (axes[i] + axes[j], axes[i] - axes[j])
+    )
+    precision[i, j] = precision[j, i] = (opposed - together) / 4
+    values, vectors = np.linalg.eigh(precision)
+    root = (vectors / np.sqrt(np.maximum(values, _LEAST_EIGENVALUE))) @ vectors.T
+    quantiles = ndtri((np.arange(_NORMAL_DRAWS) + 0.5) / _NORMAL_DRAWS)
+    z = rng.permuted(np.tile(quantiles, (len(sd), 1)), axis=1)
+    # Any slope that is left at `mode` moves the centre by a Newton step.
+    return mode + (z.T + (slope * sd) @ root) @ root @ axes
+
+
+def _false_rise(surrogate: Surrogate, t: Array, heights: Array, mode: int) -> int | None:
+    """Return where the marginal, along the rows of `t`, turns up towards a summit that is not real.
+
+    The surrogate is linear in how log sigma follows the coefficients. On few rows it therefore
+    promises that a rough curve would leave next to no noise, which the likelihood itself denies.
+    """
+    if not len(rises := mode + 1 + np.flatnonzero(np.diff(heights[mode + 1 :]) > 0)):
+        return None
+    summit = rises[0] + heights[rises[0] :].argmax()
+    here, there = surrogate.shortfall(surrogate.given(t[[mode, summit]]).centre)
+    return None if here - there < _BROKEN_PROMISE else int(rises[0])
+
+
+def _from_profiles(
+    surrogate: Surrogate, mode: Array, sd: Array, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Draw each scale by itself from the marginal along its axis, long tails included.
+
+    Also return the coordinates beyond which the surrogate is not to be believed.
+    """
+    count, scales = _DRAWS_PER_CHAIN * _MOST_CHAINS, surrogate.posterior.priors.scales
+    sample, ceiling = mode.repeat(count, axis=0), np.full(mode.shape[1], np.inf)
+    for at, axis, width in zip(scales, axes_of(surrogate, mode), sd, strict=True):
+        grid = width * _GRID
+        along = mode + grid[:, None] * axis
+        heights = surrogate.marginal(along)
+        if last := _false_rise(surrogate, along, heights, int(np.abs(grid).argmin())):
+            grid, heights, ceiling[at] = grid[: last + 1], heights[: last + 1], along[last, at]
+        fine = np.linspace(grid[0], grid[-1], _FINE_POINTS)
+        logs = PchipInterpolator(grid, np.maximum(heights - heights.max(), _FLOOR))(fine)
+        cdf = np.exp(logs).cumsum()
+        # Stratified, in an order whose every beginning is spread evenly too.
+        levels = (rng.random() + np.arange(count) * GOLDEN) % 1
+        if len(scales) > 1:
+            levels = rng.permutation(levels)
+        sample[:, at] += np.interp(cdf[-1] * levels, cdf, fine)
+    return sample, ceiling
+
+
+def _run_chains(
+    surrogate: Surrogate,
+    mode: Array,
+    starts: Array,
+    steps: list[Proposal],
+    ceiling: Array,
+    rng: np.random.Generator,
+) -> Array:
+    """Sample the marginal by Metropolis-Hastings. Return (sweeps, chains, coordinates)."""
+    t, here, history = starts.copy(), surrogate.marginal(starts), list[Array]()
+    t[np.isinf(here)], here[np.isinf(here)] = mode, surrogate.marginal(mode)
+
+    def sweep(tuning_rate: float) -> None:
+        for step in steps:
+            proposed, correction = step.propose(t, rng)
+            beyond = (proposed > ceiling).any(axis=1)
+            there = np.where(beyond, -np.inf, surrogate.marginal(proposed))
+            accept, probability = metropolis(there - here + correction, rng)
+            t[accept], here[accept] = proposed[accept], there[accept]
+            step.tune(probability, tuning_rate)
+        history.append(t.copy())
+
+    for _ in range(_WARM_UP_SWEEPS):
+        sweep(_TUNING_RATE)
+    for step in steps:
+        step.refit(np.concatenate([*history[1:], starts]))
+    for _ in range(_KEPT_SWEEPS):
+        sweep(0.0)
+    return np.array(history[_WARM_UP_SWEEPS:])

@@ -1,0 +1,89 @@
+"""Put a user's rows to a fit: the one way from a table to a `Query`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from distreg.data.frames import as_frame, column_names, explain_absence
+from distreg.design.design import Groups
+from distreg.errors import DataError
+from distreg.families import Response
+from distreg.results.base import Fitted
+from distreg.results.conditional import Query
+from distreg.results.intervals import check_groups
+
+# The entry of `DataFrame.attrs` that marks a grid, whose missing group columns are no mistake.
+GRID = "distreg_grid"
+
+
+def frame_of(fit: Fitted, new: Any) -> pd.DataFrame:
+    """Return a user's table as a DataFrame; for None, the training rows."""
+    return fit.model.data if new is None else as_frame(new)
+
+
+def _require_groups(fit: Fitted, frame: pd.DataFrame, parameters: Sequence[str]) -> None:
+    for term in fit.model.structure.group_terms(parameters):
+        term.require_effects()
+        for name in sorted({*term.columns} - {*term.ungrouped.columns, *column_names(frame)}):
+            raise DataError(
+                f"{explain_absence(frame, name)} To predict without it, pass groups=False "
+                "for a typical group, or groups='average' for the population of groups."
+            )
+
+
+def make_query(
+    fit: Fitted,
+    new: Any,
+    *,
+    response: str = "aux",
+    parameters: Sequence[str] | None = None,
+    groups: Groups = True,
+    thin: bool = False,
+    seed: int = 0,
+    warn: bool = True,
+    validate: bool = True,
+    for_plot: bool = False,
+) -> Query:
+    """Prepare a user's rows. `response`, `parameters` and `warn` go to `Design.transform`.
+
+    Rows `for_plot` may be in empty cells, which are left out, and in groups that are no more
+    than placeholders.
+    """
+    check_groups(groups)
+    design, family = fit.model.structure, fit.model.family
+    frame = fit.model.data if new is None else as_frame(new, design.columns)
+    averaged = groups == "average" and design.has_groups
+    if groups and groups != "average" and frame.attrs.get(GRID):
+        groups = "named"
+        for term in design.group_terms(parameters):
+            if set(term.columns) <= set(frame):
+                term.require_effects()
+    elif groups and groups != "average" and not for_plot:
+        _require_groups(fit, frame, parameters or family.parameters)
+    rows = design.transform(
+        frame,
+        parameters=parameters,
+        response=response,
+        groups=groups,
+        warn=warn,
+        skip_empty_cells=for_plot,
+    )
+    series = None
+    # Without their responses, rows such as those of a grid are no series.
+    ordered = {*design.response.y.columns} <= {*column_names(frame)} or response == "steps"
+    # A series' past belongs to its own group, and so tells nothing of the population.
+    if family.coupled and response != "none" and ordered and not averaged:
+        series = design.transform(frame, response="steps", groups=groups, warn=False)
+        if (rows.keep & ~series.keep).any():
+            frame = frame.mask(np.broadcast_to(~series.keep[:, None], frame.shape))
+            rows = design.transform(frame, response=response, groups=groups, warn=False)
+    if new is not None and rows.response is not None and rows.n:
+        if response != "aux" and validate:
+            family.validate(rows.response, design.response.name)
+        elif rows.response.trials is not None:
+            trials = Response(np.zeros(rows.n), trials=rows.response.trials)
+            family.validate(trials, design.response.name)
+    values = fit.draws.thinned if thin else fit.draws.pooled
+    return Query(fit.model, values, frame.index, rows, seed, series)

@@ -1,0 +1,48 @@
+"""What one term adds to a linear predictor at some rows, under each posterior draw."""
+
+from typing import NamedTuple
+
+from distreg.arrays import Array, Mask, Positions
+from distreg.terms.blocks import Block
+
+
+class Randomness(NamedTuple):
+    """How a term is to draw what the data say nothing about, such as a new group's effect.
+
+    Attributes
+    ----------
+    key : list of int
+        Seeds those draws. It is the same whichever other rows come with a row.
+    centred : bool
+        Whether they may be made to average exactly zero. That suits the whole posterior, but would
+        take the variance out of a few draws.
+    """
+
+    key: list[int]
+    centred: bool
+
+
+class Contribution:
+    """A term's columns times its coefficients. A subclass adds what that product leaves out.
+
+    Attributes
+    ----------
+    product : (Block, array) or None
+        Columns without groups, and the draws of their coefficients. Those of all terms are put side
+        by side, for one matrix product in place of many.
+    """
+
+    def __init__(self, product: tuple[Block, Array] | None) -> None:
+        self.product = product
+
+    def add_rest(self, total: Array, rows: Positions) -> Array:
+        """Return `total` plus all but the `product`. One that has a product may add in place."""
+        return total
+
+    def variance(self, rows: Positions) -> Array | None:
+        """Return the variance of effects that are to be integrated out, if there are any."""
+        return None
+
+    def from_prior(self, rows: Positions) -> Mask | None:
+        """Mark the rows whose effect comes from the prior and not from the data, if any may."""
+        return None

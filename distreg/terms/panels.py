@@ -1,0 +1,83 @@
+"""What a term shows of itself in `Fit.plot_terms`, as data. Nothing here draws."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import pandas as pd
+
+from distreg.arrays import Array, Mask
+
+
+@dataclass(frozen=True)
+class Curve:
+    """An effect as a function of the data.
+
+    Attributes
+    ----------
+    term : str
+        The name of the term whose coefficients it takes.
+    columns : callable
+        From a frame with that term's data columns, to what those coefficients multiply.
+    coefficients : list of int, optional
+        Their places among the term's. By default all.
+    hidden : callable, optional
+        From such a frame to the rows at which nothing is to be shown.
+    label : str
+        For the legend.
+    level : (str, str), optional
+        A column and a level of it, if the curve rests on those rows alone.
+    """
+
+    term: str
+    columns: Callable[[pd.DataFrame], Array]
+    coefficients: list[int] | None = None
+    hidden: Callable[[pd.DataFrame], Mask] | None = None
+    label: str = ""
+    level: tuple[str, str] | None = None
+
+
+@dataclass(frozen=True)
+class Panel:
+    """One picture, with the other `names` by which a user can ask for it."""
+
+    title: str
+    names: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class EffectPanel(Panel):
+    """Curves along one data column, or a surface over two.
+
+    Attributes
+    ----------
+    along : tuple of str
+        The data columns. Any past the second are held at typical values.
+    curves : tuple of Curve
+    centred : bool
+        Whether to show a factor against its reference level, and a number against its average.
+    logarithmic : bool
+        Whether the first column enters by its logarithm, so that its axis should too.
+    legend : str, optional
+        What tells the curves apart.
+    per_unit_of : str, optional
+        What multiplies the curve.
+    """
+
+    along: tuple[str, ...]
+    curves: tuple[Curve, ...]
+    centred: bool = False
+    logarithmic: bool = False
+    legend: str | None = None
+    per_unit_of: str | None = None
+
+
+@dataclass(frozen=True)
+class LevelsPanel(Panel):
+    """An interval for each level of a group term, in order: a caterpillar plot of one `effect`."""
+
+    effect: int
+
+
+@dataclass(frozen=True)
+class CoefficientsPanel(Panel):
+    """An interval for each of a term's largest coefficients."""

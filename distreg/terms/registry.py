@@ -1,0 +1,60 @@
+"""The kinds of term that a formula can have, and the tags of their records in a saved fit."""
+
+from collections.abc import Mapping, Sequence
+
+from distreg.errors import OptionError
+from distreg.formula import Formula, read_formula
+from distreg.formula import functions as fn
+from distreg.terms.contract import TermSpec
+from distreg.terms.group.prior import GroupDefault
+from distreg.terms.group.spec import GroupSpec
+from distreg.terms.group.term import GroupTerm
+from distreg.terms.linear.default import InterceptDefault, LinearDefault
+from distreg.terms.linear.term import LinearTerm, Piece
+from distreg.terms.shrinkage.priors import ShrinkageDefault
+from distreg.terms.shrinkage.term import ShrinkageSpec, ShrinkageTerm
+from distreg.terms.smooth.prior import SmoothDefault
+from distreg.terms.smooth.spec import SmoothSpec
+from distreg.terms.smooth.term import SmoothTerm
+
+KINDS: dict[str, type[TermSpec]] = {}
+# The linear term has no function of its own: it is all that is no other term.
+RECORDS: dict[str, type] = {
+    "linear term": LinearTerm,
+    "product of variables": Piece,
+    "intercept default": InterceptDefault,
+    "linear default": LinearDefault,
+}
+
+
+def register(kind: type[TermSpec], records: Mapping[str, type]) -> None:
+    """Let formulas have a kind of term.
+
+    Parameters
+    ----------
+    kind : subclass of TermSpec
+    records : mapping
+        A tag for each dataclass of this kind that a saved fit must hold.
+    """
+    functions = {*fn.ELEMENTWISE, *fn.LEARNT, *fn.SPELLINGS, *fn.RESPONSE_TERMS, "I", "offset"}
+    if taken := ({*KINDS, *functions} & {*kind.calls}) | (RECORDS.keys() & records.keys()):
+        raise OptionError(f"The name {min(taken)!r} is taken. Choose another.")
+    KINDS.update(dict.fromkeys(kind.calls, kind))
+    RECORDS.update(records)
+
+
+def parse(text: str, columns: Sequence[str] = ()) -> Formula[TermSpec]:
+    """Read a formula that may have any registered term. `columns` give '.' its meaning.
+
+    Examples
+    --------
+    >>> formula = parse("y ~ a * b, sigma ~ s(x)")
+    >>> [[variable.text for variable in term] for term in formula.parts[0].linear.products]
+    [['a'], ['b'], ['a', 'b']]
+    """
+    return read_formula(text, columns, KINDS)
+
+
+register(SmoothSpec, {"smooth term": SmoothTerm, "smooth default": SmoothDefault})
+register(GroupSpec, {"group term": GroupTerm, "group default": GroupDefault})
+register(ShrinkageSpec, {"shrinkage term": ShrinkageTerm, "shrinkage default": ShrinkageDefault})

@@ -1,0 +1,225 @@
+"""Read ``s()``, ``te()`` and ``ti()``, and learn their bases."""
+
+# TermSpec documents the methods.
+# ruff: noqa: D102
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import combinations
+from typing import Any
+
+from distreg.bases import make_smooth
+from distreg.covariates.expressions import Crossing, Expression, Factor
+from distreg.covariates.learner import Learner, naming
+from distreg.errors import DataError
+from distreg.formula import Node, PredictorSpec, Product, foreign, limits
+from distreg.formula.algebra import Expander
+from distreg.formula.expressions import Resolver, bind, is_number, whole
+from distreg.formula.specs import columns_of, names_in
+from distreg.terms.contract import TermSpec
+from distreg.terms.smooth.block import is_banded
+from distreg.terms.smooth.term import SmoothTerm, covariates_of, has_level
+
+_SMOOTH_OPTIONS = ("k", "bs", "by", "period", "order", "shape", "scale")
+_FEWEST_ROWS = 5  # of a level that gets its own smooth
+
+
+@dataclass(frozen=True)
+class SmoothSpec(TermSpec):
+    """``s()``, ``te()`` or ``ti()``. The options are keywords of `bases.make_smooth`."""
+
+    calls = ("s", "te", "ti")
+    advice_if_nested = "For a curve per level, write s(x, by=g)."
+
+    source: Node = field(compare=False)
+    kind: str
+    variables: tuple[Node, ...]
+    by: Node | None
+    options: tuple[tuple[str, Any], ...]
+
+    @classmethod
+    def read(cls, call: Node, expander: Expander) -> list[Any]:
+        return [_read_smooth(call, expander.resolver)]
+
+    @classmethod
+    def kept_from_dot(cls, call: Node, main_effects: Callable[[Node], set[str]]) -> set[str]:
+        variables = [arg for arg in call.args if arg.kind != "keyword"]
+        if call.value == "ti" and len(variables) > 1:
+            variables = []  # a pure interaction, like x:z
+        by = [arg for arg in call.args if (arg.kind, arg.value) == ("keyword", "by")]
+        return {name for arg in (*variables, *by) for name in names_in(arg)}
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return columns_of([*self.variables, self.by])
+
+    @property
+    def by_variables(self) -> Product:
+        """The variables of `by`: none, one, or several that are crossed."""
+        if self.by is None:
+            return ()
+        return self.by.args if self.by.kind == "chain" and ":" in self.by.value else (self.by,)
+
+    @property
+    def short_name(self) -> str:
+        """Its name without its options and its ``by``."""
+        return f"{self.kind}({', '.join(variable.text for variable in self.variables)})"
+
+    def requires(self, learner: Learner, present: Callable[[Product], bool]) -> Sequence[Product]:
+        """Ask for the effects of a factor `by`: its smooths are centred, so they hold none."""
+        by = self.by_variables
+        if present(by) or not all(isinstance(learner.variable(node), Factor) for node in by):
+            return []
+        return [product for size in range(len(by)) for product in combinations(by, size + 1)]
+
+    def check_beside(self, others: Sequence[TermSpec], learner: Learner) -> None:
+        """Refuse to multiply a smooth by the numbers that name some groups."""
+        by, groups = self.by, {name for other in others for name in other.group_columns}
+        if by is not None and learner.kind(by) == "number" and by.value in groups:
+            raise by.error(
+                f"{by.text} names groups, but it holds numbers, so by={by.text} would multiply one "
+                f"curve by them. Write by=C({by.text}) for a curve in each group."
+            )
+
+    def fit(self, learner: Learner, part: PredictorSpec[TermSpec]) -> list[SmoothTerm]:
+        """Name it as briefly as keeps it apart, and use its basis again in other parts."""
+        alike = [x for x in specs_among(part) if (x.short_name, x.by) == (self.short_name, self.by)]
+        name = self.source.text if len(alike) > 1 else self.short_name
+        return learner.once((self, name), partial(_fit_smooths, self, name, learner))
+
+
+def specs_among(part: PredictorSpec[TermSpec]) -> list[SmoothSpec]:
+    """Return the smooths of one part of a formula."""
+    return [term for term in part.terms if isinstance(term, SmoothSpec)]
+
+
+def _read_by(node: Node, resolver: Resolver) -> Node:
+    """Read one variable, or the crossing ``a:b``."""
+    if node.kind == "chain" and set(node.value) == {":"}:
+        return replace(node, args=tuple(map(resolver.variable, node.args)))
+    return resolver.variable(node)
+
+
+def _read_smooth(call: Node, resolver: Resolver) -> SmoothSpec:
+    unnamed = [arg for arg in call.args if arg.kind != "keyword"]
+    for arg in unnamed[1:]:
+        if is_number(arg.value):
+            raise arg.error(f"The size of a smooth needs its name: k={arg.text}.")
+    variables = tuple(map(resolver.variable, unnamed))
+    if not 1 <= len(variables) <= limits.SMOOTH_VARIABLES:
+        raise call.error(f"A smooth takes 1 to {limits.SMOOTH_VARIABLES} variables, as in s(x).")
+    if len(set(variables)) < len(variables):
+        raise call.error("A smooth's variables must differ from one another.")
+    keywords = replace(call, args=tuple(arg for arg in call.args if arg.kind == "keyword"))
+    bound = bind(keywords, _SMOOTH_OPTIONS, required=0, positional=0)
+    by = _read_by(bound.pop("by"), resolver) if "by" in bound else None
+    margins = 1 if call.value == "s" else len(variables)
+
+    def each(name: str, count: int) -> tuple[Any, ...]:
+        value = resolver.constant(bound[name])
+        if isinstance(value, tuple) and len(value) != count:
+            many = f", or a list of {count}: one for each variable" if count > 1 else ""
+            raise bound[name].error(f"Here {name} takes one value{many}.")
+        return value if isinstance(value, tuple) else (value,) * count
+
+    options: dict[str, Any] = {}
+    if "k" in bound:
+        options["k"] = tuple(whole(bound["k"], k, "k", limits.BASIS) for k in each("k", margins))
+        whole(bound["k"], math.prod(options["k"]), "The product of k", limits.BASIS)
+    for name, example in (("bs", "'cr'"), ("shape", "'increasing'")):
+        if name in bound:
+            values = each(name, margins if name == "bs" else 1)
+            if not all(isinstance(value, str) for value in values):
+                raise bound[name].error(f"{name} must be text, as in {name}={example}.")
+            options[name] = values if name == "bs" else values[0]
+    for basis in options.get("bs", ()):
+        if basis in foreign.BASES:
+            raise bound["bs"].error(f"There is no basis {basis!r}. {foreign.BASES[basis]}")
+    if "order" in bound:
+        options["order"] = whole(bound["order"], each("order", 1)[0], "order", limits.DEGREE)
+    if "scale" in bound:
+        options["scale"] = resolver.flag(bound["scale"], "scale")
+        if call.value != "s" or len(variables) == 1:
+            raise bound["scale"].error("scale is for s() of several variables, as in s(x, z).")
+    if "period" in bound:
+        periods = each("period", len(variables))
+        if not all(period is None or (is_number(period) and period > 0) for period in periods):
+            raise bound["period"].error("period must be a positive number.")
+        if bound["period"].kind != "list" and "cc" in options.get("bs", ()) and margins > 1:
+            # One period is meant for the cyclic margins alone.
+            periods = tuple(periods[0] if bs == "cc" else None for bs in options["bs"])
+        options["period"] = periods
+    return SmoothSpec(call, call.value, variables, by, tuple(options.items()))
+
+
+def _fit_by(spec: SmoothSpec, learner: Learner) -> Expression | None:
+    if len(spec.by_variables) < 2:
+        return None if spec.by is None else learner.single(spec.by)
+    label, sources = ":".join(node.text for node in spec.by_variables), []
+    for node in spec.by_variables:
+        if not isinstance(factor := learner.single(node), Factor):
+            raise node.error(
+                f"by={label} crosses factors, and {node.text} holds numbers. Write C({node.text}) "
+                "for a curve at each of its values."
+            )
+        sources.append(factor.source)
+    levels = learner.labels(*sources)
+    if len(set(levels)) < len(levels):
+        raise DataError(f"by={label}: two cells get the same name. Take the ':' out of the labels.")
+    return Factor(label, Crossing(tuple(sources)), levels)
+
+
+def _fit_smooths(spec: SmoothSpec, name: str, learner: Learner) -> list[SmoothTerm]:
+    """Fit a smooth, which for a factor ``by`` is one term for each level."""
+    arguments = tuple(map(learner.single, spec.variables))
+    for argument in arguments:
+        if isinstance(argument, Factor):
+            raise DataError(
+                f"{name}: a smooth needs numbers, but {argument.label!r} is a factor, with levels "
+                f"such as {argument.levels[0]!r}. Write it as a term of its own, as a group "
+                f"(1 | {argument.label}), or as s(x, by={argument.label})."
+            )
+    by = _fit_by(spec, learner)
+    options = dict(spec.options)
+    title = name if by is None else f"{name}:{by.label}"
+    subsets: dict[str, str | None] = {title: None}
+    if isinstance(by, Factor):
+        _check_levels(name, by, learner)
+        subsets = {f"{title}[{level}]": level for level in by.levels}
+
+    def reserve(size: int) -> None:
+        if size * len(subsets) > limits.COLUMNS:
+            raise DataError(
+                f"{spec.source.text} makes {size * len(subsets):,} columns, {size:,} for each of "
+                f"{len(subsets):,} levels; the limit is {limits.COLUMNS:,}. Lower k, or merge "
+                "levels."
+            )
+        # A banded smooth keeps two numbers a row, and a level's mark takes an eighth of one.
+        banded = is_banded(len(arguments), size, learner.most_rows, learner.n * size * len(subsets))
+        learner.reserve(spec.source.text, 2 + len(subsets) // 8 if banded else size * len(subsets))
+
+    if "k" in options:
+        reserve(math.prod(options["k"]))
+    terms: list[SmoothTerm] = []
+    for label, level in subsets.items():
+        rows = partial(has_level, by, level) if isinstance(by, Factor) else None
+        points = learner.points(partial(covariates_of, arguments), rows)
+        with naming(spec.source, label):
+            centre = by is None or level is not None
+            smooth = make_smooth(points, kind=spec.kind, centre=centre, **options)
+        if not terms and "k" not in options:
+            reserve(smooth.size)
+        terms.append(SmoothTerm(label, smooth, arguments, by, level, spec.kind, title))
+    return terms
+
+
+def _check_levels(name: str, by: Factor, learner: Learner) -> None:
+    sizes = learner.counts(by).max(axis=0)
+    if sizes.min() < _FEWEST_ROWS:
+        raise DataError(
+            f"{name}:{by.label}[{by.levels[sizes.argmin()]}]: too few rows have this level "
+            f"({sizes.min():g}); a smooth of its own needs {_FEWEST_ROWS}. Merge it with another "
+            f"level, leave its rows out, or share one curve: {name} + (1 | {by.label})."
+        )

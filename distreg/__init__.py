@@ -2,6 +2,7 @@
 
 from importlib.metadata import version
 
+from distreg import datasets
 from distreg.api import Model, fit, load
 from distreg.errors import (
     DataError,

@@ -236,7 +236,8 @@ def _choose_k(
     if free >= MAX_COLUMNS:
         raise OptionError(f"{d} variables are too many for one smooth. Use sums of smaller ones.")
     values = f"distinct {'value' if d == 1 else 'point'}{'s' * (count > 1)}{where}"
-    values += " within a period" * basis.periodic
+    if basis.periodic:
+        values += " within a period"
     if count <= free:
         mend = "Check period=, or use a factor" if basis.periodic else "Use a linear term instead"
         raise DataError(

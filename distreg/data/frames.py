@@ -146,7 +146,9 @@ def _cause(frame: pd.DataFrame, name: str) -> str:
         return "It is in the index: use data.reset_index()."
     for header in names:
         if separator := _separator(header, wanted, alone=len(names) == 1):
-            comma = " (and decimal=',' if its numbers have decimal commas)" * (separator == ";")
+            comma = (
+                " (and decimal=',' if its numbers have decimal commas)" if separator == ";" else ""
+            )
             return (
                 f"Its header is in one piece, {header[:60]!r}: read the file with "
                 f"pandas.read_csv(..., sep={separator!r}){comma}."

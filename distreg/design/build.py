@@ -165,11 +165,14 @@ def _complete_rows(spec: Formula[TermSpec], data: Any, family: Family) -> tuple[
         return learner, ""
     missing = tables.reduce(lambda table: Counter(table.complete(needed)[1]))
     counts = ", ".join(f"{count:,} in {name!r}" for name, count in missing.most_common(8))
-    counts += ", ..." * (len(missing) > 8)
+    if len(missing) > 8:
+        counts += ", ..."
     if not learner.n:
         raise DataError(f"Every one of the {total:,} rows has a missing value ({counts}).")
     report = f"Dropped {total - learner.n:,} of {total:,} rows for missing values ({counts})."
-    return learner, report + " The steps around each now count as consecutive." * family.coupled
+    if family.coupled:
+        report += " The steps around each now count as consecutive."
+    return learner, report
 
 
 def assign_parts(spec: Formula[TermSpec], family: Family) -> dict[str, PredictorSpec[TermSpec]]:

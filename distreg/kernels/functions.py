@@ -8,6 +8,10 @@ from scipy import special
 
 # Below this many elements, one SciPy call beats twenty NumPy calls.
 _FEW = 1500
+# exp() overflows just past this.
+_LARGEST_EXPONENT = 700.0
+# Where a product of eight neighbours of x neither underflows nor overflows.
+_SERIES_RANGE = 1e-300, 1e30
 # Stirling's series for log gamma and digamma, highest power first.
 _GAMMALN = (-691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12)
 _DIGAMMA = (-691 / 32760, 1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12)
@@ -30,9 +34,9 @@ def sigmoid(x: Any) -> Any:
 
 def softplus(x: Any) -> Any:
     """Return log(1 + exp(x))."""
-    if x.max(initial=0.0) < 700.0:
+    if x.max(initial=0.0) < _LARGEST_EXPONENT:
         return np.log1p(np.exp(x))
-    return np.where(x < 700.0, np.log1p(np.exp(x)), x)
+    return np.where(x < _LARGEST_EXPONENT, np.log1p(np.exp(x)), x)
 
 
 def log1mexp(x: Any) -> Any:
@@ -41,11 +45,14 @@ def log1mexp(x: Any) -> Any:
 
 
 def _suits_series(x: Any) -> bool:
-    return x.size > _FEW and x.min() > 1e-300 and x.max() < 1e30
+    return x.size > _FEW and x.min() > _SERIES_RANGE[0] and x.max() < _SERIES_RANGE[1]
 
 
 def gammaln(x: Any) -> Any:
-    """Return log gamma(x), from Stirling's series at x + 8."""
+    """Return log gamma(x), from Stirling's series at x + 8, where it is exact to rounding.
+
+    The recurrence then gives log gamma(x) = log gamma(x + 8) - log(x (x + 1) ... (x + 7)).
+    """
     if not _suits_series(x):
         return special.gammaln(x)
     z = x + 8.0

@@ -74,6 +74,15 @@ class _Program:
 
     Signs and constant factors, of which a symbolic gradient is full, are carried along and applied
     only where needed. PyTensor's own rewrites would take ten times as long as all the rest.
+
+    Attributes
+    ----------
+    initial : list
+        What each slot holds before any call: a constant, or None. The inputs' slots come first.
+    moving : set of int
+        The slots that depend on a varying input.
+    steps : dict
+        From each call, a function and the slots of its arguments, to the slot of its result.
     """
 
     def __init__(self, fixed: int, varying: int) -> None:
@@ -83,6 +92,7 @@ class _Program:
         self._constants: dict[tuple[type, Any], int] = {}
 
     def call(self, function: Callable[..., Any], *arguments: int) -> int:
+        """Add a call, unless the program has it already, and return the slot of its result."""
         if (function, arguments) not in self.steps:
             self.steps[function, arguments] = len(self.initial)
             if not self.moving.isdisjoint(arguments):
@@ -137,6 +147,7 @@ class _Program:
         return _Value(np.float64(1), self.store(value))
 
     def _arithmetic(self, op: Any, inputs: list[_Value]) -> _Value | None:
+        """Fold a sum, product or quotient, its fixed operands first. Any other gives None."""
         minus, fixed_first = _Value(-1.0), sorted(inputs, key=lambda x: x.slot in self.moving)
         match op:
             case ps.basic.Add():

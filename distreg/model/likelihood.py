@@ -115,6 +115,7 @@ class Likelihood:
 
     def crossings(self, parameters: tuple[int, ...]) -> Indices:
         """Return the distinct pairs of group effects that share a row, as two rows of places."""
+        # Each pair of places is packed into one integer, for a fast `unique`.
         products = (each for chunk in self.chunks for each in chunk.group_products(parameters))
         keys = [
             np.zeros(0, np.int64),

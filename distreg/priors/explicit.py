@@ -15,6 +15,8 @@ from distreg.priors.prior import Bounds, Description, Prior, log_density
 
 # Where a prior is compared with its mirror image: from a negligible log odds to a decisive one.
 _SIZES_TRIED = np.geomspace(1e-3, 10, 9)
+# Of a log density, far in a tail.
+_ROUNDING = 1e-6
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,9 @@ class Explicit:
         """Whether a coefficient and its negative have the same density, as under Beta(5, 5)."""
         sizes, density = _SIZES_TRIED, self.kernel()
         with np.errstate(all="ignore"):
-            return np.allclose(density(sizes)[0], density(-sizes)[0], rtol=1e-6, atol=1e-6)
+            return np.allclose(
+                density(sizes)[0], density(-sizes)[0], rtol=_ROUNDING, atol=_ROUNDING
+            )
 
     def kernel(self) -> Callable[..., list[Array]]:
         """Return the map from the coefficient to its log prior and the derivative of that."""

@@ -13,14 +13,18 @@ from distreg.data.points import Points
 BULK_SHARE = 0.5
 # Trimming has found the bulk once no spread falls by more than this factor.
 _SETTLED = 1.25
+# Each trim takes off one order of magnitude or more.
 _MOST_TRIMS = 8
+# A row is far at this many sd in one column. Each further column adds 1 to the squared distance on
+# average, and is allowed more than that.
+_FAR_SD, _FAR_PER_COLUMN = 4, 4
 # A spread below this, relative to that of all rows, is rounding: the bulk does not vary that way.
 _NO_SPREAD = 1e-9
 
 
 def _far(count: int) -> float:
-    """Return the squared Mahalanobis distance of a far row: that of 4 sd, in one column."""
-    return 4 * count + 12
+    """Return the squared Mahalanobis distance beyond which a row of so many columns is far."""
+    return _FAR_SD**2 + _FAR_PER_COLUMN * (count - 1)
 
 
 def _squared_distance(centre: Array, whitener: Array, values: Array) -> Array:

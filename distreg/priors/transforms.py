@@ -9,7 +9,8 @@ from scipy.special import log_ndtr, logsumexp, ndtri_exp
 
 from distreg.arrays import Array
 
-_KNOTS = 10_000
+# A mixture's quantile function is tabulated at so many points, out to so many of its larger sd.
+_KNOTS, _TABLE_SD = 10_000, 30
 
 
 def _guess(mean: Any, precision: Any, information: Array, pull: Array) -> tuple[Any, Any]:
@@ -69,7 +70,9 @@ def raw_of_standard(z: Array, sd: Array, typical: Array, information: Array) -> 
 
 def _quantile_table(weights: Array, sds: Array) -> tuple[Array, Array]:
     """Return positive values of a mixture of normals, and their normal scores."""
-    values = sds.min() * np.sinh(np.linspace(0, np.arcsinh(30 * sds.max() / sds.min()), _KNOTS))
+    values = sds.min() * np.sinh(
+        np.linspace(0, np.arcsinh(_TABLE_SD * sds.max() / sds.min()), _KNOTS)
+    )
     return values, -ndtri_exp(logsumexp(log_ndtr(-values[:, None] / sds), b=weights, axis=1))
 
 

@@ -34,6 +34,8 @@ LEAST_STRETCH = 1.5
 INFORMATIVE_LOG_SD = 0.5
 # A scale's prior conflicts only once the estimate is this many units, out in its tail.
 TAIL_UNITS = 1.5
+# Stands for a scale of zero, which has no logarithm.
+_NEAR_ZERO = 1e-12
 
 
 @np.errstate(all="ignore")
@@ -76,7 +78,7 @@ def _scale_stretch(hyper: Hyper, estimate: float, log_sd: float) -> float:
     units = estimate / hyper.unit
     if not (log_sd < INFORMATIVE_LOG_SD and units > TAIL_UNITS):
         return 1.0
-    (at_zero, here), _ = hyper.kernel(slope=True)(np.log([1e-12, units]))
+    (at_zero, here), _ = hyper.kernel(slope=True)(np.log([_NEAR_ZERO, units]))
     return 2 * units if (at_zero - here) * log_sd > TOLERATED_PULL else 1.0
 
 

@@ -120,7 +120,7 @@ def show(info: ColumnInfo, number: float) -> str:
         return info.levels[int(number)]
     if info.kind == "date":
         return f"{info.from_numbers(number)[0]:%Y-%m-%d %H:%M}".removesuffix(" 00:00")
-    return f"{number:.6g}" + " days" * (info.kind == "duration")
+    return f"{number:.6g} days" if info.kind == "duration" else f"{number:.6g}"
 
 
 def typical_text(design: Design, names: Sequence[str]) -> str:

@@ -132,7 +132,8 @@ def _tree(
     if fit.model.has_data or log_likelihood or rng is not None:
         query = make_query(fit, None, response="all", warn=False)
         name = legal(fit.model.structure.response.name)
-        name += "_" * (name in (*_SAMPLE, "row"))
+        if name in (*_SAMPLE, "row"):
+            name += "_"
         rows, family = {"row": row_labels(fit.model)[query.rows.keep]}, fit.model.family
         observed = as_recorded(family, query.response.y.copy())
         groups["observed_data"] = xr.Dataset({name: ("row", observed)}, rows)

@@ -91,8 +91,9 @@ def refuse_collinear(
             f"In {where}, {name} is constant in the rows used, so it is collinear with the "
             "Intercept. Remove it from the formula."
         )
+    poly = ", or use poly()" if re.search(_POWER, name) else ""
     raise DataError(
         f"In {where}, {name} is collinear with {join_names(others)}: the data cannot tell their "
-        f"effects apart. Remove one of them{', or use poly()' * bool(re.search(_POWER, name))}."
+        f"effects apart. Remove one of them{poly}."
         f"{otherwise}"
     )

@@ -7,10 +7,11 @@ from scipy import stats
 
 from benchmarks.calibration import large, report, uniformity
 from benchmarks.calibration.closed_form import exact_ranks
-from benchmarks.calibration.measures import KEPT, Error, predictors
+from benchmarks.calibration.measures import KEPT, Error, predictors, quiet_fit
 from benchmarks.calibration.scenarios import SCENARIOS
 from benchmarks.calibration.study import replicate, simulated
 from distreg.families import Response
+from distreg.inference.approximation import dispersion
 
 SEED = 1
 
@@ -44,6 +45,7 @@ def test_over_many_seeds_the_exact_ranks_of_slopes_are_even():
 
 
 @pytest.mark.slow
+@pytest.mark.study
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_every_model_is_calibrated(name):
     replicates = [replicate(name, index, SEED) for index in range(200)]
@@ -52,6 +54,7 @@ def test_every_model_is_calibrated(name):
 
 
 @pytest.mark.slow
+@pytest.mark.study
 @pytest.mark.parametrize("name", large.CASES)
 def test_the_check_is_right_on_large_data(name):
     (error,), _ = large.compare(name, 1)
@@ -99,3 +102,12 @@ def test_a_shifted_narrow_or_wide_posterior_fails(shift, width):
 )
 def test_a_verdict_allows_for_monte_carlo_error(size, problems, expected):
     assert report.verdict(Error(size, size - 0.1, size + 0.1, "", 1, 0, problems)) == expected
+
+
+@pytest.mark.parametrize("fewest_groups", [0, dispersion._FEWEST_GROUPS])
+def test_few_groups_give_laplace_no_wild_draws(monkeypatch, fewest_groups):
+    """Corrected for sigma at the mode, the precision was all but singular at large group sds."""
+    monkeypatch.setattr(dispersion, "_FEWEST_GROUPS", fewest_groups)
+    model, _, key = simulated("slopes", 55, 1)
+    ours, exact = (quiet_fit(model, method, key).summary() for method in ("laplace", "mcmc"))
+    assert (ours["sd"] / exact["sd"]).between(0.8, 1.25).all()

@@ -184,7 +184,7 @@ def test_everything_is_learnt_from_all_partitions(wide, formula, family, monkeyp
     pd.testing.assert_frame_equal(ours.priors, theirs.priors)
     b, _ = points_near(theirs)
     both = ours.posterior, theirs.posterior
-    assert_equal_records(*(each.log_likelihood(b, each.parameters) for each in both))
+    assert_equal_records(*(each.log_non_gaussian(b, each.parameters) for each in both))
 
 
 def test_the_rows_never_come_to_one_process(monkeypatch):

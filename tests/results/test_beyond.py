@@ -6,6 +6,7 @@ import pytest
 
 import distreg
 from distreg.draws.draws import Draws
+from distreg.results.queries import make_query
 
 pytestmark = pytest.mark.filterwarnings("ignore::distreg.DataWarning")
 DRAWS = 2000
@@ -35,7 +36,7 @@ def from_prior(term, *, flat, sds=(1.0,), skewed=False):
 
 
 def draws_at(fit, **columns):
-    query = fit._query(pd.DataFrame(columns), response="none")
+    query = make_query(fit, pd.DataFrame(columns), response="none")
     return np.hstack([c.eta["mu"] for _, c in query.chunks()])
 
 

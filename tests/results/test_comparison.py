@@ -293,8 +293,8 @@ def test_compare_says_what_it_takes(line):
 
 def test_refit_keeps_the_model_and_the_number_of_draws(known):
     again = known.refit(method="laplace", seed=1, progress=False)
-    assert (again.method, again._shape, again.model) == ("laplace", (4, 1000), known.model)
-    assert again.refit(draws=30, progress=False)._shape == (4, 30)
+    assert (again.method, again.draws.shape, again.model) == ("laplace", (4, 1000), known.model)
+    assert again.refit(draws=30, progress=False).draws.shape == (4, 30)
 
 
 def test_side_by_side_measures_in_posterior_sd(data, known):

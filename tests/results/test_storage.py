@@ -27,16 +27,16 @@ from distreg.design import Design
 from distreg.draws.draws import Draws
 from distreg.families import registry
 from distreg.families.distributions import real
-from distreg.model.defaults import Defaults
 from distreg.results.storage import FORMAT_VERSION, FileFormatError, netcdf
 from distreg.results.storage.codec import RECORDS, Decoder, Encoder
 from distreg.results.storage.tables import pack_frame, unpack_frame
-from distreg.terms import Term
+from distreg.terms import GroupedTerm, Term
 from distreg.terms.variables import Variable
 
 SAVED = Path(__file__).with_name("saved")
 cases = runpy.run_path(str(SAVED / "cases.py"))
 QUICK = {"method": "laplace", "draws": 20, "chains": 2, "seed": 1, "progress": False}
+KINDS_OF_TERM = [kind for kind in RECORDS.values() if issubclass(kind, Term)]
 
 pytestmark = pytest.mark.filterwarnings("ignore::distreg.InferenceWarning")
 
@@ -126,7 +126,8 @@ def test_fields_change_only_with_the_format_version():
 
 
 def test_every_class_that_a_design_can_hold_is_a_record():
-    found, todo = set(), [Design, Defaults, Variable, Draws]
+    found, todo = set(), [Design, Variable, Draws]
+    todo += [typing.get_type_hints(kind.default_prior)["return"] for kind in KINDS_OF_TERM]
     while todo:
         kind = todo.pop()
         if kind in found:
@@ -135,7 +136,7 @@ def test_every_class_that_a_design_can_hold_is_a_record():
         todo += [arg for arg in typing.get_args(kind) if not isinstance(arg, list)]
         if isinstance(kind, typing.TypeAliasType):
             todo.append(kind.__value__)
-        if is_dataclass(kind) or kind is Term:
+        if is_dataclass(kind) or kind in (Term, GroupedTerm):
             todo += [*typing.get_type_hints(kind).values(), *kind.__subclasses__()]
     ours = {kind for kind in found if is_dataclass(kind) and kind.__module__.startswith("distreg")}
     assert ours == set(RECORDS.values())

@@ -25,18 +25,26 @@ from distreg.model.posterior import Posterior
 
 # What is lacking is in proportion to the group effects per row, and is slight beyond this.
 _MOST_ROWS_PER_EFFECT = 8
+# The correction is local in t, and with fewer groups their sd ranges too widely for it to help.
+_FEWEST_GROUPS = 20
 # Factorisations grow as the square of this. Beyond it, only the intercepts are corrected.
 _MOST_COEFFICIENTS = 5
 # Steps for differences. The information is itself a difference, so its step, in a parameter's
 # units, is long. The log determinant is exact but for rounding.
 _INFORMATION_STEP, _STEP = 0.05, 1e-3
+# With two rows a group, the sd of each s should grow by the root of 2. Growth past this is a fault.
+_MOST_WIDENING = 2
+# `holds_at` tries one batch of factorisations, but no fewer than this.
+_FEWEST_TRIED = 8
 
 
 def _directions(posterior: Posterior) -> list[tuple[int, float]]:
     """Return the place and unit of each coefficient s; none if no correction is needed."""
     first = posterior.family.parameters[0]
-    effects = sum(p.prior.size for p in posterior.parts if p.levels and p.parameter == first)
-    if effects * _MOST_ROWS_PER_EFFECT < posterior.nobs or posterior.latent:
+    grouped = [p for p in posterior.parts if p.levels and p.parameter == first]
+    if posterior.latent or not any(part.levels >= _FEWEST_GROUPS for part in grouped):
+        return []
+    if sum(part.prior.size for part in grouped) * _MOST_ROWS_PER_EFFECT < posterior.nobs:
         return []
     every, intercepts = [], []
     for k in (k for k in posterior.parameters if k):
@@ -128,6 +136,17 @@ def with_dispersion_curvature(surrogate: Surrogate, t: Array) -> Surrogate:
     shared = regression @ coupling
     coupling[places] = (among - shared - shared.T + weights.T @ moves @ coupling) / 2
     corrected = _plus(centred, places, coupling)
-    change = corrected.given(t).factor.log_determinant - factor.log_determinant
-    # With two rows a group, the sd of each s grows by at most the root of 2.
-    return corrected if change[0] > -len(places) * np.log(2) else surrogate
+    return corrected if holds_at(corrected, centred, t) else surrogate
+
+
+def holds_at(corrected: Surrogate, plain: Surrogate, t: Array) -> bool:
+    """Say whether a correction is sound at the rows of `t`, or at least at the furthest of them.
+
+    Its coupling is made for one value of the scales. At much larger ones, which few groups allow,
+    it can outweigh the prior's precision and leave Q all but singular.
+    """
+    if len(t) > 1:
+        distance = np.nan_to_num(np.abs(t - t.mean(axis=0)) / t.std(axis=0)).max(axis=1)
+        t = t[np.argsort(-distance)[: max(plain.batches(1)[0].stop, _FEWEST_TRIED)]]
+    change = corrected.given(t).factor.log_determinant - plain.given(t).factor.log_determinant
+    return bool((change > -len(_directions(plain.posterior)) * np.log(_MOST_WIDENING)).all())

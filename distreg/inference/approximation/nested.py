@@ -17,7 +17,7 @@ import numpy as np
 from distreg.arrays import Array
 from distreg.errors import DataError
 from distreg.inference.approximation.components import best_numbered_mode
-from distreg.inference.approximation.dispersion import with_dispersion_curvature
+from distreg.inference.approximation.dispersion import holds_at, with_dispersion_curvature
 from distreg.inference.approximation.modes import Located, best_mode, mean_is_mode
 from distreg.inference.approximation.newton import approach
 from distreg.inference.approximation.scale_draws import draw_scales
@@ -97,8 +97,12 @@ def approximate(posterior: Posterior, rng: np.random.Generator) -> Approximation
     surrogate, t, rivals = _at_the_mean(posterior, rng)
     if not len(posterior.priors.scales):
         return Approximation(surrogate, t, t.copy(), rivals)
-    surrogate = with_dispersion_curvature(surrogate, t)
-    drawn = draw_scales(surrogate, t, rng)
+    corrected = with_dispersion_curvature(surrogate, t)
+    drawn = draw_scales(corrected, t, rng)
+    if corrected is surrogate or drawn.narrow or holds_at(corrected, surrogate, drawn.t):
+        surrogate = corrected
+    else:
+        drawn = draw_scales(surrogate, t, rng)
     return Approximation(surrogate, t, drawn.t, rivals, drawn.narrow, drawn.effective)
 
 

@@ -20,7 +20,7 @@ from distreg.model.posterior import Posterior
 from distreg.terms.smooth.block import Place, arguments_of
 from distreg.terms.variables import Variable
 
-# The caps on `k`: of one variable, and of a smooth with a shape, which is far dearer to sample.
+# The caps on `k`: of one variable, and of a smooth with a shape, which is far slower to sample.
 MAX_K, MAX_SHAPED_K = 160, 40
 # Growth does not take all smooths together past this many columns.
 MAX_TOTAL_COLUMNS = 2000
@@ -33,6 +33,7 @@ CRAMPED, HINT_BELOW = 0.8, 0.5
 FULL = 0.93
 # A larger basis that adds fewer degrees of freedom than this was not what the fit lacked.
 LEAST_GAIN = 0.5
+# Four doublings reach the cap, and the location grows before the other parameters do.
 MAX_ROUNDS = 8
 # With this many values of x to each function, a smooth leaves noise of a strong correlation with
 # one that the test still sees.

@@ -75,7 +75,9 @@ class Series:
         angles = angles_of(centres[1:], centres, self._warp)
         # One sharp feature has power at all frequencies, as noise has, and must not pass for it.
         local = uniform_filter1d(np.diff(z) ** 2, WINDOW)
-        damping = np.sqrt(np.maximum(local / (SHARP * np.median(local) + 1e-300), 1.0))
+        damping = np.sqrt(
+            np.maximum(local / (SHARP * np.median(local) + np.finfo(float).tiny), 1.0)
+        )
         pair = np.column_stack([z[1:], z[:-1]]) / damping[:, None]
         # The last two columns of the triangle hold the pair's share of each cosine, then the rest.
         cosines = np.cos(angles[:, None] * np.arange(high))

@@ -34,11 +34,17 @@ JUMP = 20.0
 OVERDISPERSED = 1.5
 # With more knots than this, the chance spacing of the rows would blur a regular wave.
 ANGLE_KNOTS = 10
+# The two-sided level at which neighbouring cells refute a dispersion of 1.
+DISPERSION_LEVEL = 0.01
+# A direction with less than this share of the columns' size is their rounding error.
+_NO_DIRECTION = 1e-8
+# Keeps rounding from changing a window whose length is exactly whole.
+_ROUNDING = 1e-9
 
 
 def expected_information(cells: Cells) -> Array:
     """Estimate each cell's expected information, scaled to the total of the squared scores."""
-    window = 2 * int(WINDOW_ROWS / 2 / cells.rows.mean() + 1e-9) + 1
+    window = 2 * int(WINDOW_ROWS / 2 / cells.rows.mean() + _ROUNDING) + 1
     local = uniform_filter1d(cells.information, window) / uniform_filter1d(cells.size, window)
     positive = np.maximum(local, 0.0) * cells.size
     floor = cells.size / cells.size.sum()
@@ -62,7 +68,8 @@ def dispersion(cells: Cells) -> tuple[float, float]:
     limit = JUMP * max(np.median(found / expected), 0.5)
     ratio = np.minimum(found, limit * expected).sum() / expected.sum()
     df = 2 / 3 * expected.sum() ** 2 / np.sum(expected**2)  # successive differences overlap
-    if not ratio > 0 or chdtri(df, 0.995) < ratio * df < chdtri(df, 0.005):
+    least, most = chdtri(df, [1 - DISPERSION_LEVEL / 2, DISPERSION_LEVEL / 2])
+    if not ratio > 0 or least < ratio * df < most:
         return 1.0, np.inf
     return float(ratio), float(df)
 
@@ -94,9 +101,9 @@ class SizeTest:
         self._variances = cells.square / information
         own = np.column_stack([np.ones(len(information)), smooth.functions.evaluate(cells.centres)])
         own = self._root * own
-        norms = np.linalg.norm(own, axis=0).clip(min=1e-300)
+        norms = np.linalg.norm(own, axis=0).clip(min=np.finfo(float).tiny)
         vectors, sizes, _ = np.linalg.svd(own / norms, full_matrices=False)
-        self._own = vectors[:, sizes > 1e-8]
+        self._own = vectors[:, sizes > _NO_DIRECTION]
         self._lowest = 0 if main_effects else 1
         self._angles = [
             angles_of(cells.centres[:, axis], values, warp_of(smooth, axis))
@@ -113,7 +120,9 @@ class SizeTest:
         columns -= self._own @ (self._own.T @ columns)
         values, vectors = np.linalg.eigh(columns.T @ columns)
         wanted = len(values) - self._own.shape[1] + self._lowest
-        kept = (np.arange(len(values))[::-1] < wanted) & (values > 1e-8 * np.sum(self._root**2))
+        kept = (np.arange(len(values))[::-1] < wanted) & (
+            values > _NO_DIRECTION * np.sum(self._root**2)
+        )
         return columns @ (vectors[:, kept] / np.sqrt(values[kept]))
 
     def deviate(self, counts: Sequence[int]) -> float:

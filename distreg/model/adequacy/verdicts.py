@@ -31,6 +31,9 @@ SUSPECT_DEVIATE = 2.5
 MAX_COLUMNS = 400
 # A basis needs this many rows for each of its functions, or no residuals are left to judge it by.
 ROWS_PER_FUNCTION = 2
+# The multiples of `k` that are tested: of one margin, and of all margins of a tensor at once.
+# Doubling alone would miss a curve that is far wigglier than the doubled basis.
+MARGIN_FACTORS, JOINT_FACTORS = (2, 4, 8, 16), (1.4, 2, 3)
 
 
 class Verdict(NamedTuple):
@@ -132,10 +135,7 @@ def per_variable(smooth: Smooth, k: Sequence[int]) -> list[int]:
 
 
 def _larger_sizes(smooth: Smooth, residuals: Residuals) -> list[tuple[int, ...]]:
-    """List the values of `k` to test: up to 16 times each margin, and twice and 3 times all.
-
-    Doubling alone would miss a curve that is far wigglier than the doubled basis.
-    """
+    """List the values of `k` to test, as far as the rows have room for them."""
     k, cells = np.array(smooth.k), residuals.grid
     room = cells.rows.sum() / ROWS_PER_FUNCTION
     if len(k) == len(smooth.origin):
@@ -143,9 +143,9 @@ def _larger_sizes(smooth: Smooth, residuals: Residuals) -> list[tuple[int, ...]]
     else:
         distinct = np.array([len(cells.rows)])
     axes = np.eye(len(k), dtype=bool)
-    factors = [np.where(axis, factor, 1) for factor in (2, 4, 8, 16) for axis in axes]
+    factors = [np.where(axis, factor, 1) for factor in MARGIN_FACTORS for axis in axes]
     if len(k) > 1:
-        factors += [np.full(len(k), factor) for factor in (1.4, 2, 3)]
+        factors += [np.full(len(k), factor) for factor in JOINT_FACTORS]
     # Even a basis at its cap is tested against one that is larger.
     most = min(room, max(MAX_COLUMNS, k.prod() + MAX_COLUMNS / 2))
     sizes = {shrunk_to(np.minimum(np.round(k * f), distinct), smooth.k, most) for f in factors}

@@ -108,7 +108,7 @@ class CrossValidation:
         facts = {
             "Formula": " ".join(self.model.formula.split()),
             "Scores": self.model.structure.response.name,
-            "Rows": f"{scored:,}" + f" of {rows:,}" * (scored < rows),
+            "Rows": f"{scored:,} of {rows:,}" if scored < rows else f"{scored:,}",
         }
         if self.pareto_k is None:
             title, fine = "K-fold cross-validation", "Every refit passed its checks."

@@ -126,7 +126,9 @@ def position(info: ColumnInfo, numbers: Array) -> Any:
 
 def column_axis(axis: Any, info: ColumnInfo) -> None:
     """Label an axis with a column, in the user's units."""
-    axis.set_label_text(info.name + " (days)" * (info.kind == "duration"), parse_math=False)
+    axis.set_label_text(
+        f"{info.name} (days)" if info.kind == "duration" else info.name, parse_math=False
+    )
     if info.levels is not None:
         ticks(axis, info.levels)
         getattr(axis.axes, f"set_{axis.axis_name}lim")(-0.6, len(info.levels) - 0.4)

@@ -135,7 +135,7 @@ class Replication:
         elif self.family.discrete:
             ax.locator_params(axis="x", integer=True)
         outside = int(np.count_nonzero((self.y < edges[0]) | (self.y > edges[-1])))
-        note = f" ({outside:,} row{'s' * (outside > 1)} beyond the axis)" * bool(outside)
+        note = f" ({outside:,} row{'s' * (outside > 1)} beyond the axis)" if outside else ""
         canvas.legend(ax, entries)
         if self.family.discrete and (width := edges[-1] - edges[-2]) > 1:
             note = f", in bins of {width:,.0f}{note}"

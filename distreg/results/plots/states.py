@@ -25,7 +25,7 @@ def _against_time(query: Query, family: Hidden, axes: Any) -> tuple[Any, Any]:
     for ax in axes:
         for start in starts[: canvas.MAX_TICKS]:
             ax.axvline(start + 0.5, color="black", linewidth=0.8)
-    canvas.label(axes[1], x="step" + f", by {family.sequence}" * bool(starts.size))
+    canvas.label(axes[1], x=f"step, by {family.sequence}" if starts.size else "step")
     return order, np.arange(1, len(order) + 1)
 
 

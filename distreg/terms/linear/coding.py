@@ -34,7 +34,8 @@ def fit_linear(
                 "used, so it has no effect to estimate. Remove it from the formula."
             )
     places = {node: place for place, node in enumerate(nodes)}
-    codings = _codings([()] * spec.intercept + [*beside, *spec.products], learner)
+    constant: list[Product] = [()] if spec.intercept else []
+    codings = _codings([*constant, *beside, *spec.products], learner)
     pieces = tuple(
         Piece(
             ":".join(variables[places[node]].label for node in term),

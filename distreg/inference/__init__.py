@@ -11,17 +11,30 @@ Read them in this order.
 `pilot`             A quick fit before any of them, by which the defaults are suited to the data.
 =================== =============================================================================
 
-The same letters serve throughout, as in `distreg.model.posterior`:
+These letters have one meaning in all but a few local formulas, which define their own:
 
 ===== ===========================================================================================
 b     The coefficients of all terms of all parameters: (chains or draws, coefficients).
 t     The coordinates of the hyperparameters, such as the log of a group sd or of a smooth's sd.
       Those that are not a shrinkage prior's are called the *scales*, correlations included.
+c     What multiplies the columns. It is b, unless a term transforms that.
 f(b)  The log likelihood, plus the log of any priors on coefficients that are not normal.
 m, P  The mean and precision of the Gaussian prior of b, given t.
 H     The information: minus the second derivative of f.
+s(b)  The surrogate: a quadratic that stands in for f.
+Q     H + P, the precision of b given t under the surrogate.
 z     Whitened coefficients, which are standard normal under a Gaussian approximation.
 ===== ===========================================================================================
+
+And these words:
+
+======== ========================================================================================
+unit     The size of a substantial effect on a parameter, on its link scale.
+wall     An edge beyond which the likelihood is zero, such as the end of a GEV's support.
+crowded  Of a model: having more coefficients than a third of its rows.
+cautious Of an expansion: with an H that cannot be negative. See `Expansion`.
+promise  The gain that a quadratic approximation predicts for a step.
+======== ========================================================================================
 
 Gains and tolerances of a log density are in nats. A Gaussian falls by half a nat at one sd from its
 mode, so a gain of 0.05 means that a point was about a third of an sd away.

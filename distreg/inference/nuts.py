@@ -101,7 +101,7 @@ def sample(run: Run, approximation: Approximation) -> Draws:
     with run.bar("Compiling for NUTS", 1), _filters_in_use, warnings.catch_warnings():
         # That is about the C backend; nutpie uses numba.
         warnings.filterwarnings("ignore", "PyTensor could not link to a BLAS")
-        hint = _hint(approximation.surrogate, approximation.mode)
+        hint = _hint(approximation.surrogate, approximation.t_mode)
         model, coefficients, hypers = write(posterior, run.variables, hint)
         pm.Deterministic("unknowns", pt.concatenate([coefficients, hypers]), model=model)
         starts = {rv: rv.tag.start for rv in model.free_RVs if hasattr(rv.tag, "start")}

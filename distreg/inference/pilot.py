@@ -43,9 +43,9 @@ def _estimates(surrogate: Surrogate, t: Array) -> dict[Part, Estimate]:
     first = len(factor.dense[0]) - (system.size - system.sparse_size)
     root = np.linalg.inv(np.triu(factor.dense[0, first:, first:]))
     log_sd = np.full(prior.hypers.shape[1], np.inf)
-    if len(posterior.priors.scales):
+    if len(posterior.priors.scale_places):
         curvature = derivatives_of(surrogate, t)[2]
-        log_sd[posterior.priors.hypers.free[posterior.priors.scales]] = (
+        log_sd[posterior.priors.hypers.free[posterior.priors.scale_places]] = (
             np.maximum(curvature, 0) ** -0.5
         )
     estimates = {}
@@ -90,7 +90,7 @@ def _resume(wider: Posterior, surrogate: Surrogate, t: Array) -> tuple[Surrogate
         return _pilot(wider)
     before, b = surrogate.posterior, surrogate.reference.copy()
     for new, old in zip(wider.parts, before.parts, strict=True):
-        b[:, new.coefficients] = new.prior.carried_over(old.prior, b[:, old.coefficients])
+        b[:, new.coefficients] = new.prior.converted(old.prior, b[:, old.coefficients])
     return find_mode(
         wider, b, t=wider.priors.hypers.coordinates(before.priors.hypers.evaluate(t)[0])
     )

@@ -16,7 +16,9 @@ _PROPOSAL_TARGET = 0.35
 _MOST_TOGETHER = 3
 # A guided walk turns at every rejection, so it travels furthest if most steps are accepted.
 WALK_TARGET = 0.6
-# Its steps vary by these factors, so that it is not confined to a lattice.
+# What starts from a mere guess is tuned at this multiple of the rate.
+FAST_TUNING = 2
+# A walk's steps vary by these factors, so that it is not confined to a lattice.
 _WALK_JITTER = 0.3, 1.7
 
 # The knots of a margin's map: in sd near its centre, and in units of the log scale far from it.
@@ -153,5 +155,4 @@ class GuidedWalk:
     ) -> None:
         """Turn the chains that rejected, and tune the step."""
         self._direction = np.where(accept, self._direction, -self._direction)
-        # At twice the rate, since its first length is only a guess.
-        self._step *= np.exp(2 * tuning_rate * (probability.mean() - target))
+        self._step *= np.exp(FAST_TUNING * tuning_rate * (probability.mean() - target))

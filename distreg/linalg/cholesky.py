@@ -1,7 +1,7 @@
 """Cholesky factors of posterior precisions: sparse for group effects, dense for the rest.
 
-A Gaussian of precision LL' and centre m has the *whitened* coordinates z = L'(b - m), which are
-standard normal. So b = m + L'^-1 z, and a gradient g in b is the gradient L^-1 g in z.
+A Gaussian of precision LL' has the *whitened* coordinates z = L'(b - centre), which are
+standard normal. So b = centre + L'^-1 z, and a gradient g in b is the gradient L^-1 g in z.
 """
 
 from collections.abc import Iterable
@@ -38,7 +38,9 @@ class Cholesky(NamedTuple):
     log_determinant: Array
 
     def _solve_dense(self, x: Array, transposed: bool) -> Array:
-        for triangle, each in zip(self.dense.mT, x if x.size else (), strict=False):
+        if not x.size:
+            return x
+        for triangle, each in zip(self.dense.mT, x, strict=True):
             # By position, since keywords would cost more than the solve: the last says in place.
             blas.dtrsv(triangle, each, 1, 0, 1, transposed, 0, 1)
         return x
@@ -73,8 +75,9 @@ class Cholesky(NamedTuple):
         """Apply `unwhiten` to (chains, coefficients, draws), reading each factor only once."""
         z = z.copy()
         last = z[:, self.layout.pattern.head :]
-        for triangle, each in zip(self.dense.mT, last.mT if last.size else (), strict=False):
-            blas.dtrsm(1.0, triangle, each, side=1, lower=True, overwrite_b=True)
+        if last.size:
+            for triangle, each in zip(self.dense.mT, last.mT, strict=True):
+                blas.dtrsm(1.0, triangle, each, side=1, lower=True, overwrite_b=True)
         if self.layout.sparse_size:
             self._unwhiten_head(z)
         return z
@@ -95,8 +98,8 @@ def factorise(layout: Layout, matrix: Symmetric) -> Cholesky:
         diagonal = layout.pattern.starts[: layout.pattern.head]
         log_determinant = np.log(groups[:, diagonal]).sum(axis=1)
     # The transposed views are in Fortran's order, so LAPACK works in place.
-    for each in dense.mT if dense.size else ():
-        if lapack.dpotrf(each, lower=True, clean=False, overwrite_a=True)[1]:
+    for each in dense.mT:
+        if each.size and lapack.dpotrf(each, lower=True, clean=False, overwrite_a=True)[1]:
             each[:] = np.nan
     log_determinant += np.log(dense.diagonal(axis1=1, axis2=2)).sum(axis=1)
     return Cholesky(layout, groups, cross, dense, log_determinant)

@@ -81,7 +81,9 @@ def lay_out(entries: Indices, size: int, leading: int, limit: int) -> Pattern | 
     total, best = _fill(graph, counts, nowhere, limit), graph
     order: Indices | slice = slice(size)
     rank = order
-    for other in _orders(graph, leading) if total > graph.nnz + _NEGLIGIBLE_FILL else ():
+    much_fill = total > graph.nnz + _NEGLIGIBLE_FILL
+    other_orders = list(_orders(graph, leading)) if much_fill else []
+    for other in other_orders:
         fewer, shuffled = np.zeros(size, np.int64), graph[other][:, other]
         enough = limit if total > limit else int(_WORTH_REORDERING * total)
         if (count := _fill(shuffled, fewer, nowhere, enough)) <= enough:

@@ -95,13 +95,16 @@ class Assembly:
         chunks = zip(self._chunks, weights, self._touched, self._products, strict=True)
         for i, (chunk, own, touched, products) in enumerate(chunks):
             for a, b in {pair, pair[::-1]}:
-                for place, runs in self._runs[b] if a in touched else ():
+                if a not in touched:
+                    continue
+                for place, runs in self._runs[b]:
                     values, transposed = runs[i].values, chunk.columns[a].transposed
                     for cross, w in zip(matrix.cross, own, strict=True):
                         cross[touched[a], place] += transposed @ (w[:, None] * values)
             for parameters, values, positions in products:
-                for groups, w in zip(matrix.groups, own, strict=True) if parameters == pair else ():
-                    np.add.at(groups, positions, w * values)
+                if parameters == pair:
+                    for groups, w in zip(matrix.groups, own, strict=True):
+                        np.add.at(groups, positions, w * values)
 
 
 def _product(left: Dense | Band, weights: Array, right: Dense | Band, exact: bool) -> Array:

@@ -3,11 +3,12 @@
 The unknowns are the coefficients b, and the coordinates t of the hyperparameters: the log of a
 scale, or a logit for a correlation. Their prior is
 
-    p(b, t) = Normal(b | m(t), P(t)^-1)  p(t)  e(b),
+    p(b, t) = Normal(b | m(t), P(t)^-1)  p(t | b)  e(b),
 
 where P has a block for each term, and e(b) holds the *explicit* priors: those of single
-coefficients that are not normal, and whose entries of P are zero. Every array has a leading axis,
-so that all chains are evaluated at once.
+coefficients that are not normal, and whose entries of P are zero. The prior of t depends on b only
+where a shrinkage term's global scale is *tied* to sigma, whose own coefficients are in b. Every
+array has a leading axis, so that all chains are evaluated at once.
 """
 
 from collections.abc import Mapping, Sequence
@@ -63,7 +64,7 @@ class JointPrior:
     size : int
         The number of coefficients.
     hypers : Hypers
-    scales : array of int
+    scale_places : array of int
         The places in t that are not of a term with local scales. They are few, and the
         approximation optimises them.
     transforms : list of (Part, Transform)
@@ -81,7 +82,7 @@ class JointPrior:
         self.transforms = [(p, p.prior.transform) for p in parts if p.prior.transform]
         self.with_local_scales = [part for part in parts if part.prior.local_scales]
         local = [at for part in self.with_local_scales for at in self.coordinates(part)]
-        self.scales = np.setdiff1d(np.arange(len(self.hypers.free)), local)
+        self.scale_places = np.setdiff1d(np.arange(len(self.hypers.free)), local)
         # A bounded one is left to NUTS, which transforms its coefficient.
         self.explicit = [
             (part, each, each.prior.kernel())

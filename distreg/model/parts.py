@@ -105,6 +105,8 @@ def make_parts(observed: Observed, choices: Choices, defaults: Defaults) -> list
         part.hypers = slice(count, count + sum(hyper.count for hyper in part.prior.hypers))
         size, count = part.coefficients.stop, part.hypers.stop
     for part in parts:
+        if part.prior.pairs and not part.levels:
+            raise NotImplementedError(f"{part.term.name} is dense, so its prior must be diagonal.")
         if part.prior.sigma_guess is not None:
             part.noise = _noise(observed, part, part.prior.sigma_guess, parts)
     return parts

@@ -2,7 +2,7 @@
 
 With coefficients b and the hyperparameters' coordinates t, as in `joint_prior`,
 
-    log p(b, t | y) = log [Normal(b | m(t), P(t)^-1) p(t)]  +  f(b)  +  constant.
+    log p(b, t | y) = log [Normal(b | m(t), P(t)^-1) p(t | b)]  +  f(b)  +  constant.
 
 The first term is `JointPrior.log_density`. The second, `Posterior.log_non_gaussian`, is the log
 likelihood plus any explicit priors. It is the only part that reads the rows, and the only one that
@@ -44,7 +44,8 @@ class Expansion(NamedTuple):
     ----------
     gradient : array
     information : callable
-        From a *caution* between 0 and 1 to a `Symmetric`. At 0 it is minus the Hessian. At 1 it is
+        From a *caution* between 0 and 1 to a `Symmetric`. At 0 it is minus the Hessian, though
+        smoothed at a kink of the density and kept positive at the bend of a transform. At 1 it is
         a stand-in that cannot be negative: each row's curvature counts by its absolute value, and
         the coupling between parameters is left out.
     """
@@ -145,7 +146,7 @@ class Posterior:
 
         A rough expansion takes half the work, and is good only for a caution of 1.
         """
-        c = self.priors.transformed(b)
+        c = self.priors.transformed(b)  # which multiplies the columns
         gradient_in_c, information_in_c = self.likelihood.expand(system, c, average, rough)
         gradient = gradient_in_c.copy()
         self.priors.apply_chain_rule(b, gradient)

@@ -68,7 +68,10 @@ class Hyper:
         return shown if self.bounds == self.prior.support() else f"{shown}, truncated"
 
     def kernel(self, slope: bool = False) -> Callable[..., list[Array]]:
-        """Return the map from a coordinate to ``v`` (or the next one's slope) and its log prior."""
+        """Return the map from a coordinate to ``v``, and to the coordinate's log prior.
+
+        If `slope`, the derivative of that log prior takes the place of ``v``.
+        """
         assert isinstance(self.prior, Prior)
         kernel = _kernel(self.prior.name, tuple(self.prior.parameters), self.bounds, slope)
         return kernel.bind(*self.prior.parameters.values())

@@ -25,7 +25,11 @@ SLOPE_SCALE = 2.5
 
 
 class Hint(NamedTuple):
-    """A rough fit of one term, by which its PyMC form is made easy to sample."""
+    """A rough fit of one term, by which its PyMC form is made easy to sample.
+
+    It has the internal coefficients, the hyperparameters, and the diagonal of the likelihood's
+    information about those coefficients.
+    """
 
     coefficients: Array
     hypers: Array
@@ -74,7 +78,13 @@ class Transform(Protocol):
 class TermPrior:
     """The prior of one term's internal coefficients.
 
-    A subclass sets `size` and `hypers`, and defines `diagonal`. All else has a default.
+    A subclass sets `size` and `hypers`, and defines `diagonal`. The rest is optional. For
+    ``priors=`` to reach a hyperparameter, pass the user's choice to its `Hyper.chosen`.
+
+    A dense term's precision is diagonal: rotate its columns until it is, as smooths do. Only a
+    group term may have `pairs`, and only a dense one `explicit`, `transform` or `local_scales`.
+    Three pairs of methods are inverses, and are overridden together: `report` and `internal`,
+    `to_pymc` and `raw`, `write_hypers` and `raw_hypers`.
 
     Methods that take `hypers` take the values of this term's hyperparameters on the last axis.
     Those that say so take PyTensor variables as well as arrays.
@@ -82,25 +92,28 @@ class TermPrior:
     Attributes
     ----------
     size : int
-        The number of internal coefficients.
+        The number of internal coefficients. A group term's run level by level.
     hypers : sequence of Hyper
     pairs : sequence of (slice, slice)
-        The off-diagonal entries of the precision; all the entries of a pair are equal.
+        The off-diagonal entries of the precision; all the entries of a pair are equal. A prior
+        that has any defines `precision` and `to_pymc` itself.
     explicit : sequence of ExplicitTerm
         Priors of other shapes than the normal, each of which replaces one coefficient's.
     transform : Transform or None
     local_scales : (centre, scale) or None
         Set if the last hyperparameter is a scale for each column, as under a shrinkage prior. The
         sampler proposes their coordinates from this logistic distribution, which must be wider
-        than the posterior of any.
+        than the posterior of any. Its other hyperparameters must be unbounded scales.
     sigma_guess : float or None
         Set if the prior depends on the noise sigma. It stands in where the family has no sigma.
     free_intercept : bool
         Whether the first coefficient is the parameter's intercept.
     average : (array, float)
-        The weights and constant that give the term's mean over the rows, if it holds an intercept.
+        The weights and constant that give the term's mean over the rows. Only the linear term's
+        prior has it.
     carried : array or None
-        What centring the columns has added to an intercept, for a unit of each coefficient.
+        The means that `columns` has taken off. The intercept that users see is the internal one
+        less the coefficients times these.
     obstacle : str
         What in this prior only NUTS can take, if anything.
     even : bool
@@ -145,17 +158,23 @@ class TermPrior:
         return 0.0
 
     def diagonal(self, hypers: Any) -> Any:
-        """Return the diagonal of the prior precision (array or variable)."""
+        """Return the precision's diagonal (array or variable). It broadcasts to (..., size)."""
         raise NotImplementedError
 
     def precision(self, hypers: Array) -> tuple[Array, list[Array], Array | float]:
         """Return the precision's diagonal, its entry for each pair, and its log determinant."""
         diagonal = self.diagonal(hypers)
-        return diagonal, [], np.log(diagonal).sum(axis=-1)
+        logs = np.broadcast_to(np.log(diagonal), (len(hypers), self.size))
+        return diagonal, [], logs.sum(axis=-1)
 
     def report(self, b: Any, hypers: Any) -> tuple[Any, dict[str, Any]]:
-        """Return the design's coefficients and the scales that users see (arrays or variables)."""
-        return b, {hyper.label: hypers[..., i] for i, hyper in enumerate(self.hypers)}
+        """Return the design's coefficients and the scales that users see (arrays or variables).
+
+        The scales go by the term's `scale_labels`, which by default are the hyperparameters' own.
+        """
+        ends = np.cumsum([hyper.count for hyper in self.hypers], dtype=int).tolist()
+        singles = ((h, end - 1) for h, end in zip(self.hypers, ends, strict=True) if h.count == 1)
+        return b, {hyper.label: hypers[..., at] for hyper, at in singles}
 
     def derived(self, b: Any, hypers: Any, log_sigma: Any) -> list[Any]:
         """Return the term's last "derived" variables, in their order (arrays or variables)."""
@@ -172,7 +191,7 @@ class TermPrior:
         """
         return 0.0, None
 
-    def carried_over(self, other: Any, b: Array) -> Array:
+    def converted(self, other: Any, b: Array) -> Array:
         """Express the internal coefficients of the same term under another default as our own."""
         return b
 

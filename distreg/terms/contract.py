@@ -4,6 +4,10 @@ A kind is three classes. Its `TermSpec` reads the formula and learns from the ro
 `Term`, which makes columns, names its quantities, predicts and plots. The term makes its
 `distreg.priors.term.TermPrior`, which is all that the engines see of it. Nothing outside a kind's
 own folder asks which kind a term is.
+
+A spec also defines the `calls`, `read` and `columns` of `TermSyntax`. `distreg.terms.register`
+makes the kind known, with a tag for each *record*: a dataclass that a saved fit holds. The smallest
+whole example is ``tests/terms/seasons.py``.
 """
 
 # A check that a kind does not need is left empty.
@@ -37,7 +41,11 @@ class TermSpec(TermSyntax):
 
     @abstractmethod
     def fit(self, learner: Learner, part: "PredictorSpec[TermSpec]") -> "Sequence[Term]":
-        """Learn from the rows. `part` is the part of the formula that it stands in."""
+        """Learn from the rows. `part` is the part of the formula that it stands in.
+
+        The rows may be in partitions, so ask the `learner`: its `number` and `factor` fit a node
+        of the formula, and its `values` gives the moments and quantiles of the result.
+        """
 
     @property
     def includes(self) -> Sequence[Product]:
@@ -80,7 +88,10 @@ class Term(ABC):
 
     @abstractmethod
     def block(self, table: Table) -> Block:
-        """Return its columns for the rows of a table, be they training rows or new ones."""
+        """Return its columns for the rows of a table, be they training rows or new ones.
+
+        Nothing else centres them. If they can hold a constant, they share it with the intercept.
+        """
 
     def transform(self, frame: pd.DataFrame) -> Block:
         """Return its columns for a frame that has `columns`, with no missing values."""
@@ -183,7 +194,7 @@ class Term(ABC):
         return ()
 
     def coarsened(self, coefficients: Callable[[], Array], days: float) -> dict[int, Any]:
-        """Return a stand-in, by its `id`, for each of its records that holds values of rows.
+        """Return stand-ins for its records that hold values of rows, as ``{id(old): new}``.
 
         The origin of dates moves back by `days`. A kind that does not say is refused, since it may
         hold such values.

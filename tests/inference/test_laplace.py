@@ -77,12 +77,12 @@ def test_narrow_scales_move_the_coefficients_as_new_factorisations_would(crossed
     found = nested.approximate(crossed.posterior, np.random.default_rng(0))
     assert found.narrow
     assert len(np.unique(found.coordinates[:, 0])) == 4000
-    t = found.mode + 2 * found.coordinates.std(axis=0) * [1, -1]
+    t = found.t_mode + 2 * found.coordinates.std(axis=0) * [1, -1]
     moved, still = (
         found._replace(coordinates=at).draw(1, np.random.default_rng(1))[0]
-        for at in (t, found.mode)
+        for at in (t, found.t_mode)
     )
-    there, here = (found.surrogate.given(at).centre for at in (t, found.mode))
+    there, here = (found.surrogate.given(at).centre for at in (t, found.t_mode))
     assert np.linalg.norm(moved - still - (there - here)) < 0.06 * np.linalg.norm(there - here)
 
 
@@ -168,3 +168,20 @@ def test_a_smooth_of_thirty_rows_of_noise_stays_flat(rough, seed):
     fit = rough("y ~ s(x)", {"x": rng.normal(50, 10, 30), "y": rng.normal(size=30)})
     assert fit.predict()["estimate"].abs().max() < 1.5
     assert fit.parameters()["sigma"].iloc[0] == pytest.approx(1, abs=0.35)
+
+
+def judged(error, noise, travelled=1.0):
+    ones = np.ones(len(error))
+    found = drift.Drift(np.array(error), np.array(noise), ones, travelled * ones)
+    return drift._verdict(found, np.array(["a", "b"]), is_mixture=False)
+
+
+def test_a_noisy_quantity_does_not_hide_a_sure_error_in_another():
+    assert not judged([0.48, 0.1], [0.2, 0.02]).fault
+    assert judged([0.48, 0.45], [0.2, 0.02]).fault.endswith("posterior sd in b")
+
+
+def test_a_small_error_is_close_only_if_it_was_well_measured():
+    assert judged([0.15], [0.05]).close
+    assert not judged([0.19], [0.15]).close
+    assert not judged([0.15], [0.05], travelled=0.45).close

@@ -84,7 +84,7 @@ def test_going_on_has_a_bound(trusted, data, monkeypatch):
     monkeypatch.setattr(mcmc, "judge", lambda *_: Verdict(1.2, "x in mu", 30.0, "x in mu"))
     with pytest.warns(distreg.InferenceWarning, match=r"disagree about x in mu \(R-hat 1.200"):
         fit = trusted("y ~ x", data, draws=50, chains=80)
-    assert 1 < fit.draws.notes["thinning"] <= mcmc.MOST_THINNING
+    assert 1 < fit.draws.notes["thinning"] <= mcmc.MOST_GROWTH
 
 
 def test_the_verdict_names_the_worst_quantity():

@@ -102,3 +102,9 @@ def test_the_formula_knows_it(data):
         distreg.Model("y ~ g:season(day, 7)", data)
     with pytest.raises(OptionError, match="'season' is taken"):
         terms.register(KIND["SeasonSpec"], {})
+
+
+def test_one_precision_for_all_columns_counts_for_each():
+    ridge = KIND["SeasonPrior"](3, None)
+    ridge.diagonal = lambda hypers: hypers**-2
+    assert ridge.precision(np.array([[2.0]]))[2] == pytest.approx([6 * np.log(1 / 4)])

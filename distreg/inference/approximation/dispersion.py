@@ -1,14 +1,14 @@
 """Correct the surrogate for how a dispersion changes the precision of many group effects.
 
-With the effects u integrated out, the log posterior of a dispersion's coefficients s and of the
-scales' coordinates t has the term ``-log det(H(s) + P(t)) / 2``, where H is the information about
-u and P their prior precision. A quadratic surrogate has one H for all s. Its slope in s is right,
-since it is averaged over u, but its curvature lacks that term's second derivatives in (s, s) and
-(s, t). With two gaussian rows a group, that makes sigma up to 1.4 times too certain, and doubles
+With the effects u integrated out, the log posterior of a dispersion's coefficients d and of the
+scales' coordinates t has the term ``-log det(H(d) + P(t)) / 2``, where H is the information about
+u and P their prior precision. A quadratic surrogate has one H for all d. Its slope in d is right,
+since it is averaged over u, but its curvature lacks that term's second derivatives in (d, d) and
+(d, t). With two gaussian rows a group, that makes sigma up to 1.4 times too certain, and doubles
 the trade-off between sigma and the groups' sd, so that their marginal may have no mode at all.
 
-The lacking derivatives are found by differencing the log determinant. That in (s, s) is added to
-the information. A surrogate cannot hold t, so that in (s, t) is carried by a coupling between s and
+The lacking derivatives are found by differencing the log determinant. That in (d, d) is added to
+the information. A surrogate cannot hold t, so that in (d, t) is carried by a coupling between d and
 the other coefficients, whose centre moves with t.
 """
 
@@ -16,9 +16,10 @@ import itertools
 
 import numpy as np
 
-from distreg.arrays import Array
+from distreg.arrays import Array, Indices
 from distreg.inference.approximation.scales import axes_of
 from distreg.inference.approximation.surrogate import Surrogate
+from distreg.linalg.cholesky import Cholesky
 from distreg.linalg.symmetric import Symmetric
 from distreg.model.parts import linear_part
 from distreg.model.posterior import Posterior
@@ -32,14 +33,14 @@ _MOST_COEFFICIENTS = 5
 # Steps for differences. The information is itself a difference, so its step, in a parameter's
 # units, is long. The log determinant is exact but for rounding.
 _INFORMATION_STEP, _STEP = 0.05, 1e-3
-# With two rows a group, the sd of each s should grow by the root of 2. Growth past this is a fault.
+# With two rows a group, the sd of each d should grow by the root of 2. Growth past this is a fault.
 _MOST_WIDENING = 2
 # `holds_at` tries one batch of factorisations, but no fewer than this.
 _FEWEST_TRIED = 8
 
 
 def _directions(posterior: Posterior) -> list[tuple[int, float]]:
-    """Return the place and unit of each coefficient s; none if no correction is needed."""
+    """Return the place and unit of each coefficient d; none if no correction is needed."""
     first = posterior.family.parameters[0]
     grouped = [p for p in posterior.parts if p.levels and p.parameter == first]
     if posterior.latent or not any(part.levels >= _FEWEST_GROUPS for part in grouped):
@@ -65,7 +66,7 @@ def _information_slope(surrogate: Surrogate, at: int, unit: float) -> Symmetric:
 
 
 def _lacking(surrogate: Surrogate, t: Array, slopes: list[Symmetric]) -> tuple[Array, Array]:
-    """Return the second derivatives of half the log determinant, in (s, s) and in (t, s)."""
+    """Return the second derivatives of half the log determinant, in (d, d) and in (t, d)."""
 
     def half_log_determinant(at: Array, *along: Symmetric) -> Array:
         blocks = zip(surrogate.information, *along, strict=True)
@@ -100,41 +101,58 @@ def _plus(surrogate: Surrogate, places: Array, columns: Array) -> Surrogate:
     return surrogate._replace(information=Symmetric(groups, cross, dense))
 
 
+def _coupling(
+    centred: Surrogate, factor: Cholesky, t: Array, places: Indices, among: Array, across: Array
+) -> Array | None:
+    """Return the columns C that, added to H at `places`, supply the lacking second derivatives.
+
+    Write u for the coefficients other than d. Let G be the derivative in t of the prior's gradient
+    in u. With d held, the centre of u moves with t by M = G Q_uu^-1. With t held, the centre of all
+    coefficients moves with d by R. Once u is integrated out, C_u has added
+
+        M C_u                                        to minus the second derivative in (t, d),
+        R C_u + (R C_u)' - C_u' Q_uu^-1 C_u          to that in (d, d).
+
+    The first must equal `across`, which is solved for a C_u of the form G'W. The rows of C at d
+    then make up the difference between the second and `among`. The result is None on overflow.
+    """
+    priors = centred.posterior.priors
+    shifted = priors.given(t + _STEP * axes_of(centred, t))
+    g = (priors.log_density(shifted, centred.reference)[1] + centred.gradient) / _STEP
+    g[:, places] = 0
+    unit_steps = np.zeros((len(places), priors.size))
+    unit_steps[np.arange(len(places)), places] = 1
+    solved = factor.solve_each([*g, *unit_steps])
+    if not all(np.isfinite(x).all() for x in (solved, among, across)):
+        return None
+    with_d_free, covariance_with_d = np.split(solved, [len(g)])
+    r = np.linalg.inv(covariance_with_d[:, places]) @ covariance_with_d
+    m = with_d_free - with_d_free[:, places] @ r
+    w = np.linalg.lstsq(m @ g.T, across)[0]
+    c = g.T @ w
+    rc = r @ c
+    # Halved, since these rows are added to H once as rows and once as columns.
+    c[places] = (among - rc - rc.T + w.T @ m @ c) / 2
+    return c
+
+
 def with_dispersion_curvature(surrogate: Surrogate, t: Array) -> Surrogate:
     """Return a surrogate with the same centre at `t`, whose marginal has the right curvature there.
 
     It is the surrogate itself where that needs no correction, or the correction breaks down.
     """
     posterior = surrogate.posterior
-    if not (directions := _directions(posterior)) or not len(posterior.priors.scales):
+    if not (directions := _directions(posterior)) or not len(posterior.priors.scale_places):
         return surrogate
     places, units = map(np.array, zip(*directions, strict=True))
     centre, factor = surrogate.given(t)
     centred = centred_at(surrogate, t, centre)
-    among, across = _lacking(centred, t, [_information_slope(centred, *d) for d in directions])
+    among, across = _lacking(centred, t, [_information_slope(centred, *x) for x in directions])
     among, across = among / np.outer(units, units), across / units
 
-    # A scale pulls on the coefficients through the prior's slope, and they move by `moves` with s
-    # held. So the coupling of s to them can carry the lacking term in (t, s).
-    shifted = posterior.priors.given(t + _STEP * axes_of(surrogate, t))
-    _, slopes = posterior.priors.log_density(shifted, centre)
-    pulls = (slopes + centred.gradient) / _STEP
-    pulls[:, places] = 0
-    unit_steps = np.zeros((len(places), posterior.size))
-    unit_steps[np.arange(len(places)), places] = 1
-    solved = factor.solve_each([*pulls, *unit_steps])
-    free, covariance = np.split(solved, [len(pulls)])
-    if not all(np.isfinite(x).all() for x in (solved, among, across)):
+    coupling = _coupling(centred, factor, t, places, among, across)
+    if coupling is None:
         return surrogate
-    precision = np.linalg.inv(covariance[:, places])
-    regression = precision @ covariance
-    moves = free - free[:, places] @ regression
-    weights = np.linalg.lstsq(moves @ pulls.T, across)[0]
-    coupling = pulls.T @ weights
-
-    # Undo what the new coupling does to the marginal precision of s, and add the term in (s, s).
-    shared = regression @ coupling
-    coupling[places] = (among - shared - shared.T + weights.T @ moves @ coupling) / 2
     corrected = _plus(centred, places, coupling)
     return corrected if holds_at(corrected, centred, t) else surrogate
 

@@ -15,8 +15,8 @@ from distreg.model.posterior import Posterior
 
 # A mode is a rival to the best if its log mass is within this: 5% of the best's mass.
 _RIVAL = 3.0
-# The mean is at most about coefficients / sqrt(rows) posterior sd from the mode. This much is
-# slight.
+# If the information is spread over the rows, the mean is about coefficients / sqrt(rows) posterior
+# sd from the mode, and this much is slight. Rare events break that rule, and are left to the check.
 _SLIGHT_SKEW = 0.1
 
 

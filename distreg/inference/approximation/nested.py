@@ -28,9 +28,12 @@ from distreg.model.posterior import Posterior
 
 # With fewer rows than this to a coefficient, the mode takes a sigma to be a fifth too small.
 CROWDED_ROWS = 3
-# How far a parameter such as sigma may end from its start, in its units, before the mode is in
-# doubt (1/400 of the start), and before the formula must be exact (1e-11 of it).
-_SUSPECT_DRIFT, _EXACT_DRIFT = 6.0, 25.0
+# Where coefficients can fit some rows exactly, sigma runs off towards zero. These are distances
+# from its start, in its units. At the first (1/400 of the start) the mode is in doubt. At the
+# second (1e-11 of it) there is no noise at all.
+_SUSPECT_DISTANCE, _NO_NOISE_DISTANCE = 6.0, 25.0
+# Distances that differ between rows by less than this are one low level of noise, and no collapse.
+_EVEN_DISTANCES = 3.0
 # For the derivative of the prior's slope in the scales, which is exact but for rounding.
 _DIFFERENCE_STEP = 1e-4
 # Noise is added to this many draws at a time, so that it needs no second copy of them all.
@@ -43,8 +46,8 @@ class Approximation(NamedTuple):
     Attributes
     ----------
     surrogate : Surrogate
-    mode : array
-        Of t.
+    t_mode : array
+        The mode of the scales' marginal.
     coordinates : array
         Draws of t.
     rivals : list of array
@@ -54,7 +57,7 @@ class Approximation(NamedTuple):
     """
 
     surrogate: Surrogate
-    mode: Array
+    t_mode: Array
     coordinates: Array
     rivals: list[Array]
     narrow: bool = False
@@ -78,14 +81,14 @@ class Approximation(NamedTuple):
 
         The centre's derivative in t is Q^-1 times that of the prior's gradient.
         """
-        priors, axes = self.surrogate.posterior.priors, axes_of(self.surrogate, self.mode)
-        centre, factor = self.surrogate.given(self.mode)
+        priors, axes = self.surrogate.posterior.priors, axes_of(self.surrogate, self.t_mode)
+        centre, factor = self.surrogate.given(self.t_mode)
         above, below = (
-            priors.log_density(priors.given(self.mode + step * axes), centre)[1]
+            priors.log_density(priors.given(self.t_mode + step * axes), centre)[1]
             for step in (_DIFFERENCE_STEP, -_DIFFERENCE_STEP)
         )
         slopes = factor.solve_each(above - below) / (2 * _DIFFERENCE_STEP)
-        steps = np.column_stack([np.ones(len(t)), (t - self.mode) @ axes.T])
+        steps = np.column_stack([np.ones(len(t)), (t - self.t_mode) @ axes.T])
         b = steps @ np.vstack([centre, slopes])
         for some in np.array_split(b, -(-len(b) // _DRAWS_AT_ONCE)):
             some += factor.unwhiten_many(rng.standard_normal((1, *some.T.shape)))[0].T
@@ -95,7 +98,7 @@ class Approximation(NamedTuple):
 def approximate(posterior: Posterior, rng: np.random.Generator) -> Approximation:
     """Fit the nested Laplace approximation."""
     surrogate, t, rivals = _at_the_mean(posterior, rng)
-    if not len(posterior.priors.scales):
+    if not len(posterior.priors.scale_places):
         return Approximation(surrogate, t, t.copy(), rivals)
     corrected = with_dispersion_curvature(surrogate, t)
     drawn = draw_scales(corrected, t, rng)
@@ -136,18 +139,18 @@ def _at_the_mean(posterior: Posterior, rng: np.random.Generator) -> Located:
     if is_crowded(posterior):
         return located
     z = cubature(posterior, rng)
-    doubtful = uneven = False
-    if not posterior.latent and len(posterior.parameters) > 1:
-        drift = _drift(surrogate)
-        doubtful, uneven = not drift.max() < _SUSPECT_DRIFT, not np.ptp(drift) < _SUSPECT_DRIFT / 2
     require_noise(surrogate)
+    distances = np.zeros(1) if posterior.latent else _distances_from_start(surrogate)
+    sound = distances.max() < _SUSPECT_DISTANCE
     # Few coefficients cannot fit all rows exactly, so little noise everywhere is real.
-    if mean_is_mode(posterior) and not (doubtful and uneven):
+    if mean_is_mode(posterior) and (sound or np.ptp(distances) < _EVEN_DISTANCES):
         return located
-    q = closest_gaussian(surrogate, t, z)
-    if doubtful:
-        q, rivals = max(_from_first_parameter(posterior, z), q, key=lambda each: each.elbo), []
-    return Located(q.surrogate, q.t, rivals)
+    from_mode = closest_gaussian(surrogate, t, z)
+    if sound:
+        return Located(from_mode.surrogate, from_mode.t, rivals)
+    # The rivals were weighed against a mode that is in doubt, and so are dropped.
+    best = max(_from_first_parameter(posterior, z), from_mode, key=lambda q: q.elbo)
+    return Located(best.surrogate, best.t, [])
 
 
 def _from_first_parameter(posterior: Posterior, z: Array) -> Gaussian:
@@ -160,7 +163,7 @@ def _from_first_parameter(posterior: Posterior, z: Array) -> Gaussian:
     return closest_gaussian(surrogate, posterior.priors.start, z)
 
 
-def _drift(surrogate: Surrogate) -> Array:
+def _distances_from_start(surrogate: Surrogate) -> Array:
     """Return how far any parameter after the first is from its start, by row and in its units."""
     posterior = surrogate.posterior
     ends = posterior.priors.centre, surrogate.reference
@@ -175,7 +178,7 @@ def _drift(surrogate: Surrogate) -> Array:
 def require_noise(surrogate: Surrogate) -> None:
     """Refuse a mode at which the noise has all but vanished."""
     posterior = surrogate.posterior
-    if not posterior.latent and np.median(_drift(surrogate)) > _EXACT_DRIFT:
+    if not posterior.latent and np.median(_distances_from_start(surrogate)) > _NO_NOISE_DISTANCE:
         raise DataError(
             f"The formula reproduces {posterior.response_name!r} exactly, so there is no noise "
             "to model. Check that the response varies, and is not computed from a predictor."

@@ -25,10 +25,12 @@ _NEAR_THE_MODE = 5.0
 _SMALL_MOVE = 0.5
 # The line search goes down to 1e-10 of a step, since a first step may overflow by that much.
 _STEP_LENGTHS = 0.4 ** np.arange(25)
-# The approach ends once a step gains less than a nat, plus this much for each row.
+# The approach need only get the predictors roughly right. It ends once a step gains less than a
+# nat, plus this much for each row: what moving every row by a seventh of its noise would gain.
 _GAIN_PER_ROW = 0.01
 # Bounds for a posterior that has no mode, as under separation with a flat prior. Most fits take
-# under ten iterations.
+# under ten iterations. A search that is cut off goes unreported: the engines' checks judge its
+# result.
 _MOST_APPROACH_STEPS, _MOST_ITERATIONS = 40, 60
 
 
@@ -94,7 +96,7 @@ def find_mode(
     t = posterior.priors.start if t is None else t
     surrogate, b = approach(posterior, b, t=t)
     # Far from the mode, the coupling between parameters would mislead the scales.
-    cautious = len(posterior.parameters) > 1 and len(posterior.priors.scales) > 0
+    cautious = len(posterior.parameters) > 1 and len(posterior.priors.scale_places) > 0
     for iteration in range(_MOST_ITERATIONS):
         surrogate = fit_surrogate(posterior, b, t, cautious)
         if iteration == 0:

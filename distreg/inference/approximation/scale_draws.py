@@ -72,14 +72,14 @@ def draw_scales(surrogate: Surrogate, mode: Array, rng: np.random.Generator) -> 
     if sd.max() < _NARROW_SD and len(sd) <= _MOST_NARROW_SCALES and surrogate.expensive:
         return ScaleDraws(_from_normal(surrogate, mode, slope, sd, rng), narrow=True)
     sample, ceiling = _from_profiles(surrogate, mode, sd, rng)
-    steps = proposals(surrogate.posterior.priors.scales, sample)
+    steps = proposals(surrogate.posterior.priors.scale_places, sample)
     affordable = _ENTRIES_PER_SWEEP // (surrogate.entries * len(steps))
     chains = int(np.clip(affordable, _FEWEST_CHAINS, _MOST_CHAINS))
     if len(sd) == 1:
         return ScaleDraws(sample[: _DRAWS_PER_CHAIN * chains])
     kept = _run_chains(surrogate, mode, sample[:chains], steps, ceiling, rng)
     # The chains are independent, so the spread of their means gives the error of the overall mean.
-    moving = kept[:, :, surrogate.posterior.priors.scales]
+    moving = kept[:, :, surrogate.posterior.priors.scale_places]
     effective = chains * moving.var(axis=(0, 1)) / moving.mean(axis=0).var(axis=0, ddof=1)
     least = np.clip(np.nan_to_num(effective.min()), chains, chains * len(kept))
     return ScaleDraws(rng.permutation(np.concatenate(kept)), effective=float(least))
@@ -105,16 +105,17 @@ def _from_normal(
     return mode + (z.T + (slope * sd) @ root) @ root @ axes
 
 
-def _false_rise(surrogate: Surrogate, t: Array, heights: Array, mode: int) -> int | None:
+def _false_rise(surrogate: Surrogate, t: Array, heights: Array, peak: int) -> int | None:
     """Return where the marginal, along the rows of `t`, turns up towards a summit that is not real.
 
-    The surrogate is linear in how log sigma follows the coefficients. On few rows it therefore
-    promises that a rough curve would leave next to no noise, which the likelihood itself denies.
+    Row `peak` is the mode. The surrogate is linear in how log sigma follows the coefficients. On
+    few rows it therefore promises that a rough curve would leave next to no noise, which the
+    likelihood itself denies.
     """
-    if not len(rises := mode + 1 + np.flatnonzero(np.diff(heights[mode + 1 :]) > 0)):
+    if not len(rises := peak + 1 + np.flatnonzero(np.diff(heights[peak + 1 :]) > 0)):
         return None
     summit = rises[0] + heights[rises[0] :].argmax()
-    here, there = surrogate.shortfall(surrogate.given(t[[mode, summit]]).centre)
+    here, there = surrogate.log_weight(surrogate.given(t[[peak, summit]]).centre)
     return None if here - there < _BROKEN_PROMISE else int(rises[0])
 
 
@@ -125,7 +126,7 @@ def _from_profiles(
 
     Also return the coordinates beyond which the surrogate is not to be believed.
     """
-    count, scales = _DRAWS_PER_CHAIN * _MOST_CHAINS, surrogate.posterior.priors.scales
+    count, scales = _DRAWS_PER_CHAIN * _MOST_CHAINS, surrogate.posterior.priors.scale_places
     sample, ceiling = mode.repeat(count, axis=0), np.full(mode.shape[1], np.inf)
     for at, axis, width in zip(scales, axes_of(surrogate, mode), sd, strict=True):
         grid = width * _GRID

@@ -29,7 +29,9 @@ _SCAN_STEP = 2
 
 def axes_of(surrogate: Surrogate, t: Array) -> Array:
     """Return a unit step in each scale, a row for each. Local scales stay where they start."""
-    return np.equal.outer(surrogate.posterior.priors.scales, np.arange(t.shape[1])).astype(float)
+    return np.equal.outer(surrogate.posterior.priors.scale_places, np.arange(t.shape[1])).astype(
+        float
+    )
 
 
 def derivatives_of(surrogate: Surrogate, t: Array) -> tuple[float, Array, Array]:
@@ -76,7 +78,7 @@ def scan_scales(surrogate: Surrogate, t: Array) -> Array:
         # The j-th function's wave needs a scale of about j² times its height.
         furthest = max(2 * np.log(max(part.prior.size, 1)), 2 * _SCAN_STEP)
         steps = np.arange(-_SCAN_STEP, furthest + 1, _SCAN_STEP)
-        for axis in axes_of(surrogate, t)[np.isin(priors.scales, priors.coordinates(part))]:
+        for axis in axes_of(surrogate, t)[np.isin(priors.scale_places, priors.coordinates(part))]:
             tries = t + steps[:, None] * axis
             t = tries[[surrogate.marginal(tries).argmax()]]
     return t

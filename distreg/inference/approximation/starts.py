@@ -52,10 +52,10 @@ def _halves(sample: Posterior, b: Array) -> Iterator[Array]:
         yield _lower_half(-values)
 
 
-def _is_within(mode: Surrogate, t: Array, b: Array) -> bool:
+def _is_within(at_mode: Surrogate, t: Array, b: Array) -> bool:
     """Say whether `b` is no further from a mode than a typical draw of the Gaussian there."""
-    prior = mode.posterior.priors.given(t)
-    z = mode.whiten(prior, mode.conditional(prior), b)
+    prior = at_mode.posterior.priors.given(t)
+    z = at_mode.whiten(prior, at_mode.conditional(prior), b)
     return bool(np.square(z).sum() < 1 + z.size)
 
 
@@ -95,7 +95,7 @@ def other_starts(posterior: Posterior, b: Array, t: Array) -> list[Array]:
         if not half.all():
             start = _roughly_fitted(sample.restricted(half), first.reference, t)
             if len(sample.parameters) > 1:
-                # The scale and the tails must first make room for the rows that were left out.
+                # Sigma and the tails must first make room for the rows that were left out.
                 start = _roughly_fitted(sample, start, t, held=leading)
             if mode := _new_mode(sample, start, t, known):
                 known.append(mode)

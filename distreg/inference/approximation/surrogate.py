@@ -6,13 +6,14 @@ About a reference point r, with a gradient g and an information H, the *surrogat
 
 With s in place of f, the coefficients given the scales t are Gaussian:
 
-    precision  Q(t) = H + P(t),        centre  c(t) = r + Q(t)^-1 [g + P(t) (m(t) - r)].
+    Q(t) = H + P(t),        centre(t) = r + Q(t)^-1 [g + P(t) (m(t) - r)],
 
-Integrating them out leaves the log marginal posterior of the scales, up to a constant:
+where Q is their precision. Integrating them out leaves the log marginal posterior of the scales, up
+to a constant:
 
-    s(c(t)) + log p(c(t), t) - log det Q(t) / 2.
+    s(centre(t)) + log p(centre(t), t) - log det Q(t) / 2.
 
-Neither needs the rows, so each value of t costs one Cholesky factorisation and no pass over the
+Neither needs the data, so each value of t costs one Cholesky factorisation and no pass over the
 data. For a gaussian response with a known sigma, both are exact.
 """
 
@@ -35,8 +36,8 @@ _BATCH_ENTRIES = 2**17
 _FAINT_PRIOR = 1e-5
 # The cautions to try, as in `Expansion`, until it does. The last always does.
 _CAUTIONS = (0.0, 0.1, 0.25, 0.5, 1.0)
-# The most curvature that is made up for a direction that has none, where a typical one has 1.
-_MOST_MADE_UP = 0.1
+# A negative eigenvalue is replaced by at most its absolute value plus this. A typical one is 1.
+_MOST_ADDED = 0.1
 
 
 class Conditional(NamedTuple):
@@ -57,9 +58,9 @@ class Conditional(NamedTuple):
 class Surrogate(NamedTuple):
     """The quadratic s(b): its reference r, gradient g and information H.
 
-    Its arrays have one row for all chains, or a row for each. A `system` may hold the coefficients
-    of only some parameters. The gradient and information then cover only those, and the others
-    stay at the reference.
+    The first axis of its arrays has one entry for all chains, or one for each. A `system` may hold
+    the coefficients of only some parameters. The gradient and information then cover only those,
+    and the others stay at the reference.
     """
 
     posterior: Posterior
@@ -100,7 +101,7 @@ class Surrogate(NamedTuple):
         step = b - self.reference
         return np.vecdot(step, self.gradient - self._times(step) / 2)
 
-    def shortfall(self, b: Array) -> Array:
+    def log_weight(self, b: Array) -> Array:
         """Return f(b) - s(b), which is the log importance weight of a draw from the Gaussian."""
         return self.posterior.log_non_gaussian(b)[0] - self.value(b)
 
@@ -186,12 +187,12 @@ def _never_negative(system: System, expansion: Expansion, prior: ConditionalPrio
 
 
 def _with_eigenvalues_lifted(information: Symmetric, gradient: Array, prior: Array) -> Symmetric:
-    """Make the negative eigenvalues of a dense H, scaled to Q's diagonal, slightly positive."""
+    """Make the negative eigenvalues of a dense H, scaled to Q's diagonal, positive."""
     size = np.sqrt(np.abs(np.diag(information.dense[0])) + prior)
     values, vectors = np.linalg.eigh(information.dense[0] / size / size[:, None])
     # A slope with no curvature would promise endless gain under a wider and wider prior. With its
     # own square as the curvature, it promises half a nat.
     slopes = (gradient / size) @ vectors
-    lift = np.where(values < 0, np.minimum(slopes**2, _MOST_MADE_UP - values) - values, 0.0)
+    lift = np.where(values < 0, np.minimum(slopes**2, _MOST_ADDED - values) - values, 0.0)
     root = size[:, None] * vectors * np.sqrt(lift)
     return information._replace(dense=information.dense + root @ root.T)

@@ -9,8 +9,8 @@ and is the one whose surrogate has the gradient and information of f *on average
 (Opper and Archambeau 2009). So each iteration expands f on average over some points of the present
 q, and moves the surrogate towards that expansion. This is a natural-gradient step (Khan and Lin
 2017). The scales then move to the mode of their marginal under the new surrogate. Either step is
-shortened until the ELBO does not fall. The same standard normal points serve throughout, so that
-the ELBO is a deterministic function.
+shortened until the ELBO rises, or falls by no more than its own noise. The same standard normal
+points serve throughout, so that the ELBO is a deterministic function.
 """
 
 from typing import NamedTuple
@@ -141,8 +141,10 @@ def closest_gaussian(surrogate: Surrogate, t: Array, z: Array) -> Gaussian:
         if scales_can_wait and q.elbo - before >= ELBO_TOLERANCE and iteration % _SCALES_EVERY:
             continue
         q, gain_by_scales, reached = _update_scales(q, z)
-        # A shortened step gains little even far from the optimum, so its gain is scaled up.
+        # A step that had to be shortened gains little even far from the optimum. So its gain is
+        # scaled up, though by less than in proportion, or rounding would keep the search going.
         improvement = max(q.elbo - before, 0) / share**0.5
+        # The ELBO's noise can hide a real move of the scales, which the marginal's gain shows.
         if reached:
             improvement += gain_by_scales
         if improvement < ELBO_TOLERANCE:

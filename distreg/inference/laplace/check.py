@@ -7,6 +7,9 @@ A draw b from the approximation has the log importance weight f(b) - s(b), where
 2. If they vary moderately, weighted means of more draws estimate the exact means. This is used on
    large data, where chains are expensive.
 3. Otherwise exact chains start from the approximation, and show whether they drift away: `drift`.
+
+The first two test the surrogate. They take the draws of the scales to follow its marginal, and
+would not see a fault in how those were drawn.
 """
 
 import numpy as np
@@ -36,13 +39,13 @@ _STRICT_DRAWS, _MOST_WEIGHED_ROWS = 400, 10_000_000
 def check(approximation: Approximation, rng: np.random.Generator, strict: bool = False) -> Check:
     """Compare the approximation with the exact posterior.
 
-    A `strict` check, as `auto` makes, runs until it can tell whether the fit is `close`, and not
-    only whether to warn.
+    A `strict` check, as `auto` makes, tries to tell whether the fit is `close`, and not only
+    whether to warn. It may therefore take longer.
     """
     surrogate, nobs = approximation.surrogate, approximation.surrogate.posterior.nobs
     large = nobs > LARGE_ROWS or strict
     b, _ = approximation.draw(_FIRST_DRAWS if nobs < _MANY_ROWS else _FIRST_DRAWS_OF_MANY_ROWS, rng)
-    spread = float(surrogate.shortfall(b).std(ddof=1))
+    spread = float(surrogate.log_weight(b).std(ddof=1))
     # So few draws can halve it by chance, which a strict check must allow for.
     if spread < (NEGLIGIBLE / 2 if strict else NEGLIGIBLE):
         return Check(spread)
@@ -59,7 +62,7 @@ def check(approximation: Approximation, rng: np.random.Generator, strict: bool =
 def _error_by_weights(approximation: Approximation, count: int, rng: np.random.Generator) -> float:
     """Return how far importance weights move any mean; infinity if they are too uneven to say."""
     b, t = approximation.draw(count, rng)
-    log_weights = approximation.surrogate.shortfall(b)
+    log_weights = approximation.surrogate.log_weight(b)
     if not log_weights.std() < _REWEIGHABLE:
         return np.inf
     standardise = Standardiser(approximation.surrogate.posterior, b, t)

@@ -45,14 +45,17 @@ _ENOUGH_SWEEPS = 12
 _MOST_WORK, _MOST_STRICT_WORK = 3e7, 2e8
 # The first quarter of the sweeps is left out, since it remembers the start.
 _BURN_IN_PART = 4
-# Errors are in the exact sd, which is the chains' own. But short chains understate that, so it is
-# taken as at least 1 - sqrt(sweeps) / this, in the approximation's sd.
+# Errors are in the exact sd, for which the chains' own stands. Short chains understate it, which
+# would inflate the errors. So it has a floor that falls as they lengthen, 1 - sqrt(sweeps) / this:
+# 0.86 of the approximation's sd after the first round, and 0.18 after the last.
 _ROOT_SWEEPS_TO_TRUST_SD = 12
 # An error is beyond a limit, stands out from zero, or is safely under a limit, by so many times
 # its noise. The first is the largest, since the worst of some hundred quantities is taken.
 _SURELY_BEYOND, _STANDS_OUT, _SAFELY_UNDER = 3, 2, 2.5
-# `Drift.travelled` at which the chains have moved enough to pass a fit, and at which they have
-# moved too little to say anything.
+# A drift is small enough to ignore if, doubled by further sweeps, it would still be negligible.
+_AT_REST = NEGLIGIBLE / 2
+# `Drift.travelled` at which the chains have moved enough to show that a fit is close, and at which
+# they have moved too little to say anything.
 _MIXED, _STUCK = 0.6, 0.4
 # How many times too narrow an interval may be. The largest of many sds from short chains is noisy,
 # so the limit is loose. Overlapping components widen a posterior without moving its mean, so in a
@@ -92,17 +95,20 @@ def check_by_chains(
     # Large data allow only a few short chains, whose noise alone would reach the limit. Control
     # variates cancel most of it, if the predictors are linear in the coefficients.
     with_controls = large and not posterior.priors.transforms
-    factor = surrogate.given(approximation.mode).factor if with_controls else None
+    factor = surrogate.given(approximation.t_mode).factor if with_controls else None
 
     start = standardise(chains.b, chains.t)
     for tuning_rate in _TUNING_RATES:
         sampler.sweep(tuning_rate)
         sampler.add_blocks_if_needed()
     modest = posterior.nobs < _PATIENT_ROWS and posterior.size < _PATIENT_COEFFICIENTS
-    patient = (modest or not large) and sampler.explore_if_not_gaussian()
+    rounds: tuple[int, ...] = _ROUNDS
+    if (modest or not large) and not sampler.nearly_gaussian:
+        sampler.lengthen_trajectories()
+        rounds = _PATIENT_ROUNDS
 
     path, controlled = list[Array](), list[Array]()
-    for sweeps in _PATIENT_ROUNDS if patient else _ROUNDS:
+    for sweeps in rounds:
         for _ in range(sweeps):
             sampler.sweep()
             path.append(standardise(chains.b, chains.t))
@@ -158,21 +164,28 @@ def _is_clearly_right(drift: Drift, strict: bool, sweeps: int) -> bool:
         bound = NEGLIGIBLE if sweeps >= _ENOUGH_SWEEPS else CLEARLY_NEGLIGIBLE
         return bool((error + noise).max() < bound)
     # A drift that stands out from the noise may not have ended yet.
-    at_rest = (error - _STANDS_OUT * noise).max() < NEGLIGIBLE / 2
+    at_rest = (error - _STANDS_OUT * noise).max() < _AT_REST
     return bool(at_rest and error.max() < LIMIT and (error + _SAFELY_UNDER * noise).max() < SERIOUS)
 
 
 def _verdict(drift: Drift, names: Array, is_mixture: bool) -> Check:
-    worst, widest, slowest = drift.error.argmax(), drift.width.argmax(), drift.travelled.argmin()
-    error, width = float(drift.error[worst]), drift.width[widest]
     # Noise may excuse a moderate error, but a serious one is never passed.
-    excused = NEGLIGIBLE / 2 + _STANDS_OUT * drift.noise[worst]
-    if error > min(max(LIMIT, excused), SERIOUS):
+    allowed = np.clip(_AT_REST + _STANDS_OUT * drift.noise, LIMIT, SERIOUS)
+    if (wrong := drift.error > allowed).any():
+        worst = np.where(wrong, drift.error, 0.0).argmax()
+        error = float(drift.error[worst])
         return Check(error, f"is off by about {error:.1f} posterior sd in {names[worst]}")
-    if width > (_TOO_NARROW_IN_A_MIXTURE if is_mixture else _TOO_NARROW):
+    error, widest, slowest = (
+        float(drift.error.max()),
+        drift.width.argmax(),
+        drift.travelled.argmin(),
+    )
+    if (width := drift.width[widest]) > (_TOO_NARROW_IN_A_MIXTURE if is_mixture else _TOO_NARROW):
         return Check(
             error, f"gives intervals up to {width:.1f} times too narrow for {names[widest]}"
         )
     if not drift.travelled[slowest] > _STUCK:
         return Check(error, f"could not be checked: exact chains hardly move in {names[slowest]}")
-    return Check(error)
+    # The work may have run out first. A small error counts only if it was measured well enough.
+    measured = drift.travelled[slowest] > _MIXED and (drift.error + drift.noise).max() < LIMIT
+    return Check(error, conclusive=bool(measured))

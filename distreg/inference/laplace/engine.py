@@ -43,6 +43,7 @@ def _spread_out(t: Array, rng: np.random.Generator) -> Array:
 
 def sample(run: Run, approximation: Approximation, checked: Check) -> Draws:
     """Return independent draws from the approximation, with the result of its check."""
+    # The fault is reported as it was found, though widening may lessen it: that is not checked.
     # Under a non-linear transform, such as a shaped smooth's, widening would move the mean.
     if checked.fault and not run.posterior.priors.transforms:
         approximation = _widened(approximation)

@@ -12,9 +12,9 @@ from distreg.arrays import Array
 from distreg.model.parts import linear_part
 from distreg.model.posterior import Posterior
 
-# An error below the first should pass, and one above the last must warn. The line is drawn
-# between them, which leaves room on both sides for the noise of the measurement. At these errors a
-# 95% interval covers 94.5%, 93.7% and 92.1%.
+# An error below the first should pass, and one above the last must warn. The check warns at
+# `LIMIT`, between them, which leaves room on both sides for the noise of the measurement. At these
+# errors a 95% interval covers 94.5%, 93.7% and 92.1%.
 NEGLIGIBLE, LIMIT, SERIOUS = 0.2, 0.33, 0.5
 # For methods that underrate an error by up to a third: importance weights, which miss a tail that
 # the approximation lacks, and chains that have made only part of their drift.
@@ -26,15 +26,19 @@ _ROUNDING = 1e-13
 
 
 class Check(NamedTuple):
-    """The error that was found, and what is wrong in plain words, if anything."""
+    """The error that was found, and what is wrong in plain words, if anything.
+
+    It is not `conclusive` if the measurement was too noisy to show that the error is small.
+    """
 
     error: float
     fault: str = ""
+    conclusive: bool = True
 
     @property
     def close(self) -> bool:
         """Whether the approximation can stand in for the exact posterior unasked."""
-        return not self.fault and self.error < NEGLIGIBLE
+        return self.conclusive and not self.fault and self.error < NEGLIGIBLE
 
 
 def _watched(posterior: Posterior, b: Array, t: Array) -> dict[str, Array]:

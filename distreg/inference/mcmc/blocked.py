@@ -1,9 +1,9 @@
 """The sampler's main move: new scales and then new coefficients, for all chains as one batch.
 
-A surrogate gives a Gaussian for a block of coefficients at any scales t, with a centre c(t) and a
+A surrogate gives a Gaussian for a block of coefficients at any scales t, with a centre(t) and a
 precision L(t) L(t)'. That defines whitened coefficients z, by
 
-    b = c(t) + L(t)'^-1 z.
+    b = centre(t) + L(t)'^-1 z.
 
 If the surrogate were exact, z would be standard normal and independent of t. The move has two
 parts.
@@ -18,6 +18,10 @@ parts.
    normal part of the dynamics is a rotation of position and momentum, which is exact. Only the
    posterior's departure from it is integrated in steps. If there is none, a quarter turn gives an
    independent draw.
+
+Two kinds of model add to it. With a shrinkage term, the move begins with `local_scales`, and part 1
+also steps the term's global scale. In a crowded model, a move of one parameter also steps the other
+parameters' intercepts as part 1 steps a scale.
 
 Every proposal is accepted or rejected on the true posterior, so a poor surrogate costs time but
 never accuracy.
@@ -40,7 +44,8 @@ QUARTER_TURN = math.pi / 2
 MOST_STEPS = 24
 # The usual acceptance rate to aim for in Hamiltonian Monte Carlo.
 _TARGET_ACCEPTANCE = 0.8
-# A step may be tuned up to a half turn, so that a quarter turn is then always a single step.
+# Tuning may take the step past the quarter turn that is needed, so that its noise does not split
+# a trajectory that could be a single step.
 _LONGEST_STEP = 2 * QUARTER_TURN
 # Each chain's steps vary by these factors, and a trajectory's length by these powers of the reach,
 # so that no trajectory keeps returning to where it began.
@@ -87,7 +92,7 @@ class Move:
         self._posterior, self._system, self._rng = posterior, posterior.system(parameters), rng
         priors = posterior.priors
         own = np.concatenate([priors.coordinates(part) for part in self._system.parts])
-        self.proposals = proposals(np.intersect1d(own, priors.scales), sample)
+        self.proposals = proposals(np.intersect1d(own, priors.scale_places), sample)
         self.step, self.reach, self.most_steps = QUARTER_TURN, 1.0, MOST_STEPS
         self.acceptance = np.zeros(0)
         self._z_seen = list[Array]()

@@ -16,19 +16,20 @@ from distreg.inference.verdict import Verdict, judge
 # serves.
 _WINDOWS = (40, 80, 130)
 # Then the step lengths alone are tuned to the last fit.
-_SETTLING = 40
+_FINAL_SWEEPS = 40
 # The tuning rate is one of these over sqrt(delay + sweeps so far): it starts below 1, and decays.
-_WINDOW_RATE, _SETTLING_RATE, _RATE_DELAY = 1.5, 1.0, 4
+_WINDOW_RATE, _FINAL_RATE, _RATE_DELAY = 1.5, 1.0, 4
 # How many draws a surrogate is averaged over, at a pass each; and how many the jumps are fitted to.
 _LEARNING_DRAWS, _JUMP_LEARNING_DRAWS = 128, 1000
 # A run grows to at most this many times its first length, or to about a minute's work in rows.
-MOST_THINNING, _MOST_WORK = 16, 1.5e9
+MOST_GROWTH, _MOST_WORK = 16, 1.5e9
 # What one pass over the data costs however few the rows, in rows.
 _OVERHEAD = 4000
 # So many entries of a matrix cost as much as one row.
 _ENTRIES_PER_ROW = 10
-# Strands are added until their rows cost this many times the overhead, up to a limit for each
-# chain.
+# A *strand* is one of several chains that run side by side, and are stored end to end as one of the
+# user's. Strands are added until their rows cost this many times the overhead, up to a limit for
+# each chain.
 _STRAND_WORK, _MOST_STRANDS = 3, 8
 # On Dask every pass waits for the scheduler, so strands are nearly free.
 _STRANDS_ON_DASK = 4
@@ -36,9 +37,9 @@ _STRANDS_ON_DASK = 4
 _NEARLY_ENOUGH = MIN_ESS / 2
 
 
-def _settle(sampler: Sampler, bar: tqdm) -> None:
-    for sweep in range(_SETTLING):
-        sampler.sweep(_SETTLING_RATE / np.sqrt(_RATE_DELAY + sweep))
+def _tune_steps(sampler: Sampler, bar: tqdm) -> None:
+    for sweep in range(_FINAL_SWEEPS):
+        sampler.sweep(_FINAL_RATE / np.sqrt(_RATE_DELAY + sweep))
         bar.update()
 
 
@@ -56,7 +57,7 @@ def _warm_up(sampler: Sampler, bar: tqdm) -> None:
         if sampler.needs_jumps:
             sampler.add_robust_moves(np.concatenate(b), np.concatenate(t[::every]))
         sampler.add_blocks_if_needed()
-    _settle(sampler, bar)
+    _tune_steps(sampler, bar)
 
 
 class _Record:
@@ -135,10 +136,11 @@ def _start_again(run: Run, sampler: Sampler, first: _Record, bar: tqdm) -> _Reco
         starts = np.linspace(0, len(b), run.chains * strands + 1).astype(int)[1:] - 1
         sampler.restart(b[starts], t[starts])
     record = _Record(run, sampler)
+    # Each strand is a fraction of a chain. Thinned by their number, it runs as long as a whole one.
     record.thinning = len(sampler.chains.b) // run.chains
     bar.set_description_str("Sampling again", refresh=False)
-    bar.reset(_SETTLING + record.length * record.thinning)
-    _settle(sampler, bar)
+    bar.reset(_FINAL_SWEEPS + record.length * record.thinning)
+    _tune_steps(sampler, bar)
     return record
 
 
@@ -152,7 +154,7 @@ def sample(run: Run, approximation: Approximation) -> Draws:
     """
     posterior = run.posterior
     strands = _STRANDS_ON_DASK if posterior.distributed else 1
-    with run.bar("Sampling", sum(_WINDOWS) + _SETTLING + -(-run.draws // strands)) as bar:
+    with run.bar("Sampling", sum(_WINDOWS) + _FINAL_SWEEPS + -(-run.draws // strands)) as bar:
         sampler = Sampler(approximation, strands * run.chains, run.rng)
         _warm_up(sampler, bar)
         record, before = _Record(run, sampler), posterior.likelihood.passes
@@ -160,13 +162,13 @@ def sample(run: Run, approximation: Approximation) -> Draws:
         verdict = record.verdict()
         if run.extensible and verdict.ess < _NEARLY_ENOUGH and not posterior.distributed:
             record = _start_again(run, sampler, record, bar)
-            strands, before = record.thinning, posterior.likelihood.passes
+            strands, before = len(sampler.chains.b) // run.chains, posterior.likelihood.passes
             record.fill(bar)
             verdict = record.verdict()
         passes = max(posterior.likelihood.passes - before, run.draws)
         work = passes * (_OVERHEAD + strands * _rows_per_pass(run))
         # Whatever the work, it may double once.
-        most = record.thinning * np.clip(_MOST_WORK / work, 2, MOST_THINNING)
+        most = record.thinning * np.clip(_MOST_WORK / work, 2, MOST_GROWTH)
         while run.extensible and not verdict.good and 2 * record.thinning <= most:
             record.double(bar)
             verdict = record.verdict()

@@ -117,7 +117,7 @@ class StudentMixture(NamedTuple):
 
 
 def _truncated(log_weights: Array) -> Array:
-    """Normalise importance weights, with the largest truncated (Ionides 2008)."""
+    """Normalise n importance weights, with the sqrt(n) / 2 largest cut down to the next."""
     largest = int(np.sqrt(np.isfinite(log_weights).sum()) / 2)
     return softmax(np.minimum(log_weights, np.sort(log_weights)[-1 - largest]))
 

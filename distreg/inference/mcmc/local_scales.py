@@ -20,7 +20,7 @@ from numba.extending import register_jitable
 from distreg.arrays import Array, Mask
 from distreg.inference.approximation.surrogate import Surrogate
 from distreg.inference.mcmc.chains import Chains
-from distreg.inference.proposal import WALK_TARGET, GuidedWalk, metropolis
+from distreg.inference.proposal import FAST_TUNING, WALK_TARGET, GuidedWalk, metropolis
 from distreg.kernels.compiling import compiled
 from distreg.model.parts import Part
 from distreg.model.posterior import Posterior
@@ -94,16 +94,17 @@ class LocalScales:
         self._global, self._local = np.split(posterior.priors.coordinates(part), [-part.prior.size])
         self._walks = [GuidedWalk(place, _FIRST_STEP) for place in self._global]
         self._share = 1.0
-        self._poor_less_good_passes = 0
+        # During warm-up each poor pass adds a vote, and each good one takes a vote away.
+        self._votes_for_second_pass = 0
 
     def __call__(self, chains: Chains, surrogate: Surrogate, tuning_rate: float) -> None:
         """Update the chains in place: the local scales alone, then with each global one."""
         acceptance = self._pass(chains, surrogate, chains.t, self._share)[1].mean()
         if tuning_rate:
-            growth = np.exp(2 * tuning_rate * (acceptance - _TARGET_ACCEPTANCE))
+            growth = np.exp(FAST_TUNING * tuning_rate * (acceptance - _TARGET_ACCEPTANCE))
             self._share = min(self._share * growth, 1.0)
-            self._poor_less_good_passes += 1 if acceptance < _GOOD_ACCEPTANCE else -1
-        if self._poor_less_good_passes > 0:
+            self._votes_for_second_pass += 1 if acceptance < _GOOD_ACCEPTANCE else -1
+        if self._votes_for_second_pass > 0:
             self._pass(chains, surrogate, chains.t, self._share / _FEWER)
         for walk in self._walks:
             t = walk.propose(chains.t, self._rng)
@@ -117,21 +118,24 @@ class LocalScales:
         `ends` has the present t and, if the global scales are to change, the new.
         """
         prior, count = self._part.prior, len(ends[0])
-        z = self._rng.logistic(size=(count, _CANDIDATES, len(self._local)))
-        z[:, 0] = (ends[0][:, self._local] - self._centre) / self._scale
-        local, every = self._centre + self._scale * z, ends[0].repeat(_CANDIDATES, axis=0)
+        logistic = self._rng.logistic(size=(count, _CANDIDATES, len(self._local)))
+        logistic[:, 0] = (ends[0][:, self._local] - self._centre) / self._scale
+        local, every = self._centre + self._scale * logistic, ends[0].repeat(_CANDIDATES, axis=0)
         every[:, self._local] = local.reshape(len(every), -1)
         values, density = self._posterior.priors.hypers.evaluate(every)
-        density, hypers = density[:, self._local].reshape(z.shape), values[:, self._part.hypers]
-        options = np.empty((len(ends), 3, *z.shape))
+        density, hypers = (
+            density[:, self._local].reshape(logistic.shape),
+            values[:, self._part.hypers],
+        )
+        options = np.empty((len(ends), 3, *logistic.shape))
         # The importance weight: the prior over the logistic density that proposed it.
-        options[:, 0] = density + np.abs(z) + 2 * np.log1p(np.exp(-np.abs(z)))
+        options[:, 0] = density + np.abs(logistic) + 2 * np.log1p(np.exp(-np.abs(logistic)))
         for option, t in zip(options, ends, strict=True):
             # The global hyperparameters come first, and each is a multiple of exp(coordinate).
             growth = np.exp((t - ends[0])[:, self._global]).repeat(_CANDIDATES, axis=0)
             hypers[:, : len(self._global)] *= growth
             option[1].reshape(len(every), -1)[:] = prior.mean(hypers)
-            option[2] = prior.diagonal(hypers).reshape(z.shape)
+            option[2] = prior.diagonal(hypers).reshape(logistic.shape)
         options = options.transpose(0, 2, 4, 3, 1).copy()
         options[~np.isfinite(options.sum(axis=-1))] = -np.inf, 0.0, 1.0
         return local, density, options

@@ -1,7 +1,7 @@
 """Where the sampler's chains start, and which moves make up a sweep.
 
 A sweep applies these in order. Each leaves the exact posterior invariant. Most models need only
-the third, and the others are added during warm-up if it struggles.
+the third. The others are added during warm-up if it struggles, or if a rival mode goes unvisited.
 
 1. Jumps across the whole posterior, in a small model that is far from Gaussian: `jumps`.
 2. A step of each scale with the coefficients held, which works where the surrogate whitens badly.
@@ -9,6 +9,7 @@ the third, and the others are added during warm-up if it struggles.
 3. The joint move: all scales, then all coefficients, under one fixed surrogate: `blocked`.
 4. The same move for each parameter by itself, under a surrogate that is expanded afresh given the
    other parameters. That helps where one's precision depends on another, as the mean's on sigma.
+   A crowded model has these from the start. Beside a wide shrinkage term they replace the third.
 """
 
 import contextlib
@@ -44,28 +45,29 @@ _EXPLORING_REACH = 3.0
 _NEW_DRAWS_PER_OLD = 8
 # A start is lost if f there falls short of the surrogate by this, plus one for each coefficient.
 _LOST_SHORTFALL = 10
-# How many times lost starts are pulled towards a goal, and by what share of the way. The mode is
-# tried first. It may itself lie on a wall of the likelihood, which the prior's centre does not.
-_PULLS_TO_MODE, _SHARE_TO_MODE = 8, 0.5
+# How many times lost starts are pulled towards a goal, and by what share of the way. The
+# surrogate's reference is tried first. It may itself lie on a wall of the likelihood, which the
+# prior's centre does not.
+_PULLS_TO_REFERENCE, _SHARE_TO_REFERENCE = 8, 0.5
 _PULLS_TO_PRIOR, _SHARE_TO_PRIOR = 30, 0.3
 
 
 def _start(approximation: Approximation, count: int, rng: np.random.Generator) -> Chains:
     """Start from draws of the approximation, pulling in any that hit a wall of the likelihood."""
     surrogate = approximation.surrogate
-    posterior, mode = surrogate.posterior, surrogate.reference
+    posterior, reference = surrogate.posterior, surrogate.reference
     chains = Chains.at(posterior, *approximation.draw(count, rng))
-    floor = posterior.log_non_gaussian(mode)[0] - _LOST_SHORTFALL - posterior.size
+    floor = posterior.log_non_gaussian(reference)[0] - _LOST_SHORTFALL - posterior.size
 
     def pull(lost: Mask, goal: Array, share: float) -> None:
         b = np.where(np.isnan(chains.b), goal, chains.b + share * (goal - chains.b))
         chains.take(Chains.at(posterior, b, chains.t), lost)
 
-    for _ in range(_PULLS_TO_MODE):
+    for _ in range(_PULLS_TO_REFERENCE):
         far_short = chains.non_gaussian < surrogate.value(chains.b) + floor
         if not (lost := far_short | ~np.isfinite(chains.density)).any():
             break
-        pull(lost, mode, _SHARE_TO_MODE)
+        pull(lost, reference, _SHARE_TO_REFERENCE)
     for _ in range(_PULLS_TO_PRIOR):
         if not (lost := ~np.isfinite(chains.density)).any():
             break
@@ -130,6 +132,11 @@ class Sampler:
         return self._joint.step < _STRUGGLING_STEP
 
     @property
+    def nearly_gaussian(self) -> bool:
+        """Whether tuning has left the joint move at about one step to a trajectory."""
+        return not self._joint.step < _GAUSSIAN_STEP
+
+    @property
     def jumping(self) -> bool:
         """Whether jumps do most of the work."""
         return self._jumps is not None and self._jumps.efficiency > _GOOD_JUMPS
@@ -154,7 +161,7 @@ class Sampler:
         posterior = self._posterior
         if not self._centred_walks:
             self._centred_walks = [
-                GuidedWalk(at, FIRST_SCALE_STEP) for at in posterior.priors.scales
+                GuidedWalk(at, FIRST_SCALE_STEP) for at in posterior.priors.scale_places
             ]
         if b.shape[1] + t.shape[1] <= MOST_UNKNOWNS and not posterior.distributed:
             # The draws are also moved to each rival mode, so that the jumps learn its weight.
@@ -176,12 +183,9 @@ class Sampler:
         for move in [self._joint, *self._blocks]:
             move.forget()
 
-    def explore_if_not_gaussian(self) -> bool:
-        """Take long trajectories if tuning has found the posterior not to be Gaussian; say so."""
-        not_gaussian = self._joint.step < _GAUSSIAN_STEP
-        if not_gaussian:
-            self._joint.reach = _EXPLORING_REACH
-        return not_gaussian
+    def lengthen_trajectories(self) -> None:
+        """Have the joint move go far enough to enter a thin tail."""
+        self._joint.reach = _EXPLORING_REACH
 
     def refit(self, b: Array, t: Array) -> None:
         """Fit the surrogate and the proposals to draws from the chains."""

@@ -173,7 +173,7 @@ class LinearPrior(TermPrior):
         moved = Prior(prior.name, **prior.parameters | {"beta": scale})
         return _GUARD_STEP, replace(default, natural=moved, widened=True)
 
-    def carried_over(self, other: "LinearPrior", b: Array) -> Array:  # noqa: D102
+    def converted(self, other: "LinearPrior", b: Array) -> Array:  # noqa: D102
         return np.linalg.solve(self._report[self._free], other._report[self._free] @ b.T).T
 
     def describe(self) -> list[Description]:  # noqa: D102

@@ -39,6 +39,7 @@ def test_slopes_have_the_ranks_of_the_closed_form():
 
 
 @pytest.mark.slow
+@pytest.mark.study
 def test_over_many_seeds_the_exact_ranks_of_slopes_are_even():
     exact = pd.DataFrame([exact_ranks(i, seed) for seed in range(3, 13) for i in range(400)])
     assert (stats.kstest(exact, "uniform").pvalue > 0.05).all()

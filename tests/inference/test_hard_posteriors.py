@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 import distreg
+from benchmarks.audit.cases import simulate
 from distreg import Prior
 from distreg.inference.approximation import nested
 from distreg.inference.approximation.nested import locate
@@ -146,3 +147,10 @@ def test_a_far_row_whose_likelihood_has_levelled_off_changes_nothing(rough, fami
     alone = rough(formula, {"x": x, "y": y}, family).summary().loc["mu", "x"]
     beside = rough(formula, {"x": [*x, 1e4], "y": [*y, last]}, family).summary().loc["mu", "x"]
     assert beside["mean"] == pytest.approx(alone["mean"], abs=0.3 * alone["sd"])
+
+
+def test_a_shape_that_runs_far_is_not_taken_for_a_lack_of_noise():
+    """One far row leads the search to xi = 4.6. That calls for a warning, not for a false cause."""
+    case = simulate("gev", "one far row", 3, 1)
+    with pytest.warns(distreg.InferenceWarning):
+        distreg.fit(case.formula, case.data, "gev", method="laplace", seed=1, progress=False)

@@ -10,6 +10,7 @@ surrogate of the log likelihood, whose equations are in `surrogate`. It is made 
 4. Draw t from the marginal: `scale_draws`. A draw of b is then one from the Gaussian at that t.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -140,7 +141,8 @@ def _at_the_mean(posterior: Posterior, rng: np.random.Generator) -> Located:
         return located
     z = cubature(posterior, rng)
     require_noise(surrogate)
-    distances = np.zeros(1) if posterior.latent else _distances_from_start(surrogate)
+    others = [] if posterior.latent else range(1, len(posterior.family.parameters))
+    distances = _distances_from_start(surrogate, others)
     sound = distances.max() < _SUSPECT_DISTANCE
     # Few coefficients cannot fit all rows exactly, so little noise everywhere is real.
     if mean_is_mode(posterior) and (sound or np.ptp(distances) < _EVEN_DISTANCES):
@@ -163,22 +165,24 @@ def _from_first_parameter(posterior: Posterior, z: Array) -> Gaussian:
     return closest_gaussian(surrogate, posterior.priors.start, z)
 
 
-def _distances_from_start(surrogate: Surrogate) -> Array:
-    """Return how far any parameter after the first is from its start, by row and in its units."""
+def _distances_from_start(surrogate: Surrogate, parameters: Sequence[int]) -> Array:
+    """Return how far any of some parameters is from its start, by row and in its units."""
     posterior = surrogate.posterior
-    ends = posterior.priors.centre, surrogate.reference
-    before, after = (posterior.probe_predictors(b)[1:] for b in ends)
-    moves = [
-        np.abs(x - y)[0] / unit
-        for x, y, unit in zip(before, after, posterior.units[1:], strict=True)
-    ]
+    before, after = map(posterior.probe_predictors, (posterior.priors.centre, surrogate.reference))
+    moves = [np.abs(before[k] - after[k])[0] / posterior.units[k] for k in parameters]
     return np.max(np.broadcast_arrays(0.0, *moves), axis=0)
 
 
 def require_noise(surrogate: Surrogate) -> None:
     """Refuse a mode at which the noise has all but vanished."""
-    posterior = surrogate.posterior
-    if not posterior.latent and np.median(_distances_from_start(surrogate)) > _NO_NOISE_DISTANCE:
+    posterior, family = surrogate.posterior, surrogate.posterior.family
+    if posterior.latent:
+        return
+    # Only a positive parameter can be a spread or a precision. A shape may go far for other
+    # reasons.
+    links = enumerate(map(family.link, family.parameters))
+    positive = [k for k, link in links if k > 0 and link.range[0] >= 0]
+    if np.median(_distances_from_start(surrogate, positive)) > _NO_NOISE_DISTANCE:
         raise DataError(
             f"The formula reproduces {posterior.response_name!r} exactly, so there is no noise "
             "to model. Check that the response varies, and is not computed from a predictor."

@@ -89,7 +89,9 @@ def test_going_on_has_a_bound(trusted, data, monkeypatch):
 
 def test_the_verdict_names_the_worst_quantity():
     draws = np.random.default_rng(0).normal(size=(4, 500, 3))
-    variable = Variable("mu_coef", "mu", "linear", {}, ("Intercept", "x", "z"))
+    variable = Variable(
+        "mu_coef", "mu", "linear", "coef", "coefficients", {}, ("Intercept", "x", "z")
+    )
     assert judge({"mu_coef": draws}, [variable]).good
     draws[0, :, 1] += 1
     verdict = judge({"mu_coef": draws}, [variable])
@@ -97,7 +99,7 @@ def test_the_verdict_names_the_worst_quantity():
 
 
 def test_draws_that_never_move_or_are_not_numbers_do_not_pass():
-    variable = Variable("mu_coef", "mu", "linear", {}, ("Intercept", "x"))
+    variable = Variable("mu_coef", "mu", "linear", "coef", "coefficients", {}, ("Intercept", "x"))
     draws = np.random.default_rng(0).normal(size=(4, 500, 2))
     assert not judge({"mu_coef": np.ones_like(draws)}, [variable]).good
     draws[:, :, 1] = np.arange(4)[:, None]
@@ -160,8 +162,8 @@ def test_one_draw_that_is_no_number_fails_and_is_named(value):
     rng = np.random.default_rng(0)
     values = {"mu_coef": rng.normal(size=(4, 500, 2)), "mu_g": rng.normal(size=(4, 500, 300))}
     variables = [
-        Variable("mu_coef", "mu", "linear", {}, ("Intercept", "x")),
-        Variable("mu_g", "mu", "(1 | g)", {}, ()),
+        Variable("mu_coef", "mu", "linear", "coef", "coefficients", {}, ("Intercept", "x")),
+        Variable("mu_g", "mu", "(1 | g)", "g", "coefficients", {}, ()),
     ]
     for name, label in [("mu_g", "(1 | g) in mu"), ("mu_coef", "x in mu")]:
         values[name][2, 7, 1] = value

@@ -53,8 +53,9 @@ def test_no_folder_can_be_written_to(tmp_path):
     package = Path(distreg.__file__).parent
     shutil.copytree(package, tmp_path / "distreg", ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copytree(package.parent / "datasets", tmp_path / "datasets")
-    for blocked in ("home", "distreg/model/__pycache__", "distreg/families/__pycache__"):
-        (tmp_path / blocked).touch()
+    (tmp_path / "home").touch()
+    for module in list(tmp_path.glob("distreg/**/__init__.py")):
+        module.with_name("__pycache__").touch()
     intercept, *_ = json.loads(finish(start(tmp_path, HOME=str(tmp_path / "home"))))
     mean = np.log(distreg.datasets.load("grunfeld")["invest"]).mean()
     assert intercept == pytest.approx(mean, abs=0.05)

@@ -114,7 +114,13 @@ def test_mcmc_and_nuts_agree(data, trusted, assert_agree, kind, setting):
     formula, family = SETTINGS[setting]
     options = ", positive_probs=[0.8, 0.5, 0.3, 0.5]" * (kind == "r2d2")
     formula = formula.format(f"{kind}(a + b + c + d{options})")
-    blocked, nuts = (trusted(formula, data, family, method=method) for method in ("mcmc", "nuts"))
+    blocked = trusted(formula, data, family, method="mcmc")
+    try:
+        nuts = trusted(formula, data, family, method="nuts")
+    except distreg.InferenceWarning:
+        # NUTS can stick in a spike or a funnel, and says so. Whether it does depends on rounding,
+        # which no seed fixes. A reference must have converged, so take the warning's advice.
+        nuts = trusted(formula, data, family, method="nuts", draws=4000, seed=2)
     assert (blocked.method, nuts.method) == ("mcmc", "nuts")
     assert_agree(blocked, nuts)
 

@@ -48,6 +48,7 @@ def test_each_common_family(compare, make_rows, respond, name):
     compare("y ~ s(x, k=6) + f" + "".join(f", {p} ~ z" for p in others[:1]), data, name)
 
 
+@slow
 def test_five_groups_a_group_sd_of_zero_and_a_smooth_in_both_parameters(compare, make_rows):
     rows = make_rows(120)
     five = np.arange(120) % 5

@@ -20,6 +20,7 @@ def smallest_p(replicates, method):
     return report.p_values(report.ranks_of(replicates, method)).min()
 
 
+@pytest.mark.slow
 def test_the_sampler_is_calibrated_and_a_broken_one_is_caught():
     sound = [replicate("slopes", index, SEED) for index in range(6)]
     broken = [replicate("slopes", index, SEED, "accept_all") for index in range(10)]

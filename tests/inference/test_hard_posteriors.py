@@ -118,6 +118,7 @@ def test_two_modes_of_similar_weight_are_both_sampled(draws_of, assert_follows):
 
 
 @pytest.mark.parametrize("quantile", [0.5, 0.9])
+@pytest.mark.slow
 def test_quantile_regression_with_small_groups(trusted, quantile):
     """A group with no row at the corner has no curvature, and the groups' sd ran off to 1e150."""
     rng, g = np.random.default_rng(0), np.arange(280) % 40

@@ -76,6 +76,7 @@ def test_the_fit_and_the_pymc_model(both, data):
 
 
 @pytest.mark.parametrize("right", ["s(x, k=60) + s(z, k=60)", "s(x, by=f)"])
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_columns(trusted, right):
     rng, n = np.random.default_rng(0), 200_000
     data = pd.DataFrame({"x": rng.random(n), "z": rng.random(n), "f": rng.integers(12, size=n)})

@@ -88,6 +88,7 @@ def off_centre(make_rows):
 @pytest.mark.parametrize(
     "priors", [{SHOWN[2]: Prior("LKJ", eta=8)}, {SHOWN[0]: Prior("Exponential", lam=9)}]
 )
+@pytest.mark.slow
 def test_setting_one_prior_changes_no_other(trusted, off_centre, draws_of, assert_follows, priors):
     formula, rng = "y | weights(faint, type='frequency') ~ (1 + x | h)", np.random.default_rng(0)
     fit = trusted(formula, off_centre, priors=priors)

@@ -170,6 +170,7 @@ def test_initial_states_are_a_joint_categorical(series):
     np.testing.assert_allclose(np.exp(logp), table[1, 2])
 
 
+@pytest.mark.slow
 def test_transitions_take_a_formula():
     w = np.random.default_rng(1).normal(size=2000)
     stay = np.column_stack([special.expit(2 - w), np.full(2000, 0.8)])

@@ -25,6 +25,19 @@ CASES = {
 }
 
 
+def of_categories(bambi, sample, family, formula, point):
+    """Return the log likelihood of a sample of categories, at given values of PyMC's variables."""
+    # Bambi's cumulative has no intercept, so a slope on ones carries mu. A constant column is
+    # refused, hence one more row, which the sum leaves out.
+    y = pd.Categorical([*sample, sample[0]], ordered=True)
+    data = pd.DataFrame({"y": y, "x": [1.0] * len(sample) + [0.0]})
+    model = bambi.Model(formula, data, family=family, center_predictors=False)
+    model.build()
+    pymc_model = model.backend.model
+    (each,) = pymc_model.compile_logp(pymc_model.observed_RVs, sum=False)(point)
+    return float(each[:-1].sum())
+
+
 def main():
     import bambi
 
@@ -42,6 +55,19 @@ def main():
         value = log_likelihood({intercept.name: LINKS[links[name]](parameters["mu"])})
         figure = {"sample": sample, "parameters": parameters, "value": float(value)}
         likelihoods[f"Bambi {name}"] = figure
+    # PyMC holds ordered values as the first, and the logs of the gaps.
+    point = {"x": 0.7, "threshold_ordered__": [-1.0, np.log(1.5)]}
+    likelihoods["Bambi cumulative"] = {
+        "sample": "category",
+        "parameters": {"mu": 0.7, "thresholds": [-1.0, 0.5]},
+        "value": of_categories(bambi, samples["category"], "cumulative", "y ~ 0 + x", point),
+    }
+    point = {"Intercept": [0.4, -0.3]}
+    likelihoods["Bambi categorical"] = {
+        "sample": "category",
+        "parameters": {"mu": [0.4, -0.3]},
+        "value": of_categories(bambi, samples["category"], "categorical", "y ~ 1", point),
+    }
     text = json.dumps({"likelihoods": likelihoods, "links": links})
     (HERE / "bambi.json").write_text(text + "\n")
 

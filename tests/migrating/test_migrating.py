@@ -110,6 +110,8 @@ CONVERSIONS = {
         lambda mu, psi: same(mu=mu, zi=1 - psi),
     ),
     "Bambi hurdle_poisson": ("hurdle_poisson", lambda mu, psi: same(mu=mu, hu=1 - psi)),
+    "Bambi cumulative": ("cumulative", same),
+    "Bambi categorical": ("categorical", same),
 }
 
 

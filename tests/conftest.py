@@ -4,6 +4,8 @@ import json
 import warnings
 from pathlib import Path
 
+import matplotlib
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,6 +14,14 @@ import distreg
 from distreg.draws.convergence import convergence
 
 TYPICAL = json.loads((Path(__file__).parent / "families" / "typical.json").read_text())
+
+
+@pytest.fixture(autouse=True)
+def no_figure_outlives_its_test():
+    """pyplot's figures belong to the process, and workers take the tests in any order."""
+    matplotlib.use("agg")
+    yield
+    plt.close("all")
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,6 @@ import json
 import re
 from pathlib import Path
 
-import matplotlib
 import matplotlib.pyplot as plt
 import pytest
 
@@ -36,12 +35,10 @@ def blocks(page):
         if BLOCK.search(page.read_text("utf-8"))
     ],
 )
-def test_examples_run(page, tmp_path, monkeypatch, request):
+def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     # A page may register a family, which other tests must not see.
     monkeypatch.setattr(registry, "_OWN", {})
-    matplotlib.use("agg")
-    request.addfinalizer(lambda: plt.close("all"))
     namespace = {"__name__": "__main__"}
     for block in blocks(page):
         exec(block, namespace)

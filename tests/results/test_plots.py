@@ -1,4 +1,3 @@
-import matplotlib
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -13,13 +12,6 @@ from distreg import OptionError
 ODD = "<b>$x_1$</b>"
 
 pytestmark = pytest.mark.filterwarnings("ignore::distreg.InferenceWarning")
-
-
-@pytest.fixture(autouse=True)
-def figures():
-    matplotlib.use("Agg")
-    yield
-    plt.close("all")
 
 
 def laplace(formula, data, family="gaussian"):

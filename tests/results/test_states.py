@@ -1,6 +1,5 @@
 import warnings
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,12 +8,6 @@ from scipy import special, stats
 import distreg
 
 QUICK = {"method": "laplace", "seed": 1, "progress": False}
-
-
-@pytest.fixture(autouse=True)
-def no_figures_left():
-    yield
-    plt.close("all")
 
 
 def chain(n, seed, stay=(0.9, 0.8)):

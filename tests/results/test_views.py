@@ -66,7 +66,6 @@ def test_the_summary_agrees_with_arviz(fit):
 
 
 def test_arviz_accepts_the_tree(fit, data):
-    import matplotlib.pyplot as plt
 
     idata = fit.idata
     np.testing.assert_array_equal(idata.observed_data["y"], data["y"])
@@ -78,7 +77,6 @@ def test_arviz_accepts_the_tree(fit, data):
     )
     assert idata.constant_data["nu"].item() == pytest.approx(4)
     assert "sigma" in az.plot_trace(idata, var_names=["sigma", "mu_coef"]).viz["plot"]
-    plt.close("all")
 
 
 def test_a_large_log_likelihood_comes_on_request_and_is_weighted(data, monkeypatch):

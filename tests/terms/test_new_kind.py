@@ -3,7 +3,6 @@
 import runpy
 from pathlib import Path
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -25,7 +24,6 @@ def registered():
     terms.register(KIND["SeasonSpec"], {"season term": KIND["SeasonTerm"]})
     yield
     del registry.KINDS["season"], registry.RECORDS["season term"]
-    plt.close("all")
 
 
 @pytest.fixture(scope="module")

@@ -2,16 +2,19 @@
 
 import os
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
 
+from distreg.design import Design
 from distreg.errors import DataWarning, InferenceWarning, OptionError, check_choice, warn
 from distreg.families import Family
-from distreg.inference import METHODS, Run, check_memory, hint_at_mode, infer, settle, sketch
-from distreg.model.adequacy import complaints, with_verdicts
+from distreg.inference import METHODS, Run, adapt, check_memory, hint_at_mode, infer, settle, sketch
+from distreg.model.adequacy import Verdict, complaints, with_verdicts
 from distreg.model.adequacy.growth import Pilot, grow
+from distreg.model.defaults import Choices, Defaults
+from distreg.model.observed import Observed
+from distreg.model.posterior import Posterior
 from distreg.model.pymc_model import vague_hint, write
 from distreg.model.specification import Specification
 from distreg.results import Fit, storage
@@ -34,6 +37,11 @@ class Model(Specification):
     priors : dict, optional
         From names in the summary to a `Prior`, or to a number that fixes the quantity. Those of
         other parameters than the first are nested: ``{"x": ..., "sigma": {"w": ...}}``.
+    structures : dict, optional
+        The graphs and matrices that the formula names, as W in ``car(region, W)`` or A in
+        ``(1 | gr(species, cov=A))``. They are matched to the data by label. A graph is a DataFrame
+        of two columns with one edge a row, a dict of neighbours, or a square DataFrame with
+        labels. A matrix is a square DataFrame with labels, or ``(sparse matrix, labels)``.
 
     Attributes
     ----------
@@ -43,8 +51,17 @@ class Model(Specification):
         The number of rows used.
     """
 
-    _settle = staticmethod(partial(grow, Pilot(settle, sketch)))
     _hint_of = staticmethod(hint_at_mode)
+
+    def _settle(
+        self, observed: Observed, choices: Choices, defaults: Defaults
+    ) -> tuple[Design, Posterior, list[Verdict]]:
+        adapted, posterior = adapt(observed, choices, defaults)
+
+        def settled(model: Observed, choices: Choices, defaults: Defaults) -> Posterior:
+            return posterior if model is adapted else settle(model, choices, defaults)
+
+        return grow(Pilot(settled, sketch), adapted, choices, defaults)
 
     def fit(
         self,
@@ -126,6 +143,7 @@ def fit(
     family: str | Family = "gaussian",
     *,
     priors: Mapping[str, Any] | None = None,
+    structures: Mapping[str, Any] | None = None,
     method: str = "auto",
     draws: int = 1000,
     chains: int = 4,
@@ -136,7 +154,7 @@ def fit(
 
     Parameters
     ----------
-    formula, data, family, priors
+    formula, data, family, priors, structures
         As for `Model`.
     method : {"auto", "mcmc", "laplace", "nuts"}, default "auto"
         ``"mcmc"`` is the best exact sampler for the model, ``"laplace"`` a fast approximation that
@@ -170,7 +188,7 @@ def fit(
     >>> fit.method, fit.nobs
     ('mcmc', 235)
     """
-    model = Model(formula, data, family, priors=priors)
+    model = Model(formula, data, family, priors=priors, structures=structures)
     return model.fit(method=method, draws=draws, chains=chains, seed=seed, progress=progress)
 
 

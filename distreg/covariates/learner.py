@@ -24,6 +24,7 @@ from distreg.covariates.expressions import (
     labels_of,
     orthonormal,
 )
+from distreg.covariates.structures import Structures
 from distreg.covariates.training import Training
 from distreg.data import columns, text
 from distreg.data.columns import ColumnInfo, label_of
@@ -49,10 +50,11 @@ def naming(node: Node, name: str) -> Iterator[None]:
 
 
 class Learner(Training):
-    """The training rows, and what has been asked of them so far."""
+    """The training rows, the user's `structures`, and what has been asked of them so far."""
 
     def __init__(self, tables: Pieces[Table]) -> None:
         super().__init__(tables)
+        self.structures = Structures()
         self._as_numbers: dict[str, Column] = {}
         self._variables: dict[tuple[Node, str], Covariate] = {}
         self._cells = 0
@@ -97,7 +99,7 @@ class Learner(Training):
             found = Factor(node.text, node.value, self.labels(node.value))
             cells = self.witnesses(node.value).whole[node.value]
             text.check_disguise(cells, found.levels, self.counts(found)[0])
-        if self._has_labels(node) or self.kind(node) == "bool":
+        if self.has_labels(node) or self.kind(node) == "bool":
             return self.factor(node)
         fitted = self.number(node)
         return self.factor(node) if isinstance(fitted, Operation) and fitted.is_logical else fitted
@@ -121,7 +123,7 @@ class Learner(Training):
 
     def number(self, node: Node) -> Expression:
         """Fit a variable that must be numbers; True and False count as 1 and 0."""
-        if self._has_labels(node):
+        if self.has_labels(node):
             example = self.single(node).levels[0]  # type: ignore[union-attr]
             raise DataError(
                 f"{node.text!r} is a factor, with levels such as {example!r}, where numbers are "
@@ -161,7 +163,8 @@ class Learner(Training):
         commonest = levels[self.counts(Factor(name, name, levels))[1].argmax()]
         return ColumnInfo(name, "factor", levels, (0.0, len(levels) - 1.0), commonest)
 
-    def _has_labels(self, node: Node) -> bool:
+    def has_labels(self, node: Node) -> bool:
+        """Say whether a variable is text, categories or ``C()``."""
         return self.kind(node) in ("text", "category") or (node.kind, node.value) == ("call", "C")
 
     def _operation(self, node: Node, operations: tuple[str, ...]) -> Operation:
@@ -188,7 +191,7 @@ class Learner(Training):
             return None
         literal, (other,) = literals[0], (arg for arg in node.args if arg.kind != "literal")
         fitted: Expression
-        if self._has_labels(other) and node.value[0] in ("==", "!="):
+        if self.has_labels(other) and node.value[0] in ("==", "!="):
             fitted = self.factor(other)
             value = float(fitted.levels.index(self._level(literal, fitted, literal.value)))
         elif not isinstance(literal.value, str):

@@ -71,6 +71,10 @@ class Points:
         """Return a function of the rows, with the same weights."""
         return Points(self.pieces.map(lambda own: Weighted.of(function(own.x), own.weights)))
 
+    def where(self, function: Callable[[Array], Any]) -> "Points":
+        """Return the rows that a function marks."""
+        return Points(self.pieces.map(lambda own: own.take(function(own.x))))
+
     def reweighted(self, function: Callable[[Array], Array]) -> "Points":
         """Multiply each row's weight by a function of it."""
 

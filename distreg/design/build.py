@@ -1,7 +1,7 @@
 """From a formula, data and a family to a fitted design and its training rows."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from distreg.covariates.learner import Learner
+from distreg.covariates.structures import Structures
 from distreg.data.frames import (
     UnknownColumnError,
     as_frame,
@@ -42,6 +43,7 @@ def build_design(
     data: Any,
     family: Family,
     anchors: Callable[[Design, Family], Anchored] | None = None,
+    structures: Mapping[str, Any] | None = None,
 ) -> tuple[Design, Family, Pieces[Rows]]:
     """Fit a formula's terms to the data.
 
@@ -52,6 +54,8 @@ def build_design(
     family : Family
     anchors : callable, optional
         Names the columns that the data need not determine, since the user's priors do.
+    structures : mapping, optional
+        The graphs and matrices that the formula names.
 
     Returns
     -------
@@ -65,10 +69,12 @@ def build_design(
     spec = parse(formula, column_names(data))
     with pointing_into(formula):
         learner, dropped = _complete_rows(spec, data, family)
+        learner.structures = Structures(structures)
         response = fit_response(spec.response, family, learner)
         if response.levels is not None:
             family = family.bind(response.levels)
         predictors = _fit_predictors(spec, family, learner)
+    learner.structures.require_all_used()
     columns = {name: learner.describe(name) for name in learner.example.series}
     design = Design(formula, response, predictors, columns)
     anchored = anchors(design, family) if anchors else dict.fromkeys(predictors, frozenset[str]())
@@ -224,4 +230,8 @@ def _fit_predictors(
         if (id(part), implied) not in fitted:
             fitted[id(part), implied] = fit_predictor(part, learner, implied_intercept=implied)
         predictors[name] = fitted[id(part), implied]
+    every = {name: predictor.terms for name, predictor in predictors.items()}
+    for name, own in every.items():
+        if (placed := tuple(term.among(name, every) for term in own)) != own:
+            predictors[name] = replace(predictors[name], terms=placed)
     return predictors

@@ -92,6 +92,11 @@ class Design:
     coarse: bool = False
 
     @property
+    def terms(self) -> list[Term]:
+        """The terms of all parameters, once each."""
+        return list(dict.fromkeys(term for own in self.predictors.values() for term in own.terms))
+
+    @property
     def has_groups(self) -> bool:
         """Whether any parameter has a group term."""
         return bool(self.group_terms())

@@ -1,7 +1,10 @@
 """Linear predictors at new rows, from posterior draws."""
 
+import itertools
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -77,13 +80,24 @@ class Predictions:
         """Return each parameter on the link scale: (draws, rows), or (draws, 1) if constant."""
         return self._at(rows, self._columns(rows))
 
-    def spread(self, rows: Positions) -> dict[str, Array]:
-        """Return the sd between groups of each averaged parameter, shaped as in `at`."""
-        result = {}
+    def spread(self, rows: Positions) -> dict[tuple[str, str], Array]:
+        """Return the covariance between groups of the averaged parameters, shaped as in `at`.
+
+        A pair of parameters is there in one order, and only if some of their terms are linked.
+        """
+        result: dict[tuple[str, str], Any] = defaultdict(float)
+        linked = []
         for parameter, terms in self._terms.items():
-            if found := [x for term in terms if (x := term.variance(rows)) is not None]:
-                result[parameter] = np.sqrt(sum(found))
-        return result
+            for term in terms:
+                if (variance := term.variance(rows)) is not None:
+                    result[parameter, parameter] = result[parameter, parameter] + variance
+                if shared := term.loadings(rows):
+                    linked.append((parameter, *shared))
+        for (first, key, x), (second, other, y) in itertools.combinations(linked, 2):
+            if key == other:
+                copies = 2 if first == second else 1
+                result[first, second] = result[first, second] + copies * np.vecdot(x, y)
+        return dict(result)
 
     def from_prior(self, rows: Positions) -> dict[str, Mask]:
         """Mark, by parameter, the rows with an unseen or averaged group, or beyond a smooth."""

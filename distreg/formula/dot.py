@@ -7,7 +7,7 @@ from typing import NamedTuple
 from distreg.formula import functions as fn
 from distreg.formula.expressions import Resolver, is_bar
 from distreg.formula.specs import Node, leaves, names_in
-from distreg.formula.syntax import TermSyntax
+from distreg.formula.syntax import TermSyntax, kind_of
 
 type Kinds = Mapping[str, type[TermSyntax]]
 
@@ -36,7 +36,7 @@ def read_dots(
     """
     taken = response.union(*map(_offsets_and_groups, rights))
     free = [name for name in columns if name not in taken]
-    resolver = Resolver(set(columns), dict.fromkeys(kinds, ""))
+    resolver = Resolver(set(columns), dict.fromkeys(filter(str.isidentifier, kinds), ""))
     return [
         _read_dot(right, free, resolver, kinds) if _has_dot(right) else None for right in rights
     ]
@@ -66,10 +66,18 @@ def _offsets_and_groups(right: Node) -> set[str]:
     found: set[str] = set()
     for node, _, _ in _operands(right):
         if node.kind == "brackets":
-            found |= names_in(node.args[0].args[-1])
+            found |= _groups(node.args[0].args[-1])
         elif (node.kind, node.value) == ("call", "offset"):
             found |= names_in(node)
     return found
+
+
+def _groups(node: Node) -> set[str]:
+    """Return the columns after a bar. One that only sets apart the groups' sds is still free."""
+    if node.kind != "call":
+        return names_in(node)
+    roles = [arg for arg in node.args if arg.kind != "keyword" or arg.value == "weights"]
+    return set().union(*map(names_in, roles))
 
 
 def _read_dot(right: Node, free: Sequence[str], resolver: Resolver, kinds: Kinds) -> Dot:
@@ -103,7 +111,7 @@ def _held(terms: Node, resolver: Resolver, kinds: Kinds) -> set[str]:
             continue
         if node.value in kinds:
             inside = partial(_main_effects, resolver=resolver, kinds=kinds)
-            found |= kinds[node.value].kept_from_dot(node, inside)
+            found |= kind_of(node, kinds).kept_from_dot(node, inside)
         else:
             variable = resolver.variable(node, matrix=True)
             if variable.kind == "call" and variable.value in fn.MATRICES:

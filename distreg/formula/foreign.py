@@ -35,6 +35,8 @@ _PENALISED = "Write s(x) for a smooth, whose smoothness is estimated."
 _KNOWN_ERRORS = (
     "For known standard errors in a column s, write 'y ~ ..., sigma ~ 0 + offset(log(s))'."
 )
+_PROCESS = "Write gp(x) or gp(x, z) for a Gaussian process. Its basis is chosen for you."
+_GRAPH = "Write car(region, W), and pass the graph of neighbours as structures={'W': ...}."
 _MISSING = "Estimating missing values is not supported: rows that have any are dropped."
 
 # Codings of a factor, as in S(g), C(g, contr.sum) and C(g, Treatment('b')).
@@ -62,12 +64,12 @@ FUNCTIONS = by_name(
         "se": _KNOWN_ERRORS,
         # Smooths
         "t2": "Write te(x, z) for a tensor product.",
-        "gp hsgp": "Gaussian processes are not supported. Write s(x) or s(x, z) for a smooth.",
+        "hsgp": _PROCESS,
         "pb ps pbo pbp": "Write s(x, bs='ps') for a P-spline.",
         "pbm": "Write s(x, shape='increasing') or shape='decreasing' for a monotone smooth.",
         "pbc cy cc": "Write s(x, bs='cc', period=12) for a cyclic smooth.",
         "pvc": "Write s(x, by=z) for a coefficient that varies with x.",
-        "pbz": f"A smooth that shrinks to a constant is not supported. {_PENALISED}",
+        "pbz": "Write s(x, select=True) for a smooth that can shrink to a constant.",
         "cr rcs nsk": "Write s(x, bs='cr') for a penalised cubic spline, or ns(x, 4) for an "
         "unpenalised one.",
         "scs ga ba": _PENALISED,
@@ -79,19 +81,24 @@ FUNCTIONS = by_name(
         "supported. For gamlss's cubic spline, write s(x, bs='cr').",
         # Groups
         "random re": "Write (1 | g) for a group effect.",
-        "gr": "Write the bare column, as in (1 | g). The options of gr() are not supported.",
+        "gr": "gr() belongs after the bar of a group term, alone: (1 | gr(g, by=arm)).",
         "us": "Write (1 + x | g) for correlated group effects.",
         "diag": "Write (1 + x || g) for uncorrelated group effects.",
-        "mm mmc": "Membership of several groups is not supported.",
-        "homdiag homcs toep homtoep hetar1 ou mat gau rr propto equalto": "This covariance of "
+        "mm": "mm() belongs after the bar of a group term, alone: (1 | mm(g1, g2)).",
+        "mmc": "A slope's variable cannot differ between a row's groups. Write (1 + x | mm(a, b)).",
+        "ou": "Write ar1(time, gr=g), which takes uneven times.",
+        "mat gau": "Write gp(x, z, scale=False), with cov='matern32' or another kernel.",
+        "propto": "Write (1 | gr(g, cov=A)), and pass the matrix as structures={'A': ...}.",
+        "homdiag homcs toep homtoep hetar1 rr equalto": "This covariance of "
         "group effects is not supported. Write (1 + x | g) for a free one, or (1 + x || g) for "
         "no correlation.",
         # Dependence
-        "ar ma arma ar1 cosy unstr fcor acformula cor_ar cor_ma cor_arma cor_cosy": "Correlated "
-        "residuals and autoregressive effects are not supported. s(time) gives a trend, and "
-        "(1 | g) one correlation within a group.",
-        "car sar gmrf": "Effects on a graph of neighbours are not supported. Write (1 | region), "
-        "or s(x, z, scale=False) of coordinates.",
+        "ar ma arma cosy unstr fcor acformula cor_ar cor_ma cor_arma cor_cosy": "Correlated "
+        "residuals are not supported. ar1(time, gr=g) adds an autoregressive effect, and (1 | g) "
+        "gives one correlation within a group.",
+        "rw1 rw2": "Write rw(time), or rw(time, order=2).",
+        "gmrf icar bym2 besag": _GRAPH,
+        "sar": f"Simultaneous autoregressions are not supported. {_GRAPH}",
         # Predictors that are not known exactly, and non-linear ones
         "me": "Predictors with measurement error are not supported.",
         "mi": _MISSING,
@@ -105,7 +112,7 @@ FUNCTIONS = by_name(
         "ordered as.ordered": "Write C(g, levels=['low', 'mid', 'high']) to order levels.",
         "B binary": "Write I(g == 'b') for an indicator of one level.",
         "interaction": "Write a:b for the combinations of two factors.",
-        "numFactor": "Write s(x, z, scale=False) for a surface over coordinates.",
+        "numFactor": "Write gp(x, z, scale=False) for a process over coordinates.",
         "strata": "Strata are not supported. To let a parameter differ, give it a part, as in "
         "'time ~ x + g, shape ~ g'.",
         "Q": "Put the column's name in backticks: `body mass`.",
@@ -150,24 +157,14 @@ WRAPPERS = by_name(
 
 BASES = by_name(
     {
-        "re": "Write (1 | g) for a group effect, and (0 + x | g) for a slope.",
-        "fs sz": "Write s(x, by=g) for a curve by level. Curves that share their smoothness, or "
-        "that sum to zero, are not supported.",
-        "ts": "A smooth that can vanish whole is not supported. bs='tp' is the same basis, with "
-        "its straight line left in.",
-        "cs": "A smooth that can vanish whole is not supported. bs='cr' is the same basis, with "
-        "its straight line left in.",
         "cp": "Write bs='cc' with period= for a cyclic smooth.",
         "bs": "Write bs='ps' for penalised B-splines. A penalty on their derivatives is not "
         "supported.",
         "ds": "Duchon splines are not supported. bs='tp', the thin plate spline, is one of them.",
-        "gp": FUNCTIONS["gp"],
-        "ad": "Adaptive smooths are not supported. Raise k, or transform x.",
-        "sos": "Smooths on the sphere are not supported. For a small area, project the "
-        "coordinates and write s(x, z, scale=False).",
+        "gp": _PROCESS,
         "so sf sw": "Soap film smooths are not supported. s(x, z, scale=False) is a surface with "
         "no boundary.",
-        "mrf": FUNCTIONS["car"],
+        "mrf": _GRAPH,
         "sc scad": "Write shape='increasing', 'decreasing', 'convex' or 'concave'.",
         "t2 tensor": "Write te(x, z) for a tensor product.",
         # From the package scam
@@ -188,11 +185,8 @@ _SMOOTH_OPTIONS = {
     "in priors=.",
     "df": "Write k= for the size of the basis; the degrees of freedom are estimated.",
     "id": "Smooths that share a smoothing parameter are not supported.",
-    "knots": "Given knots are not supported in a smooth. Write period= for the length of a "
-    "cycle, or ns(x, knots=[10, 20]) for a spline with no penalty.",
     "pc": "A point constraint is not supported: smooths are centred.",
     "d": "Margins of several variables are not supported: each variable is one margin.",
-    "select": "A smooth that can vanish whole is not supported.",
     "xt np mc full ord": "It is not supported.",
 }
 _SPLINE_OPTIONS = {
@@ -214,6 +208,14 @@ _OPTIONS = {
             }
         ),
     ),
+    "gp": by_name(
+        {
+            "k c m L": "Leave it out: the basis and its boundary suit the length scale unasked.",
+            "gr cmc": "It is not needed.",
+        }
+    ),
+    "car": by_name({"gr M": _GRAPH}),
+    **dict.fromkeys(["gr", "mm"], {"pw": "Prior weights of groups are not supported."}),
     "weights": {"scale": "Write type='sampling' for weights whose scale is arbitrary."},
     "trunc": by_name({"lower": "Write lb=.", "upper": "Write ub=."}),
     "horseshoe": by_name(

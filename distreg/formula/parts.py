@@ -10,7 +10,7 @@ from distreg.formula.dot import Dot, read_dots
 from distreg.formula.expressions import Resolver, bind, is_bar
 from distreg.formula.parser import read_parts
 from distreg.formula.specs import Formula, Node, PredictorSpec, ResponseSpec
-from distreg.formula.syntax import BAR, TermSyntax
+from distreg.formula.syntax import TermSyntax, kind_of
 from distreg.formula.tokens import pointing_into
 
 
@@ -40,10 +40,10 @@ def read_formula[T: TermSyntax](
         )
     with pointing_into(text):
         sides = read_parts(text)
-        calls = {call: kind for call, kind in kinds.items() if call != BAR}
+        calls = {call: kind for call, kind in kinds.items() if call.isidentifier()}
         resolver = Resolver(set(columns), {c: kind.advice_if_nested for c, kind in calls.items()})
         response = _read_response(sides[0][0], resolver)
-        dots = read_dots([right for _, right in sides], columns, set(response.columns), calls)
+        dots = read_dots([right for _, right in sides], columns, set(response.columns), kinds)
         parts = []
         for position, (left, right) in enumerate(sides):
             if position and left.kind not in ("name", "column"):
@@ -117,7 +117,7 @@ def _read_part[T: TermSyntax](
         if node.value == "offset":
             new = [resolver.value(bind(node, ["x"], required=1, positional=1)["x"])]
         else:
-            new = kinds[BAR if node.kind == "brackets" else node.value].read(node, expander)
+            new = kind_of(node, kinds).read(node, expander)
         for item in new:
             if item in terms or item in offsets:
                 raise node.error(f"{node.text} repeats an earlier term. Remove one of them.")

@@ -1,7 +1,7 @@
 """What the reader of a formula needs to know about a kind of term."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar, Self
 
 from distreg.formula.algebra import Expander
@@ -11,13 +11,27 @@ from distreg.formula.specs import Node, names_in
 BAR = "|"
 
 
+def with_basis(call: str, basis: str) -> str:
+    """Return what stands among the names of calls for one whose ``bs=`` makes another kind."""
+    return f"{call}(bs={basis!r})"
+
+
+def kind_of[T](node: Node, kinds: Mapping[str, T]) -> T:
+    """Return the kind of term that a call, or a group term in brackets, writes."""
+    if node.kind == "brackets":
+        return kinds[BAR]
+    bases = [arg.args[0].value for arg in node.args if (arg.kind, arg.value) == ("keyword", "bs")]
+    special = with_basis(node.value, bases[0]) if bases else node.value
+    return kinds.get(special, kinds[node.value])
+
+
 class TermSyntax(ABC):
     """A term as it was typed. Subclasses are frozen dataclasses, equal if they mean the same.
 
     Attributes
     ----------
     calls : tuple of str
-        The functions that write this kind of term, such as "s".
+        The functions that write this kind of term, such as "s"; or `BAR`; or `with_basis`.
     advice_if_nested : str
         Added to the error for a term of this kind inside an interaction or another term.
     source : Node

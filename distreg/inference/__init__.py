@@ -9,6 +9,7 @@ Read them in this order.
 `nuts`              The same model by nutpie's NUTS, as a reference.
 `choose`            Which of them runs.
 `pilot`             A quick fit before any of them, by which the defaults are suited to the data.
+`adapt`             Pilot fits by which a Gaussian process finds its form.
 =================== =============================================================================
 
 These letters have one meaning in all but a few local formulas, which define their own:
@@ -40,10 +41,11 @@ Gains and tolerances of a log density are in nats. A Gaussian falls by half a na
 mode, so a gain of 0.05 means that a point was about a third of an sd away.
 """
 
+from distreg.inference.adapt import adapt
 from distreg.inference.choose import METHODS, infer
 from distreg.inference.memory import check_memory
 from distreg.inference.nuts import hint_at_mode
 from distreg.inference.pilot import settle, sketch
 from distreg.inference.run import Run
 
-__all__ = ["METHODS", "Run", "check_memory", "hint_at_mode", "infer", "settle", "sketch"]
+__all__ = ["METHODS", "Run", "adapt", "check_memory", "hint_at_mode", "infer", "settle", "sketch"]

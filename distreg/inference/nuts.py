@@ -43,10 +43,8 @@ _STATS = {
 
 def _hint(surrogate: Surrogate, t: Array) -> Hint:
     """Return the rough fit by which the PyMC model is parameterised."""
-    posterior, (groups, _, dense) = surrogate.posterior, surrogate.information
-    information = np.concatenate([groups[0, surrogate.system.diagonal], np.diag(dense[0])])
-    centre = surrogate.given(t).centre
-    return Hint(centre[0], posterior.priors.hypers.evaluate(t)[0][0], information)
+    hypers, _ = surrogate.posterior.priors.hypers.evaluate(t)
+    return Hint(surrogate.given(t).centre[0], hypers[0], surrogate.information_diagonal)
 
 
 @one_thread

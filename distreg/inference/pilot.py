@@ -27,7 +27,8 @@ _MOST_ROUNDS = 12
 _SKETCH_DRAWS, _SKETCH_NUMBERS = 200, 2_000_000
 
 
-def _pilot(posterior: Posterior) -> tuple[Surrogate, Array]:
+def pilot_mode(posterior: Posterior) -> tuple[Surrogate, Array]:
+    """Return the expansion at the best mode, and its coordinates."""
     check_matrices(posterior.parts)
     surrogate, t, _ = locate(posterior)
     require_noise(surrogate)
@@ -39,9 +40,7 @@ def _estimates(surrogate: Surrogate, t: Array) -> dict[Part, Estimate]:
     posterior, system = surrogate.posterior, surrogate.system
     prior = posterior.priors.given(t)
     _, factor = surrogate.conditional(prior)
-    # The dense coefficients come last, so their covariance needs only the factor's last triangle.
-    first = len(factor.dense[0]) - (system.size - system.sparse_size)
-    root = np.linalg.inv(np.triu(factor.dense[0, first:, first:]))
+    root = factor.dense_root()
     log_sd = np.full(prior.hypers.shape[1], np.inf)
     if len(posterior.priors.scale_places):
         curvature = derivatives_of(surrogate, t)[2]
@@ -51,8 +50,8 @@ def _estimates(surrogate: Surrogate, t: Array) -> dict[Part, Estimate]:
     estimates = {}
     for part in system.parts:
         own = root[slice(0) if part.levels else system.dense_place(part.coefficients)]
-        b, hypers = surrogate.reference[0, part.coefficients], prior.hypers[0, part.hypers]
-        estimates[part] = Estimate(b, own @ own.T, hypers, log_sd[part.hypers])
+        b, hypers = surrogate.reference[0, part.coefficients], prior.hypers[0, part.reads]
+        estimates[part] = Estimate(b, own @ own.T, hypers, log_sd[part.reads])
     return estimates
 
 
@@ -87,7 +86,7 @@ def _widenings(observed: Observed, surrogate: Surrogate, t: Array) -> Defaults:
 def _resume(wider: Posterior, surrogate: Surrogate, t: Array) -> tuple[Surrogate, Array]:
     """Run the pilot under wider priors, from where it was."""
     if is_crowded(wider):
-        return _pilot(wider)
+        return pilot_mode(wider)
     before, b = surrogate.posterior, surrogate.reference.copy()
     for new, old in zip(wider.parts, before.parts, strict=True):
         b[:, new.coefficients] = new.prior.converted(old.prior, b[:, old.coefficients])
@@ -110,7 +109,7 @@ def settle(observed: Observed, choices: Choices, defaults: Defaults) -> Posterio
     first = posterior = Posterior(observed, fixed, defaults)
     if posterior.size and any(guess.yields for guess in observed.guesses.values()):
         try:
-            surrogate, t = _pilot(posterior)
+            surrogate, t = pilot_mode(posterior)
             for _ in range(_MOST_ROUNDS):
                 if not (wider := _widenings(observed, surrogate, t)):
                     break
@@ -130,7 +129,7 @@ def sketch(posterior: Posterior, variables: Sequence[Variable]) -> Draws:
 
     They come in opposite pairs, so that their mean is the mode itself.
     """
-    surrogate, t = _pilot(posterior)
+    surrogate, t = pilot_mode(posterior)
     pairs = int(np.clip(_SKETCH_NUMBERS // posterior.size, 2, _SKETCH_DRAWS)) // 2
     z = np.random.default_rng(0).standard_normal((pairs, 1, posterior.size))
     b = surrogate.given(t).at_many(np.concatenate([z, -z]))[:, 0]

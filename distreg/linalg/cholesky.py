@@ -11,6 +11,7 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from distreg.arrays import Array
+from distreg.linalg.constraints import Correction, correction
 from distreg.linalg.sparse import eliminate, solve_lower, solve_upper
 from distreg.linalg.symmetric import Layout, Symmetric
 
@@ -29,6 +30,8 @@ class Cholesky(NamedTuple):
         dense coefficients.
     log_determinant : array
         Of L.
+    correction : Correction or None
+        If the matrix has constraints, L is the triangle times this.
     """
 
     layout: Layout
@@ -36,6 +39,27 @@ class Cholesky(NamedTuple):
     cross: Array
     dense: Array
     log_determinant: Array
+    correction: Correction | None = None
+
+    def constrained(self, rows: Array, weights: Array) -> "Cholesky":
+        """Return the factor with each row's outer product added, by each chain's `weights`."""
+        shape = len(weights), rows.shape[1]
+        whitened = [self.forward_solve(np.broadcast_to(row, shape)) for row in rows]
+        added, log_determinant = correction(np.stack(whitened, axis=-1), weights)
+        return self._replace(
+            log_determinant=self.log_determinant + log_determinant, correction=added
+        )
+
+    def dense_root(self) -> Array:
+        """Return R, where RR' is the first chain's covariance of the dense coefficients."""
+        # They come last, so that this needs only the end of the factor.
+        count = self.layout.size - self.layout.sparse_size
+        first = len(self.dense[0]) - count
+        root = np.linalg.inv(np.triu(self.dense[0, first:, first:]))
+        if self.correction is None:
+            return root
+        rows = np.pad(root, ((0, 0), (self.layout.sparse_size, 0)))
+        return self.correction.solve(rows.T[None])[0].T
 
     def _solve_dense(self, x: Array, transposed: bool) -> Array:
         if not x.size:
@@ -53,11 +77,11 @@ class Cholesky(NamedTuple):
             solve_lower(*pattern.of_head, self.groups, x.reshape(len(x), -1, 1))
             x[:, split:] -= np.vecmat(x[:, : pattern.head], self.cross)
         self._solve_dense(x[:, pattern.head :], False)
-        return x
+        return x if self.correction is None else self.correction.solve(x[:, :, None])[:, :, 0]
 
     def unwhiten(self, z: Array) -> Array:
         """Apply the inverse of L', which gives standard normals the posterior's covariance."""
-        z = z.copy()
+        z = self._uncorrected(z[:, :, None])[:, :, 0]
         self._solve_dense(z[:, self.layout.pattern.head :], True)
         if self.layout.sparse_size:
             self._unwhiten_head(z.reshape(len(z), -1, 1))
@@ -73,7 +97,7 @@ class Cholesky(NamedTuple):
 
     def unwhiten_many(self, z: Array) -> Array:
         """Apply `unwhiten` to (chains, coefficients, draws), reading each factor only once."""
-        z = z.copy()
+        z = self._uncorrected(z)
         last = z[:, self.layout.pattern.head :]
         if last.size:
             for triangle, each in zip(self.dense.mT, last.mT, strict=True):
@@ -81,6 +105,12 @@ class Cholesky(NamedTuple):
         if self.layout.sparse_size:
             self._unwhiten_head(z)
         return z
+
+    def _uncorrected(self, z: Array) -> Array:
+        """Return a new array, to which only the triangle's inverse is left to be applied."""
+        if self.correction is None:
+            return z.copy()
+        return np.ascontiguousarray(self.correction.solve_transposed(z))
 
     def _unwhiten_head(self, z: Array) -> None:
         pattern, split = self.layout.pattern, self.layout.sparse_size

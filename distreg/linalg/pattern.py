@@ -6,17 +6,22 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import reverse_cuthill_mckee
+from scipy.sparse.linalg import spilu
 
 from distreg.arrays import Indices
 from distreg.linalg.sparse import visit_fill
 
+# 160 MB for each copy of the factor, of which a fit holds several for each chain.
+MAX_FACTOR_ENTRIES = 20_000_000
 # Below this size, LAPACK's speed does not repay the copying.
 _SMALLEST_SQUARE = 64
-_LAPACK_SPEED = 40  # in multiples of the sparse loop's
+_LAPACK_SPEED = 12  # in multiples of the sparse loop's
 # A level that meets more than this times the root of all is eliminated last, as in AMD.
 _HUB = 10
 # Other orders are tried if the fill passes this many entries, and kept if they need this share.
 _NEGLIGIBLE_FILL, _WORTH_REORDERING = 1000, 0.9
+# The time of a minimum degree ordering grows faster than the number of links.
+_MOST_LINKS_ORDERED = 3_000_000
 
 
 class Pattern(NamedTuple):
@@ -44,15 +49,30 @@ class Pattern(NamedTuple):
         return self.starts[: self.head + 1], self.rows
 
 
+def _minimum_degree(graph: sparse.csr_array) -> Indices:
+    """Return SuperLU's multiple minimum degree ordering (Liu 1985).
+
+    SciPy gives it only with a factorisation, so this asks for one that drops every entry.
+    """
+    matrix = sparse.csc_array(graph + graph.shape[0] * sparse.eye_array(graph.shape[0]))
+    options = {"SymmetricMode": True}
+    factor = spilu(matrix, 1.0, 1, None, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options=options)
+    return np.argsort(factor.perm_c)
+
+
 def _orders(graph: sparse.csr_array, leading: int) -> Iterator[Indices]:
-    """Yield orders for popular and rare levels, and for levels that meet only their neighbours."""
+    """Yield orders for popular and rare levels, for levels along a line, and for a map."""
     degrees, size = np.diff(graph.indptr).astype(np.int64), graph.shape[0]
     yield np.argsort(np.where(np.arange(size) < leading, 0, degrees), kind="stable")
-    hubs = degrees > _HUB * np.sqrt(size)
-    others = np.flatnonzero(~hubs)
-    places = np.full(size, size)
-    places[others[reverse_cuthill_mckee(graph[others][:, others], True)]] = np.arange(len(others))
+    others = np.flatnonzero(degrees <= _HUB * np.sqrt(size))
+    among, places = graph[others][:, others], np.full(size, size)
+    if not len(others):
+        return
+    places[others[reverse_cuthill_mckee(among, True)]] = np.arange(len(others))
     yield np.argsort(np.where(np.arange(size) < leading, 0, places), kind="stable")
+    if not leading and among.nnz <= _MOST_LINKS_ORDERED:
+        places[others[_minimum_degree(among)]] = np.arange(len(others))
+        yield np.argsort(places, kind="stable")
 
 
 def _fill(graph: sparse.csr_array, cursor: Indices, rows: Indices, limit: int) -> int:

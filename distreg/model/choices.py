@@ -16,7 +16,11 @@ from distreg.priors.term import Choice
 
 def _names(predictor: Predictor) -> dict[str, list[str]]:
     """Map each name that takes a prior to the labels it covers, whole terms before columns."""
-    return {name: labels for term in predictor.terms for name, labels in term.prior_names.items()}
+    names: dict[str, list[str]] = {}
+    for term in predictor.terms:
+        for name, labels in term.prior_names.items():
+            names[name] = list(dict.fromkeys([*names.get(name, ()), *labels]))
+    return names
 
 
 def _choice(name: str, value: Any) -> Choice:

@@ -22,10 +22,11 @@ BATCH_ELEMENTS = 16384
 
 
 def incidence(block: Block, levels: int) -> sparse.csr_array:
-    """Return the columns of a group term, level by level, as a sparse matrix."""
-    n, q = block.values.shape
-    columns = np.asarray(block.codes)[:, None] * q + np.arange(q)
-    entries = block.values.ravel(), columns.ravel(), q * np.arange(n + 1)
+    """Return the columns of a sparse term, level by level, as a sparse matrix."""
+    (n, q), members = block.values.shape, block.members()
+    columns = np.hstack([codes[:, None] * q + np.arange(q) for codes, _ in members])
+    values = np.hstack([values for _, values in members])
+    entries = values.ravel(), columns.ravel(), columns.shape[1] * np.arange(n + 1)
     return sparse.csr_array(entries, shape=(n, levels * q))
 
 
@@ -57,7 +58,7 @@ class Columns:
     runs : list of (Dense or Band, slice)
         The columns of the terms that have no groups, and where their coefficients are.
     groups : list of (Block, slice)
-        Likewise for each group term.
+        Likewise for each sparse term.
     touched, transposed
         The group coefficients that these rows involve, and the sparse transpose of their columns.
     """
@@ -83,7 +84,7 @@ class Columns:
             fixed = fixed + part.prior.offset(block.values)
             values = part.prior.columns(block.values)
             if part.levels:
-                self.groups.append((Block(values, block.codes), part.coefficients))
+                self.groups.append((block.changed(values=values), part.coefficients))
             else:
                 others.append((values, part.coefficients))
         offset = data.offsets[parameter]
@@ -117,9 +118,10 @@ class Columns:
     def effects(self) -> list[tuple[Array, Any]]:
         """List each column of each group term: its values, and each row's coefficient."""
         return [
-            (column, place.start + np.asarray(block.codes) * block.values.shape[1] + j)
+            (column, place.start + codes * values.shape[1] + j)
             for block, place in self.groups
-            for j, column in enumerate(block.values.T)
+            for codes, values in block.members()
+            for j, column in enumerate(values.T)
         ]
 
     def add_gradient(self, score: Array, gradient: Array) -> None:

@@ -5,10 +5,10 @@ scale, or a logit for a correlation. Their prior is
 
     p(b, t) = Normal(b | m(t), P(t)^-1)  p(t | b)  e(b),
 
-where P has a block for each term, and e(b) holds the *explicit* priors: those of single
-coefficients that are not normal, and whose entries of P are zero. The prior of t depends on b only
-where a shrinkage term's global scale is *tied* to sigma, whose own coefficients are in b. Every
-array has a leading axis, so that all chains are evaluated at once.
+where P has a block for each term, or set of linked terms, and e(b) holds the *explicit* priors:
+those of single coefficients that are not normal, and whose entries of P are zero. The prior of t
+depends on b only where a shrinkage term's global scale is *tied* to sigma, whose own coefficients
+are in b. Every array has a leading axis, so that all chains are evaluated at once.
 """
 
 from collections.abc import Mapping, Sequence
@@ -17,8 +17,36 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distreg.arrays import Array, Indices
+from distreg.linalg.sparse import add_pairs_product
 from distreg.model.parts import Part, linear_part
 from distreg.priors.hyper import Hypers
+from distreg.priors.term import CONSTRAINT_SD
+
+
+class Links:
+    """Where P has more than its diagonal, in the model's vector of coefficients.
+
+    Attributes
+    ----------
+    pairs : array of int, (2, entries)
+        The places of its sparse off-diagonal entries.
+    means, anchors : array
+        Those of all the `Constraints`.
+    entries, constraints : dict of slice
+        Which of the pairs, and which of the constraints, are each part's.
+    """
+
+    def __init__(self, parts: Sequence[Part], size: int) -> None:
+        self.entries, self.constraints = dict[Part, slice](), dict[Part, slice]()
+        self.pairs = np.hstack([part.span.start + part.prior.pairs for part in parts])
+        self.means, self.anchors, count = np.zeros((0, size)), np.zeros(0, np.int64), 0
+        for part in parts:
+            self.entries[part] = slice(count, count := count + part.prior.pairs.shape[1])
+            if own := part.prior.constraints:
+                self.constraints[part] = slice(len(self.means), len(self.means) + len(own.means))
+                padding = (0, 0), (part.span.start, size - part.span.stop)
+                self.means = np.vstack([self.means, np.pad(own.means, padding)])
+                self.anchors = np.append(self.anchors, part.span.start + own.anchors)
 
 
 class ConditionalPrior(NamedTuple):
@@ -26,31 +54,47 @@ class ConditionalPrior(NamedTuple):
 
     Attributes
     ----------
+    links : Links
     mean, diagonal : array (chains, coefficients)
-        m, and the diagonal of P.
-    off : dict of arrays (chains, 1)
-        The off-diagonal entries of P, by part and position in its prior's pairs.
+        m, and the diagonal of P's sparse part.
+    off : array (chains, entries)
+        Its other entries, at the pairs of the `links`.
+    firmness : array (chains, constraints)
+        The precision of a typical effect under each constraint. That adds to P the outer product
+        of its mean's weights, times this and over `CONSTRAINT_SD` squared.
     constant : array (chains,)
         log p(t) + log det(P) / 2.
     hypers : array (chains, hyperparameters)
         Their values.
     """
 
+    links: Links
     mean: Array
     diagonal: Array
-    off: dict[tuple[Part, int], Array]
+    off: Array
+    firmness: Array
     constant: Array
     hypers: Array
 
     def times_precision(self, x: Array) -> Array:
         """Return P times each row of `x`."""
         product = self.diagonal * x
-        for (part, i), entry in self.off.items():
-            row, column = part.prior.pairs[i]
-            into, own = product[:, part.coefficients], x[:, part.coefficients]
-            into[:, row] += entry * own[:, column]
-            into[:, column] += entry * own[:, row]
+        if self.off.size:
+            add_pairs_product(self.links.pairs, self.off, np.ascontiguousarray(x), product)
+        if self.firmness.size:
+            means = self.links.means
+            product += (x @ means.T * self.firmness / CONSTRAINT_SD**2) @ means
         return product
+
+    def scaled(self, factor: float, place: slice = slice(None)) -> "ConditionalPrior":
+        """Return the prior in which some coefficients are `factor` times as precise."""
+        roots = np.ones(self.diagonal.shape[1])
+        roots[place] = np.sqrt(factor)
+        return self._replace(
+            diagonal=self.diagonal * roots**2,
+            off=self.off * roots[self.links.pairs].prod(axis=0),
+            firmness=self.firmness * roots[self.links.anchors] ** 2,
+        )
 
 
 class JointPrior:
@@ -65,11 +109,12 @@ class JointPrior:
         The number of coefficients.
     hypers : Hypers
     scale_places : array of int
-        The places in t that are not of a term with local scales. They are few, and the
-        approximation optimises them.
+        The places in t that are neither mixing nor of a term with local scales. They are few, and
+        the approximation optimises them.
+    links : Links
     transforms : list of (Part, Transform)
         The parts whose coefficients reach their columns through a non-linear map.
-    with_local_scales : list of Part
+    with_local_scales, with_mixing : list of Part
     explicit : list of (Part, ExplicitTerm, callable)
         Each explicit prior, with the function that gives its log density and slope.
     """
@@ -82,6 +127,11 @@ class JointPrior:
         self.transforms = [(p, p.prior.transform) for p in parts if p.prior.transform]
         self.with_local_scales = [part for part in parts if part.prior.local_scales]
         local = [at for part in self.with_local_scales for at in self.coordinates(part)]
+        self.with_mixing = [part for part in parts if part.prior.mixing]
+        for part in self.with_mixing:
+            own = self.coordinates(part)
+            local += [*own[self.hypers.free[own] >= part.hypers.stop - part.prior.mixing]]
+        self.links = Links(parts, self.size)
         self.scale_places = np.setdiff1d(np.arange(len(self.hypers.free)), local)
         # A bounded one is left to NUTS, which transforms its coefficient.
         self.explicit = [
@@ -93,7 +143,8 @@ class JointPrior:
         self._tied = [(p, p.prior.tied.kernel(slope=True)) for p in parts if p.prior.tied]
         # The terms without hyperparameters are filled in once.
         self._mean, self._diagonal = np.zeros((2, 1, self.size))
-        fixed = self._filled([part for part in parts if not part.prior.hypers], np.zeros((1, 0)))
+        steady = [part for part in parts if not part.prior.hypers and part.prior.covers is None]
+        fixed = self._filled(steady, np.zeros((1, 0)))
         self._mean, self._diagonal = fixed.mean, fixed.diagonal
         self._varying = [part for part in parts if part.prior.hypers]
 
@@ -120,14 +171,25 @@ class JointPrior:
 
     def _filled(self, parts: Sequence[Part], values: Array) -> ConditionalPrior:
         mean, diagonal = (x.repeat(len(values), axis=0) for x in (self._mean, self._diagonal))
-        off, log_determinant = dict[tuple[Part, int], Array](), np.zeros(len(values))
+        links, count = self.links, len(values)
+        off, firmness = np.empty((count, links.pairs.shape[1])), np.empty((count, len(links.means)))
+        log_determinant = np.zeros(count)
         for part in parts:
-            hypers = values[:, part.hypers]
-            mean[:, part.coefficients] = part.prior.mean(hypers)
-            diagonal[:, part.coefficients], entries, own = part.prior.precision(hypers)
-            off.update(((part, i), entry) for i, entry in enumerate(entries))
+            hypers, span = values[:, part.hypers], part.span
+            mean[:, span] = part.prior.mean(hypers)
+            diagonal[:, span], off[:, links.entries[part]], own = part.prior.precision(hypers)
+            if part in links.constraints:
+                firmness[:, links.constraints[part]] = part.prior.constraint_scales(hypers) ** -2
             log_determinant += own
-        return ConditionalPrior(mean, diagonal, off, log_determinant / 2, values)
+        return ConditionalPrior(links, mean, diagonal, off, firmness, log_determinant / 2, values)
+
+    def redrawn(self, t: Array, b: Array, rng: np.random.Generator) -> Array:
+        """Return `t` with its mixing coordinates drawn afresh, given `b` and the others."""
+        t = t.copy()
+        for part in self.with_mixing:
+            own = self.coordinates(part)
+            t[:, own] = part.prior.redraw(t[:, own], b[:, part.span], rng)
+        return t
 
     def log_density(self, prior: ConditionalPrior, b: Array) -> tuple[Array, Array]:
         """Return log p(b, t) without the explicit priors, and its gradient in `b`."""

@@ -83,7 +83,7 @@ class Likelihood:
         if count > 1 and widest.levels:
             # Rows of one group together touch few coefficients, and in order.
             own = [part for part in parts if part.parameter == widest.parameter]
-            codes: Any = rows.block(widest.parameter, own.index(widest)).codes
+            codes, _ = rows.block(widest.parameter, own.index(widest)).members()[0]
             self.order = np.argsort(codes, kind="stable")
             pieces = [self.order[piece] for piece in pieces]
         blocks = (block for own in rows.blocks.values() for block in own if block)

@@ -1,6 +1,6 @@
 """Give each term of a design its prior, and its place among the model's unknowns."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from distreg.model.defaults import Choices, Defaults, prior_slot
 from distreg.model.observed import Observed
 from distreg.priors.term import TermPrior
 from distreg.terms import Term
+from distreg.terms.contract import Member
 from distreg.terms.variables import Variable
 
 
@@ -38,6 +39,8 @@ class Part:
     prior : TermPrior
     coefficients, hypers : slice
         Its places in the model's vectors of coefficients and of hyperparameters.
+    reads : slice
+        The hyperparameters that it depends on: its own, or those of a prior that it shares.
     noise : Noise
         The sigma that its prior depends on, if it does.
     """
@@ -47,12 +50,19 @@ class Part:
     prior: TermPrior
     coefficients: slice = slice(0)
     hypers: slice = slice(0)
+    reads: slice = slice(0)
     noise: Noise = field(default_factory=Noise)
 
     @property
     def levels(self) -> int:
-        """The number of groups; 0 for a dense term."""
-        return len(self.term.grouped.levels) if self.term.grouped else 0
+        """The number of groups, regions or times; 0 for a dense term."""
+        return len(self.term.sparse.levels) if self.term.sparse else 0
+
+    @property
+    def span(self) -> slice:
+        """The coefficients that its prior covers."""
+        start, covers = self.coefficients.start, self.prior.covers
+        return self.coefficients if covers is None else slice(start, start + covers)
 
     @cached_property
     def variables(self) -> list[Variable]:
@@ -61,7 +71,7 @@ class Part:
 
     def report(self, b: Any, hypers: Any) -> dict[str, Any]:
         """Return its `variables`, from all the model's unknowns (arrays or PyTensor variables)."""
-        own, own_hypers = b[..., self.coefficients], hypers[..., self.hypers]
+        own, own_hypers = b[..., self.coefficients], hypers[..., self.reads]
         coefficients, scales = self.prior.report(own, own_hypers)
         derived = self.term.derived(coefficients)
         derived += self.prior.derived(own, own_hypers, self.noise.log_sigma(b))
@@ -91,21 +101,39 @@ def _noise(observed: Observed, part: Part, guess: float, parts: Sequence[Part]) 
     return Noise(constant + observed.mean_offsets[scale], linear.coefficients, weights)
 
 
-def make_parts(observed: Observed, choices: Choices, defaults: Defaults) -> list[Part]:
-    """Return a part for every term, in the design's order."""
-    parts = []
+def _linked(observed: Observed, choices: Choices, defaults: Defaults) -> dict[Hashable, list[Part]]:
+    """Make the parts, in sets that each share one prior. Most sets have one part."""
+    sets: dict[Hashable, list[Member]] = {}
     for name, predictor in observed.design.predictors.items():
         for place, term in enumerate(predictor.terms):
             slot = prior_slot(observed, choices, name, place)
-            parts.append(Part(name, term, term.prior(defaults[name, term.name], slot)))
+            key = term.link or (name, place)
+            sets.setdefault(key, []).append(Member(term, defaults[name, term.name], slot))
+    return {
+        key: [
+            Part(member.slot.parameter, member.term, prior)
+            for member, prior in zip(members, members[0].term.priors_of(members), strict=True)
+        ]
+        for key, members in sets.items()
+    }
+
+
+def make_parts(observed: Observed, choices: Choices, defaults: Defaults) -> list[Part]:
+    """Return a part for every term, in the design's order."""
+    sets = _linked(observed, choices, defaults).values()
     # Eliminating the factor with the most levels first keeps the Cholesky factor sparse.
     size = count = 0
-    for part in sorted(parts, key=lambda part: -part.levels):
-        part.coefficients = slice(size, size + part.prior.size)
-        part.hypers = slice(count, count + sum(hyper.count for hyper in part.prior.hypers))
-        size, count = part.coefficients.stop, part.hypers.stop
+    for together in sorted(sets, key=lambda together: -together[0].levels):
+        for part in together:
+            part.coefficients = slice(size, size + part.prior.size)
+            part.hypers = slice(count, count + sum(hyper.count for hyper in part.prior.hypers))
+            part.reads = together[0].hypers
+            size, count = part.coefficients.stop, part.hypers.stop
+    found = {(part.parameter, part.term): part for together in sets for part in together}
+    predictors = observed.design.predictors
+    parts = [found[name, term] for name, own in predictors.items() for term in own.terms]
     for part in parts:
-        if part.prior.pairs and not part.levels:
+        if part.prior.pairs.size and not part.levels:
             raise NotImplementedError(f"{part.term.name} is dense, so its prior must be diagonal.")
         if part.prior.sigma_guess is not None:
             part.noise = _noise(observed, part, part.prior.sigma_guess, parts)

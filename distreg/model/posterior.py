@@ -120,7 +120,7 @@ class Posterior:
             names = [self.family.parameters[k] for k in parameters]
             parts = [part for part in self.parts if part.parameter in names]
             crossings = self.likelihood.crossings(parameters)
-            self._systems[parameters] = System(parameters, parts, crossings)
+            self._systems[parameters] = System(parameters, parts, crossings, self.priors.links)
         return self._systems[parameters]
 
     def log_non_gaussian(self, b: Array, wrt: tuple[int, ...] = ()) -> tuple[Array, Array]:

@@ -36,17 +36,17 @@ def _raw_name(part: Part) -> str:
 
 
 def _own_hint(part: Part, hint: Hint) -> Hint:
-    place = part.coefficients
+    place = part.span
     return Hint(hint.coefficients[place], hint.hypers[part.hypers], hint.information[place])
 
 
 def raw_values(posterior: Posterior, b: Array, hypers: Array, hint: Hint) -> dict[str, Array]:
     """Return draws of the unknowns as those of the free variables of the model of `write`."""
     found: dict[str, Array] = {}
-    for part in posterior.parts:
+    for part in (part for part in posterior.parts if part.prior.covers != 0):
         name, own = _raw_name(part), hypers[:, part.hypers]
         found |= part.prior.raw_hypers(name, own, part.noise.log_sigma(b))
-        found |= part.prior.raw(name, b[:, part.coefficients], own, _own_hint(part, hint))
+        found |= part.prior.raw(name, b[:, part.span], own, _own_hint(part, hint))
     return found
 
 
@@ -64,13 +64,14 @@ def write(
     with pm.Model(coords={**coords, "row": rows}) as model:
         b, hypers, drawn = pt.zeros(posterior.size), {}, {}
         # The linear terms come first, since a shrinkage prior may depend on sigma's.
-        for part in sorted(posterior.parts, key=lambda part: bool(part.prior.hypers)):
-            place, prior = part.coefficients, part.prior
+        parts = [part for part in posterior.parts if part.prior.covers != 0]
+        for part in sorted(parts, key=lambda part: bool(part.prior.hypers)):
+            place, prior = part.span, part.prior
             name, own = _raw_name(part), _own_hint(part, hint)
             hypers[part] = prior.write_hypers(name, own.hypers, part.noise.log_sigma(b))
             drawn[part] = prior.to_pymc(name, hypers[part], own)
             b = b[place].set(drawn[part]) if not prior.hypers else b
-        order = sorted(posterior.parts, key=lambda part: part.coefficients.start)
+        order = sorted(parts, key=lambda part: part.coefficients.start)
         written = Written(model, *(pt.concatenate([x[p] for p in order]) for x in (drawn, hypers)))
         c = [p.prior.transform.apply(drawn[p]) if p.prior.transform else drawn[p] for p in order]
         reported = posterior.priors.report(written.coefficients, written.hypers)

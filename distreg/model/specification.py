@@ -60,11 +60,14 @@ class Specification(abc.ABC):
         family: str | Family = "gaussian",
         *,
         priors: Mapping[str, Any] | None = None,
+        structures: Mapping[str, Any] | None = None,
     ) -> None:
         self.user_priors = {} if priors is None else copy.deepcopy(priors)
         data = as_table(data)
         anchors = partial(anchored_columns, self.user_priors)
-        design, self.family, rows = build_design(formula, data, as_family(family), anchors)
+        design, self.family, rows = build_design(
+            formula, data, as_family(family), anchors, structures
+        )
         self._data: pd.DataFrame | None = None
         if not rows.remote:
             used = design.columns
@@ -120,8 +123,10 @@ class Specification(abc.ABC):
     @cached_property
     def structure(self) -> Design:
         """The fitted terms, which turn data into columns."""
-        if self._unsettled is not None and not smooths_of(self._unsettled[0].design):
-            return self._unsettled[0].design
+        if self._unsettled is not None:
+            first = self._unsettled[0].design
+            if not (smooths_of(first) or any(term.adapts for term in first.terms)):
+                return first
         return self._settled[0]
 
     @cached_property
@@ -207,7 +212,7 @@ class Specification(abc.ABC):
         Returns
         -------
         DataFrame
-            One row for each row used. The columns of group terms are sparse.
+            One row for each row used. The columns of terms with levels, such as groups, are sparse.
         """
         parameter = self.family.parameters[0] if parameter is None else parameter
         check_choice("parameter", parameter, self.family.parameters)
@@ -215,8 +220,8 @@ class Specification(abc.ABC):
         terms, frames = self.structure.predictors[parameter].terms, []
         for term, block in zip(terms, rows.blocks[parameter], strict=True):
             assert block is not None
-            if term.grouped:
-                levels = term.grouped.levels
+            if term.sparse:
+                levels = term.sparse.levels
                 names = [f"{effect}[{level}]" for level in levels for effect in term.effect_names]
                 matrix = incidence(block, len(levels)).tocsc()
                 columns = [
@@ -228,14 +233,17 @@ class Specification(abc.ABC):
         return pd.concat(frames, axis=1).set_axis(self.data.index)
 
     def with_data(self, data: pd.DataFrame) -> Self:
-        """Return the same formula, family and priors on other data."""
+        """Return the same formula, family, priors and structures on other data."""
         # A column that the formula names only to remove it is not among those kept.
         unused = parse(self.formula, list(self.structure.columns)).mentions.keys()
         data = data.assign(**dict.fromkeys(unused - {*self.structure.columns, *data}, np.nan))
         weighting, formula = self.structure.response.weighting, self.formula
         if weighting is not None and weighting.total is None:  # from a file of format version 1
             formula = as_frequencies(formula)
-        return type(self)(formula, data, self.family, priors=self.user_priors)
+        structures = {x.name: x for term in self.structure.terms for x in term.structures}
+        return type(self)(
+            formula, data, self.family, priors=self.user_priors, structures=structures
+        )
 
     @cached_property
     def hint(self) -> Hint:

@@ -6,12 +6,10 @@ import numpy as np
 
 from distreg.arrays import Indices
 from distreg.errors import InferenceError
-from distreg.linalg.pattern import Pattern, lay_out
+from distreg.linalg.pattern import MAX_FACTOR_ENTRIES, Pattern, lay_out
 from distreg.linalg.symmetric import Layout
+from distreg.model.joint_prior import Links
 from distreg.model.parts import Part
-
-# 160 MB for each copy of the factor, of which a fit holds several for each chain.
-MAX_FACTOR_ENTRIES = 20_000_000
 
 
 class System(Layout):
@@ -26,21 +24,30 @@ class System(Layout):
     parts : sequence of Part
     index : array of int
         Where the coefficients are in the model's vector.
-    pairs : dict of arrays
-        Where each off-diagonal run of the prior precision is stored.
+    entries, positions : array of int
+        Which of the prior's off-diagonal entries lie within it, and where each is stored.
+    constraints, anchors : array of int
+        Which of the prior's constraints lie within it, and the place of each one's anchor.
+    constraint_rows : array
+        The weights of each one's mean, and then a unit vector for each anchor.
     """
 
     def __init__(
-        self, parameters: tuple[int, ...], parts: Sequence[Part], crossings: Indices
+        self, parameters: tuple[int, ...], parts: Sequence[Part], crossings: Indices, links: Links
     ) -> None:
         self.parameters, self.parts = parameters, parts
         places = sorted((part.coefficients.start, part.coefficients.stop) for part in parts)
         self.index = np.concatenate([np.arange(*place) for place in places])
-        effects, pairs = sum(part.prior.size for part in parts if part.levels), self._prior_pairs()
-        entries = np.hstack([self.local(crossings), *map(np.array, pairs.values())])
-        pattern = self._pattern(entries, effects) if effects else Pattern()
-        super().__init__(len(self.index), effects, pattern)
-        self.pairs = {key: self.position(*pair) for key, pair in pairs.items()}
+        effects = sum(part.prior.size for part in parts if part.levels)
+        self.entries = np.flatnonzero(np.isin(links.pairs, self.index).all(axis=0))
+        pairs = self.local(links.pairs[:, self.entries])
+        linked = np.hstack([self.local(crossings), pairs])
+        super().__init__(len(self.index), effects, self._pattern(linked, effects))
+        self.positions = self.position(*pairs)
+        self.constraints = np.flatnonzero(np.isin(links.anchors, self.index))
+        self.anchors = self.local(links.anchors[self.constraints])
+        units = np.equal.outer(self.anchors, np.arange(self.size))
+        self.constraint_rows = np.vstack([links.means[self.constraints][:, self.index], units])
 
     def local(self, index: Indices | int) -> Indices:
         """Turn places in the model's vector into places in this system."""
@@ -52,21 +59,17 @@ class System(Layout):
         return slice(start, start + place.stop - place.start)
 
     def _pattern(self, entries: Indices, size: int) -> Pattern:
+        if not size:
+            return Pattern()
+        # Independent groups cause no fill among themselves, so those with most levels go first.
         most = max(part.levels for part in self.parts)
         leading = sum(part.prior.size for part in self.parts if part.levels == most)
+        if not all(part.term.sparse.independent for part in self.parts if part.term.sparse):
+            leading = 0
         if (pattern := lay_out(entries, size, leading, MAX_FACTOR_ENTRIES)) is None:
             names = ", ".join(part.term.name for part in self.parts if part.levels)
             raise InferenceError(
-                f"The group terms {names} are crossed so densely that solving for them needs more "
+                f"The terms {names} are crossed so densely that solving for them needs more "
                 f"than {MAX_FACTOR_ENTRIES:,} numbers. Drop one, or merge some of its levels."
             )
         return pattern
-
-    def _prior_pairs(self) -> dict[tuple[Part, int], tuple[Indices, Indices]]:
-        """List the rows and columns of each off-diagonal run of the prior precision."""
-        return {
-            (part, i): (places[row], places[column])
-            for part in self.parts
-            for places in [self.local(part.coefficients.start) + np.arange(part.prior.size)]
-            for i, (row, column) in enumerate(part.prior.pairs)
-        }

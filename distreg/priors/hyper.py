@@ -90,6 +90,23 @@ class Hyper:
         return pt.atleast_1d(self.shift + self.unit * v)
 
 
+def write_each(hypers: Sequence[Hyper], name: str, start: Array) -> Any:
+    """Add hyperparameters to the PyMC model in context, and return them as one vector."""
+    starts = np.split(start, np.cumsum([hyper.count for hyper in hypers], dtype=int))
+    drawn = [h.to_pymc(f"{name}_{h.label}", s) for h, s in zip(hypers, starts, strict=False)]
+    return pt.concatenate([pt.zeros(0), *drawn])
+
+
+def raw_of_each(hypers: Sequence[Hyper], name: str, values: Array) -> dict[str, Array]:
+    """Invert `write_each`: return draws of the PyMC variables that it adds."""
+    each = np.split(values, np.cumsum([hyper.count for hyper in hypers], dtype=int), axis=1)
+    return {
+        legal(f"{name}_{h.label}"): ((x if h.count > 1 else x[:, 0]) - h.shift) / h.unit
+        for h, x in zip(hypers, each, strict=False)
+        if isinstance(h.prior, Prior)
+    }
+
+
 def _log_jacobian(t: Array, upper: Array | float) -> Array:
     """Return the log slope of ``v`` in its coordinate, up to a constant."""
     return np.where(np.isinf(upper), t, t - 2 * np.logaddexp(0.0, t))

@@ -6,22 +6,48 @@ The *internal* coefficients b are those that the engines move. They may be centr
 transformed; `TermPrior.report` turns them into the coefficients that users see.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pytensor.tensor as pt
 
-from distreg.arrays import Array
+from distreg.arrays import Array, Indices
 from distreg.priors.explicit import ExplicitTerm
-from distreg.priors.hyper import Hyper
-from distreg.priors.prior import Description, Prior, legal
+from distreg.priors.hyper import Hyper, raw_of_each, write_each
+from distreg.priors.prior import Description, Prior
 from distreg.priors.transforms import raw_of_whitened, whitened_normal
 
 type Choice = Prior | float
 
 SLOPE_SCALE = 2.5
 """Prior sd of the coefficient of a standardised column, in the parameter's units."""
+
+CONSTRAINT_SD = 1e-4
+"""How far a constrained mean may be from zero, in the scale of the effects that it averages.
+
+Any less, and rounding would show in the log determinant.
+"""
+
+
+class Constraints(NamedTuple):
+    """Means of a sparse term's coefficients that are held at zero, since its prior ignores them.
+
+    Attributes
+    ----------
+    means : array (constraints, size)
+        The weights of each mean.
+    shifts : array (constraints, size)
+        The change of the coefficients that adds 1 to one mean, and alters neither the other means
+        nor the rest of the prior.
+    anchors : array of int
+        One coefficient for each, such that holding them all would leave no shift possible.
+    """
+
+    means: Array
+    shifts: Array
+    anchors: Indices
 
 
 class Hint(NamedTuple):
@@ -82,7 +108,8 @@ class TermPrior:
     ``priors=`` to reach a hyperparameter, pass the user's choice to its `Hyper.chosen`.
 
     A dense term's precision is diagonal: rotate its columns until it is, as smooths do. Only a
-    group term may have `pairs`, and only a dense one `explicit`, `transform` or `local_scales`.
+    sparse term may have `pairs`, `constraints` or `mixing`, and only a dense one `explicit`,
+    `transform` or `local_scales`.
     Three pairs of methods are inverses, and are overridden together: `report` and `internal`,
     `to_pymc` and `raw`, `write_hypers` and `raw_hypers`.
 
@@ -92,11 +119,24 @@ class TermPrior:
     Attributes
     ----------
     size : int
-        The number of internal coefficients. A group term's run level by level.
+        The number of internal coefficients. A sparse term's run level by level.
     hypers : sequence of Hyper
-    pairs : sequence of (slice, slice)
-        The off-diagonal entries of the precision; all the entries of a pair are equal. A prior
-        that has any defines `precision` and `to_pymc` itself.
+    pairs : array of int, (2, entries)
+        The places of the off-diagonal entries of the precision, each pair once. A prior that has
+        any defines `precision` and `to_pymc` itself.
+    constraints : Constraints or None
+        With these it also defines `constraint_scales`.
+    covers : int or None
+        Set if terms of several parameters share one prior. Their coefficients then lie end to end.
+        The first term's prior has the hyperparameters, and covers all these coefficients in
+        `precision`, `to_pymc` and `raw`. The others cover none, and `report` from the first's
+        hyperparameters.
+    mixing : int
+        How many of the last hyperparameters make the prior a mixture of normals, and are drawn by
+        `redraw` and by nothing else.
+    scans : mapping
+        For the place of a hyperparameter whose marginal may have a false mode, the steps of its
+        coordinate that the search should try. Those of a dense term's scales go without saying.
     explicit : sequence of ExplicitTerm
         Priors of other shapes than the normal, each of which replaces one coefficient's.
     transform : Transform or None
@@ -122,7 +162,11 @@ class TermPrior:
 
     size: int
     hypers: Sequence[Hyper] = ()
-    pairs: Sequence[tuple[slice, slice]] = ()
+    pairs: Indices = np.zeros((2, 0), np.int64)
+    constraints: Constraints | None = None
+    covers: int | None = None
+    mixing = 0
+    scans: Mapping[int, Array] = MappingProxyType({})
     explicit: Sequence[ExplicitTerm] = ()
     transform: Transform | None = None
     local_scales: tuple[Any, Any] | None = None
@@ -161,11 +205,22 @@ class TermPrior:
         """Return the precision's diagonal (array or variable). It broadcasts to (..., size)."""
         raise NotImplementedError
 
-    def precision(self, hypers: Array) -> tuple[Array, list[Array], Array | float]:
-        """Return the precision's diagonal, its entry for each pair, and its log determinant."""
+    def precision(self, hypers: Array) -> tuple[Array, Array | float, Array | float]:
+        """Return the precision's diagonal, its entries at `pairs`, and its log determinant.
+
+        The first two leave the `constraints` out. The last counts them in, up to a constant.
+        """
         diagonal = self.diagonal(hypers)
         logs = np.broadcast_to(np.log(diagonal), (len(hypers), self.size))
-        return diagonal, [], logs.sum(axis=-1)
+        return diagonal, 0.0, logs.sum(axis=-1)
+
+    def constraint_scales(self, hypers: Any) -> Any:
+        """Return the typical size of the effects that each constraint averages."""
+        raise NotImplementedError
+
+    def redraw(self, t: Array, b: Array, rng: np.random.Generator) -> Array:
+        """Return the term's coordinates `t`, with the `mixing` ones drawn given all else."""
+        raise NotImplementedError
 
     def report(self, b: Any, hypers: Any) -> tuple[Any, dict[str, Any]]:
         """Return the design's coefficients and the scales that users see (arrays or variables).
@@ -197,13 +252,7 @@ class TermPrior:
 
     def write_hypers(self, name: str, start: Array, log_sigma: Any) -> Any:
         """Add the hyperparameters to the PyMC model in context, and return them as a vector."""
-        return self._write(self.hypers, name, start)
-
-    @staticmethod
-    def _write(hypers: Sequence[Hyper], name: str, start: Array) -> Any:
-        starts = np.split(start, np.cumsum([hyper.count for hyper in hypers], dtype=int))
-        drawn = [h.to_pymc(f"{name}_{h.label}", s) for h, s in zip(hypers, starts, strict=False)]
-        return pt.concatenate([pt.zeros(0), *drawn])
+        return write_each(self.hypers, name, start)
 
     def to_pymc(self, name: str, hypers: Any, hint: Hint) -> Any:
         """Add the internal coefficients to the PyMC model in context, and return them."""
@@ -221,16 +270,7 @@ class TermPrior:
 
     def raw_hypers(self, name: str, hypers: Array, log_sigma: Any) -> dict[str, Array]:
         """Invert `write_hypers`: return draws of the PyMC variables that it adds."""
-        return self._raw(self.hypers, name, hypers)
-
-    @staticmethod
-    def _raw(hypers: Sequence[Hyper], name: str, values: Array) -> dict[str, Array]:
-        each = np.split(values, np.cumsum([hyper.count for hyper in hypers], dtype=int), axis=1)
-        return {
-            legal(f"{name}_{h.label}"): ((x if h.count > 1 else x[:, 0]) - h.shift) / h.unit
-            for h, x in zip(hypers, each, strict=False)
-            if isinstance(h.prior, Prior)
-        }
+        return raw_of_each(self.hypers, name, hypers)
 
     def raw(self, name: str, b: Array, hypers: Array, hint: Hint) -> dict[str, Array]:
         """Invert `to_pymc`: return draws of the PyMC variables that it adds."""

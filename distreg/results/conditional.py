@@ -218,7 +218,7 @@ class Query:
 
     def silent_chunks(self) -> Iterator[tuple[Positions, Conditional]]:
         """Yield `chunks`, for a caller that shows its own progress."""
-        from distreg.results.population import Population
+        from distreg.results.population import Population, covariance_factors
         from distreg.results.steps import as_mixture, long_run, one_step_ahead
 
         family, rows, predictions = self.model.family, self.steps or self.rows, self.predictions()
@@ -228,8 +228,9 @@ class Query:
             width = 1 if chain is None else len(chain.distribution.choices)
             for some, eta in predictions.chunks(CHUNK_ELEMENTS // width):
                 known = self.response.take(some), predictions.from_prior(some)
-                if spread := predictions.spread(some):
-                    yield some, Population(family, eta, *known, spread=spread, complete=complete)
+                if covariance := predictions.spread(some):
+                    varying = covariance_factors(covariance)
+                    yield some, Population(family, eta, *known, **varying, complete=complete)
                 elif chain is None:
                     yield some, Conditional(family, eta, *known)
                 else:

@@ -47,7 +47,8 @@ def _counts(frame: pd.DataFrame, expression: Any, read: Any) -> Array:
 def _default_groups(design: Design, column: str, by: Any) -> Groups:
     """Ask about the population of groups, unless the question is about the groups themselves."""
     only_groups = set(grids.inputs(design)) - set(grids.inputs(design, groups=False))
-    return column in only_groups or (isinstance(by, str) and by in only_groups) or "average"
+    about_groups = column in only_groups or (isinstance(by, str) and by in only_groups)
+    return about_groups or not all(term.normal for term in design.group_terms()) or "average"
 
 
 def _in_groups_of(rows: Rows, original: Rows) -> Rows:
@@ -55,7 +56,7 @@ def _in_groups_of(rows: Rows, original: Rows) -> Rows:
 
     def regroup(block: Any, old: Any) -> Block | None:
         grouped = block is not None and block.codes is not None
-        return Block(block.values, old.codes, old.unseen) if grouped else block
+        return block.in_groups_of(old) if grouped else block
 
     blocks = {k: tuple(map(regroup, x, original.blocks[k])) for k, x in rows.blocks.items()}
     return replace(rows, blocks=blocks)

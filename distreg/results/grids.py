@@ -104,8 +104,7 @@ def scenario(fit: Fitted, given: Mapping[str, Any], *, new_groups: bool, **needs
             term.grouped.require_effects()
             return block
         assert block is not None
-        codes = np.full(len(block.values), len(term.grouped.levels))
-        return Block(block.values, codes, ("new",)) if new_groups else None
+        return term.grouped.in_new_group(block) if new_groups else None
 
     blocks = {
         parameter: tuple(map(edit, design.predictors[parameter].terms, found))

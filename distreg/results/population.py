@@ -2,7 +2,8 @@
 
 Under one posterior draw, all the group terms of a parameter add one normal variable to a row's
 linear predictor, of variance ``sum(z' Sigma z)``. So there is one dimension to integrate for each
-parameter that has groups, however many terms and slopes it has.
+parameter that has groups, however many terms and slopes it has. Where terms are linked across
+parameters, those normal variables are correlated, and are written as sums of independent ones.
 
 The rule is the trapezoid, whose error falls exponentially for a smooth function times a normal
 density. Unlike Gauss-Hermite its step can follow the sharpness of the function. Each row and draw
@@ -59,6 +60,25 @@ def _sobol_normals(count: int, dimensions: int) -> Array:
     return (z - z.mean(axis=0)) / z.std(axis=0)
 
 
+@np.errstate(all="ignore")
+def covariance_factors(covariance: Mapping[tuple[str, str], Array]) -> dict[str, Any]:
+    """Return the `spread` and `follows` of a `Population`: the covariance's Cholesky factor."""
+    spread: dict[str, Array] = {}
+    follows: dict[tuple[str, str], Array] = {}
+    for name in (first for first, second in covariance if first == second):
+        left = covariance[name, name]
+        for earlier, sd in spread.items():
+            if (earlier, name) in covariance or any(later == name for later, _ in follows):
+                known = sum(
+                    follows.get((name, x), 0) * follows.get((earlier, x), 0) for x in spread
+                )
+                loading = (covariance.get((earlier, name), 0) - known) / sd
+                follows[name, earlier] = np.where(sd > 0, loading, 0.0)
+                left = left - follows[name, earlier] ** 2
+        spread[name] = np.sqrt(np.maximum(left, 0))
+    return {"spread": spread, "follows": follows}
+
+
 def _shaped_like(x: Any, like: Array) -> Array:
     """Give (draws, rows) the middle axis of (draws, categories, rows), if `like` has one."""
     return x[:, None] if like.ndim == 3 and np.ndim(x) == 2 else x
@@ -71,24 +91,42 @@ class Population(Conditional):
     Attributes
     ----------
     spread : mapping of arrays
-        The sd of each parameter that has groups: (draws, rows), or (draws, 1).
+        The sd of each parameter that has groups, given those before it: (draws, rows), or
+        (draws, 1). Each has a standard normal z of its own.
+    follows : mapping of arrays
+        By a parameter and an earlier one, what a unit of the earlier one's z adds to it.
     complete : bool
         Whether the response's distribution is asked for, and not just some of its parameters. The
         rows of a hidden Markov model are then at their long-run states.
     """
 
     spread: Mapping[str, Array] = field(default_factory=dict)
+    follows: Mapping[tuple[str, str], Array] = field(default_factory=dict)
     complete: bool = True
 
+    def _mapped(self, function: Callable[[Array], Array]) -> dict[str, Any]:
+        both = {"spread": self.spread, "follows": self.follows}
+        return {name: {key: function(x) for key, x in own.items()} for name, own in both.items()}
+
     def take(self, rows: Any) -> Self:  # noqa: D102
-        spread = {
-            name: x if x.shape[1] == 1 else x.take(rows, axis=1) for name, x in self.spread.items()
-        }
-        return replace(super().take(rows), spread=spread)
+        taken = self._mapped(lambda x: x if x.shape[1] == 1 else x.take(rows, axis=1))
+        return replace(super().take(rows), **taken)
 
     def central(self) -> Self:  # noqa: D102
-        spread = {name: np.median(x, axis=0)[None] for name, x in self.spread.items()}
-        return replace(super().central(), spread=spread)
+        return replace(super().central(), **self._mapped(lambda x: np.median(x, axis=0)[None]))
+
+    def _moved_by(self, name: str) -> dict[str, Array]:
+        """Return what a unit of one parameter's z adds to it, and to those that follow it."""
+        later = {other: x for (other, earlier), x in self.follows.items() if earlier == name}
+        return {name: self.spread[name]} | later
+
+    def _effects(self, z: Mapping[str, Any], draws: Any = slice(None)) -> dict[str, Array]:
+        """Return the effects on each parameter of a group that has these z."""
+        effects: dict[str, Any] = {}
+        for name, own in z.items():
+            for moved, loading in self._moved_by(name).items():
+                effects[moved] = effects.get(moved, 0.0) + loading[draws] * own
+        return effects
 
     def _group(self, shifts: Mapping[str, Any], draws: Any = slice(None)) -> Conditional:
         """Return the distribution in a group that has these effects, under some of the draws."""
@@ -100,20 +138,21 @@ class Population(Conditional):
         return Conditional(family, eta, self.response, origin=self.origin)
 
     def _at(self, node: _Node, shifts: Mapping[str, Array] | None = None) -> Conditional:
-        fixed = {name: x[node.draws] for name, x in (shifts or {}).items()}
-        moved = {name: self.spread[name][node.draws] * z for name, z in node.z.items()}
-        return self._group(fixed | moved, node.draws)
+        effects = self._effects(node.z, node.draws)
+        for name, x in (shifts or {}).items():
+            effects[name] = effects.get(name, 0.0) + x[node.draws]
+        return self._group(effects, node.draws)
 
     def sampled(self) -> Conditional:  # noqa: D102
         draws = np.repeat(np.arange(self.shape[0]), SAMPLED_GROUPS)
         z = _sobol_normals(len(draws), len(self.spread))
-        shifts = {name: sd[draws] * z[:, [j]] for j, (name, sd) in enumerate(self.spread.items())}
-        return self._group(shifts, draws)
+        each = {name: z[:, [j]] for j, name in enumerate(self.spread)}
+        return self._group(self._effects(each, draws), draws)
 
     def random(self, rng: np.random.Generator) -> Array:
         """Draw each response from a new group of its own."""
-        shifts = {name: sd * rng.standard_normal(self.shape) for name, sd in self.spread.items()}
-        return self._group(shifts).random(rng)
+        z = {name: rng.standard_normal(self.shape) for name in self.spread}
+        return self._group(self._effects(z)).random(rng)
 
     # The rule
 
@@ -146,12 +185,14 @@ class Population(Conditional):
 
     def _step(self, name: str, *, sharp: bool) -> Array:
         """Return a parameter's step. A density or cdf is `sharp`: it turns within its own width."""
-        ratio = self.spread[name]
-        has_units = self.family.links[name] in ("identity", "inverse", "sqrt", "softplus")
-        if self.complete and (sharp or has_units):
-            information = self._root_information(name)
-            ratio = ratio * (information if has_units else np.maximum(information, 1.0))
-        return np.maximum(WIDEST_STEP / np.hypot(1, ratio), FINEST_STEP)
+        steepness: Any = 1.0
+        for moved, ratio in self._moved_by(name).items():
+            has_units = self.family.links[moved] in ("identity", "inverse", "sqrt", "softplus")
+            if self.complete and (sharp or has_units):
+                information = self._root_information(moved)
+                ratio = ratio * (information if has_units else np.maximum(information, 1.0))
+            steepness = np.hypot(steepness, ratio)
+        return np.maximum(WIDEST_STEP / steepness, FINEST_STEP)
 
     @np.errstate(all="ignore")
     def _root_information(self, name: str) -> Array:
@@ -174,6 +215,8 @@ class Population(Conditional):
         That is none where the function is linear in it, and half the variance where it is linear
         in its exponential. Both are told from the function's values, so any family has them.
         """
+        if len(self._moved_by(name)) > 1:
+            return None
         central, sd = self.central(), self.spread[name]
         reach = SHORT_REACH * sd.max(axis=0, keepdims=True)
         # The exponential is tried over a range where it keeps its precision.
@@ -236,8 +279,10 @@ class Population(Conditional):
 
     def _reach(self, name: str) -> Any:
         """Return the reach for a mean. An exponential moves the integrand's peak out by one sd."""
-        if name in self.family.exponential and self.family.levels is None:
-            return LONG_REACH + np.minimum(self.spread[name], LONG_REACH)
+        moved = self._moved_by(name).items()
+        sds = [np.abs(x) for other, x in moved if other in self.family.exponential]
+        if sds and self.family.levels is None:
+            return LONG_REACH + np.minimum(sum(sds), LONG_REACH)
         return SHORT_REACH
 
     def mean(self) -> Array:  # noqa: D102
@@ -284,8 +329,8 @@ class Population(Conditional):
         signs = itertools.product((-1, 1), repeat=min(len(self.spread), GRID_DIMENSIONS))
         corners = []
         for sign in signs:
-            pairs = zip(self.spread.items(), itertools.cycle(sign))
-            corners.append(self._group({k: 3 * s * sd for (k, sd), s in pairs}).quantile(q))
+            z = {name: 3 * s for name, s in zip(self.spread, itertools.cycle(sign))}
+            corners.append(self._group(self._effects(z)).quantile(q))
         low, high = np.min(corners, axis=0), np.max(corners, axis=0)
         # The search is in asinh(y / unit), where a bracket that spans magnitudes closes quickly.
         unit = np.abs(self._group({}).quantile(q)) + 1e-3 * (high - low) + np.finfo(float).tiny

@@ -8,7 +8,7 @@ import pandas as pd
 
 from distreg.data.frames import as_frame, column_names, explain_absence
 from distreg.design.design import Groups
-from distreg.errors import DataError
+from distreg.errors import DataError, OptionError
 from distreg.families import Response
 from distreg.results.base import Fitted
 from distreg.results.conditional import Query
@@ -55,6 +55,12 @@ def make_query(
     design, family = fit.model.structure, fit.model.family
     frame = fit.model.data if new is None else as_frame(new, design.columns)
     averaged = groups == "average" and design.has_groups
+    for term in design.group_terms(parameters) if averaged else ():
+        if not term.normal:
+            raise OptionError(
+                f"The effects of {term.name} are not normal, and groups='average' cannot integrate "
+                "over them. Use groups=False for a typical group, or predict for new groups."
+            )
     if groups and groups != "average" and frame.attrs.get(GRID):
         groups = "named"
         for term in design.group_terms(parameters):

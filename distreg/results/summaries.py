@@ -98,7 +98,8 @@ def group_effects(fit: Fitted, g: str | None = None, *, prob: float = 0.95) -> p
     Parameters
     ----------
     g : str, optional
-        What follows the bar, such as "school" or "school:class". Needed if there are several.
+        What follows the bar, such as "school" or "school:class", or the regions of a ``car``
+        term. Needed if there are several.
     prob : float
         The probability of the central interval.
 
@@ -109,22 +110,23 @@ def group_effects(fit: Fitted, g: str | None = None, *, prob: float = 0.95) -> p
         and ``upper``.
     """
     terms = [
-        (parameter, term)
-        for parameter in fit.model.structure.predictors
-        for term in fit.model.structure.group_terms([parameter])
+        (parameter, term.sparse)
+        for parameter, predictor in fit.model.structure.predictors.items()
+        for term in predictor.terms
+        if term.sparse and term.sparse.level_names
     ]
-    if not (names := list(dict.fromkeys(term.group for _, term in terms))):
+    if not (names := list(dict.fromkeys(term.level_names[0] for _, term in terms))):
         raise OptionError("The model has no group term, such as (1 | g).")
     if g is None and len(names) > 1:
         raise OptionError(f"Name one of the groups: {', '.join(map(repr, names))}.")
     g = names[0] if g is None else g
-    check_choice("group", g, names)
+    check_choice("group", g, dict.fromkeys(x for _, term in terms for x in term.level_names))
     keys, numbers = [], []
     for parameter, term in terms:
-        term.require_effects()
-        effects = draws_of(fit, parameter, term).coefficients
-        for j, label in enumerate(term.labels if term.group == g else ()):
-            keys += [(parameter, label, level) for level in term.levels]
-            numbers.append(describe_all(effects[:, :, j], prob))
+        if g in term.level_names:
+            levels, effects = term.level_effects(draws_of(fit, parameter, term))
+            for label, draws in effects.items():
+                keys += [(parameter, label, level) for level in levels]
+                numbers.append(describe_all(draws, prob))
     index = ordered_index(keys, "parameter", "term", "level")
     return pd.DataFrame(np.vstack(numbers), index, STATISTICS)

@@ -60,7 +60,9 @@ def _facts(fit: Fitted, sampled: bool) -> dict[str, str]:
         facts["Categories"] = joint.join(map(str, family.levels))
     facts["Rows"] = f"{fit.nobs:,}"
     facts |= _qualifiers(design.response, fit.nobs)
-    groups = {term.group: term.count for term in design.group_terms()}
+    # A term may have only those groups that are at one level of its ``by``.
+    counts = {(term.group, term.levels): term.count for term in design.group_terms()}
+    groups = {name: sum(n for (g, _), n in counts.items() if g == name) for name, _ in counts}
     if groups:
         facts["Groups"] = ", ".join(f"{name} ({count:,})" for name, count in groups.items())
     if design.dropped:

@@ -1,7 +1,10 @@
 """The columns of a term on some rows, and the linear predictor that such blocks add up to."""
 
+import copy
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
+
+import numpy as np
 
 from distreg.arrays import Array, Codes
 from distreg.linalg.bands import Band
@@ -19,7 +22,7 @@ class Block:
     ----------
     values : ndarray of shape (n, q)
     codes : ndarray of shape (n,) or None
-        For a group term, each row's place among its levels.
+        For a sparse term, each row's place among its levels.
     unseen : tuple of str
         The labels of new groups. Their codes follow those of the term's levels.
     """
@@ -37,12 +40,28 @@ class Block:
         codes = None if self.codes is None else self.codes[rows]
         return Block(self.values[rows], codes, self.unseen)
 
+    def changed(self, **attributes: Any) -> Self:
+        """Return a copy in which some attributes are replaced."""
+        block = copy.copy(self)
+        vars(block).update(attributes)
+        return block
+
+    def in_groups_of(self, other: "Block") -> "Block":
+        """Return the same columns, with the rows in the groups that they have in another block."""
+        return self.changed(codes=other.codes, unseen=other.unseen)
+
+    def members(self) -> list[tuple[Codes, Array]]:
+        """List the levels that each row of a sparse term has, each with its columns there."""
+        assert self.codes is not None
+        return [(self.codes, self.values)]
+
     def add_to(self, total: Any, coefficients: Any) -> Any:
         """Return `total` plus the columns times their coefficients, as for `linear_predictor`."""
         if self.codes is None:
             return total + coefficients @ self.values.T
-        for j, column in enumerate(self.values.T):
-            total = total + coefficients[..., j].take(self.codes, axis=-1) * column
+        for codes, values in self.members():
+            for j, column in enumerate(values.T):
+                total = total + coefficients[..., j].take(codes, axis=-1) * column
         return total
 
     def inputs(self) -> list[Array]:
@@ -64,6 +83,33 @@ class Block:
         `cells` is how many numbers the unevaluated columns of the whole model would take.
         """
         return None
+
+
+class SharedBlock(Block):
+    """The columns of a sparse term whose rows are each shared among several levels.
+
+    Attributes
+    ----------
+    codes, shares : ndarray of shape (n, members)
+        Where a row has a level twice, only one of the two has a share.
+    """
+
+    def __init__(
+        self, values: Array, codes: Codes, shares: Array, unseen: tuple[str, ...] = ()
+    ) -> None:
+        super().__init__(values, codes, unseen)
+        self.shares = shares
+
+    def take(self, rows: Any) -> "SharedBlock":  # noqa: D102
+        codes = np.asarray(self.codes)[rows]
+        return SharedBlock(self.values[rows], codes, self.shares[rows], self.unseen)
+
+    def members(self) -> list[tuple[Codes, Array]]:  # noqa: D102
+        each = zip(np.asarray(self.codes).T, self.shares.T, strict=True)
+        return [(codes, self.values * shares[:, None]) for codes, shares in each]
+
+    def inputs(self) -> list[Array]:  # noqa: D102
+        return [self.values, self.shares]
 
 
 def linear_predictor(

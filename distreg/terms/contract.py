@@ -14,19 +14,21 @@ whole example is ``tests/terms/seasons.py``.
 # ruff: noqa: B027
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
+import numpy as np
 import pandas as pd
 
 from distreg.arrays import Array
 from distreg.covariates.expressions import Column, Factor
 from distreg.covariates.learner import Learner
+from distreg.covariates.structures import Structure
 from distreg.data.frames import as_frame
 from distreg.data.table import Table
 from distreg.errors import DataError, OptionError
-from distreg.formula import PredictorSpec, Product
+from distreg.formula import Node, PredictorSpec, Product
 from distreg.formula.syntax import TermSyntax
 from distreg.priors.term import TermPrior
 from distreg.terms.blocks import Block
@@ -34,6 +36,9 @@ from distreg.terms.contributions import Contribution, Randomness
 from distreg.terms.panels import CoefficientsPanel, Curve, EffectPanel, Panel
 from distreg.terms.slots import PriorSlot, Slot
 from distreg.terms.variables import TermDraws, Variable
+
+# No group of the data can have this label, since a blank cell is a missing value.
+NEW_GROUP = " "
 
 
 class TermSpec(TermSyntax):
@@ -63,6 +68,39 @@ class TermSpec(TermSyntax):
 
     def check_beside(self, others: Sequence["TermSpec"], learner: Learner) -> None:
         """Refuse a clash with the other terms of the whole formula."""
+
+
+def refuse_groups_as_numbers(by: Node | None, others: Sequence[TermSpec], learner: Learner) -> None:
+    """Refuse to multiply a curve by the numbers that name some groups."""
+    groups = {name for other in others for name in other.group_columns}
+    if by is not None and learner.kind(by) == "number" and by.value in groups:
+        raise by.error(
+            f"{by.text} names groups, but it holds numbers, so by={by.text} would multiply one "
+            f"curve by them. Write by=C({by.text}) for a curve in each group."
+        )
+
+
+class Member(NamedTuple):
+    """One of the terms that share a prior, with what its own prior would be made from."""
+
+    term: "Term"
+    default: Any
+    slot: PriorSlot
+
+
+class Pilot(NamedTuple):
+    """What a pilot fit found for a term that adapts its columns.
+
+    Attributes
+    ----------
+    scales : array (draws, scales)
+        In the order of its `scale_labels`.
+    information : array
+        The diagonal of the likelihood's information about its coefficients.
+    """
+
+    scales: Array
+    information: Array
 
 
 class Term(ABC):
@@ -108,6 +146,16 @@ class Term(ABC):
         return self.labels
 
     @property
+    def structures(self) -> Sequence[Structure]:
+        """What it took from ``structures=``."""
+        return ()
+
+    @property
+    def sparse(self) -> "SparseTerm | None":
+        """The term itself if each row involves only a few of its levels, and else None."""
+        return None
+
+    @property
     def grouped(self) -> "GroupedTerm | None":
         """The term itself if it has coefficients for each of some groups, and else None."""
         return None
@@ -120,6 +168,27 @@ class Term(ABC):
     def crossings(self) -> Sequence[Sequence[Factor]]:
         """List the sets of factors of which it cannot predict a combination that it never saw."""
         return ()
+
+    def among(self, parameter: str, terms: Mapping[str, Sequence["Term"]]) -> "Term":
+        """Return the term as it stands in one parameter, once it knows all parameters' terms."""
+        return self
+
+    @property
+    def adapts(self) -> bool:
+        """Whether its columns must suit the scales that a pilot fit finds: see `adapted`."""
+        return False
+
+    def adapted(self, pilot: Pilot, slot: Slot) -> "Term":
+        """Return a term whose columns suit the pilot's scales, which is itself if they do."""
+        return self
+
+    def block_like(self, other: Block) -> Block:
+        """Return its columns for the rows of a block of the term that it was `adapted` from."""
+        raise NotImplementedError
+
+    def shortfall(self, pilot: Pilot, slot: Slot) -> str:
+        """Say how its columns fail to suit the pilot's scales, if no others can."""
+        return ""
 
     # Its checks of the training rows.
 
@@ -143,6 +212,15 @@ class Term(ABC):
     @abstractmethod
     def prior(self, default: Any, slot: PriorSlot) -> TermPrior:
         """Combine such a default with the user's choices."""
+
+    @property
+    def link(self) -> Hashable:
+        """What is equal, and not None, in terms that share one prior."""
+        return None
+
+    def priors_of(self, members: Sequence[Member]) -> list[TermPrior]:
+        """Return a prior for each of the terms that have its `link`. It is the first of them."""
+        return [term.prior(default, slot) for term, default, slot in members]
 
     # The names of its quantities.
 
@@ -193,6 +271,11 @@ class Term(ABC):
         """The date columns whose origin can be moved with no change to its coefficients."""
         return ()
 
+    @property
+    def values_of_rows(self) -> str:
+        """What of the rows it cannot do without, such as "times". Those go with the groups."""
+        return ""
+
     def coarsened(self, coefficients: Callable[[], Array], days: float) -> dict[int, Any]:
         """Return stand-ins for its records that hold values of rows, as ``{id(old): new}``.
 
@@ -202,7 +285,45 @@ class Term(ABC):
         raise OptionError(f"A fit with {self.name} can only be saved with its data.")
 
 
-class GroupedTerm(Term):
+class SparseTerm(Term):
+    """A term with one set of coefficients for each of its `levels`, of which a row has few.
+
+    Its block has codes, and its prior may link the levels.
+    """
+
+    levels: tuple[str, ...]
+
+    @property
+    def sparse(self) -> "SparseTerm":  # noqa: D102
+        return self
+
+    @property
+    def independent(self) -> bool:
+        """Whether neither a row nor the prior links two of its levels."""
+        return False
+
+    @property
+    def limited_columns(self) -> int:
+        """None of them: its columns are sparse."""
+        return 0
+
+    def coefficients(self, parameter: str) -> Variable:  # noqa: D102
+        axes = {"level": self.levels, "column": self.labels}
+        return Variable.coefficients(parameter, self.name, self.name, (), **axes)
+
+    @property
+    def level_names(self) -> tuple[str, ...]:
+        """The names by which `Fit.group_effects` finds it, if any, the usual one first."""
+        return ()
+
+    def level_effects(self, draws: TermDraws) -> tuple[Sequence[str], dict[str, Array]]:
+        """Return some levels, and the draws of each effect that users see: (draws, levels)."""
+        return self.levels, dict(
+            zip(self.labels, np.moveaxis(draws.coefficients, 2, 0), strict=True)
+        )
+
+
+class GroupedTerm(SparseTerm):
     """A term with one set of coefficients for each group. ``groups=False`` leaves it out.
 
     Attributes
@@ -216,7 +337,6 @@ class GroupedTerm(Term):
     """
 
     group: str
-    levels: tuple[str, ...]
     withheld: int
 
     @property
@@ -239,17 +359,29 @@ class GroupedTerm(Term):
         return self.withheld or len(self.levels)
 
     @property
-    def limited_columns(self) -> int:
-        """None of them: its columns are sparse."""
-        return 0
+    def independent(self) -> bool:  # noqa: D102
+        return True
+
+    @property
+    def normal(self) -> bool:
+        """Whether its population of effects is normal, so that it can be averaged over."""
+        return True
 
     @property
     def effect_names(self) -> tuple[str, ...]:  # noqa: D102
         return tuple(f"{label} | {self.group}" for label in self.labels)
 
-    def coefficients(self, parameter: str) -> Variable:  # noqa: D102
-        axes = {"level": self.levels, "column": self.labels}
-        return Variable.coefficients(parameter, self.name, self.name, (), **axes)
+    @property
+    def level_names(self) -> tuple[str, ...]:  # noqa: D102
+        return (self.group,)
+
+    def level_effects(self, draws: TermDraws) -> tuple[Sequence[str], dict[str, Array]]:  # noqa: D102
+        self.require_effects()
+        return super().level_effects(draws)
+
+    def in_new_group(self, block: Block) -> Block:
+        """Return a block with all its rows moved to a group that nothing is known about."""
+        return Block(block.values, np.full(len(block.values), len(self.levels)), (NEW_GROUP,))
 
     def without_levels(self) -> Self:
         """Return the term as it is saved without its groups."""

@@ -1,11 +1,13 @@
 """What a term shows of itself in `Fit.plot_terms`, as data. Nothing here draws."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
 
 from distreg.arrays import Array, Mask
+from distreg.covariates.expressions import Expression
+from distreg.terms.variables import TermDraws
 
 
 @dataclass(frozen=True)
@@ -16,7 +18,7 @@ class Curve:
     ----------
     term : str
         The name of the term whose coefficients it takes.
-    columns : callable
+    columns : callable, optional
         From a frame with that term's data columns, to what those coefficients multiply.
     coefficients : list of int, optional
         Their places among the term's. By default all.
@@ -26,14 +28,18 @@ class Curve:
         For the legend.
     level : (str, str), optional
         A column and a level of it, if the curve rests on those rows alone.
+    draws : callable, optional
+        From such a frame and the term's draws to those of the effect, (draws, rows), if that is
+        more than columns times coefficients.
     """
 
     term: str
-    columns: Callable[[pd.DataFrame], Array]
+    columns: Callable[[pd.DataFrame], Array] | None = None
     coefficients: list[int] | None = None
     hidden: Callable[[pd.DataFrame], Mask] | None = None
     label: str = ""
     level: tuple[str, str] | None = None
+    draws: Callable[[pd.DataFrame, TermDraws], Array] | None = None
 
 
 @dataclass(frozen=True)
@@ -73,9 +79,30 @@ class EffectPanel(Panel):
 
 @dataclass(frozen=True)
 class LevelsPanel(Panel):
-    """An interval for each level of a group term, in order: a caterpillar plot of one `effect`."""
+    """An interval for each level of a term, in order: a caterpillar plot of one `effect`."""
 
     effect: int
+
+
+@dataclass(frozen=True)
+class Path:
+    """One group's effect at the values `x` of a variable.
+
+    `effect` turns draws of the term's coefficients into draws of it, (draws, values).
+    """
+
+    label: str
+    x: Array
+    effect: Callable[[Array], Array]
+
+
+@dataclass(frozen=True)
+class PathsPanel(Panel):
+    """A path for each group, along one variable. `legend` names the groups."""
+
+    along: Expression
+    paths: Callable[[], Sequence[Path]]
+    legend: str | None = None
 
 
 @dataclass(frozen=True)

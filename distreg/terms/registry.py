@@ -5,9 +5,19 @@ from collections.abc import Mapping, Sequence
 from distreg.errors import OptionError
 from distreg.formula import Formula, read_formula
 from distreg.formula import functions as fn
+from distreg.priors.scales import ScalesDefault
+from distreg.terms.car.term import CarSpec, CarTerm
 from distreg.terms.contract import TermSpec
-from distreg.terms.group.prior import GroupDefault
-from distreg.terms.group.spec import GroupSpec
+from distreg.terms.gp.forms import AdaptingPlaces, AdaptingWaves
+from distreg.terms.gp.process import Process
+from distreg.terms.gp.spec import GaussianProcessSpec
+from distreg.terms.gp.waves import Waves
+from distreg.terms.group.covariance import GroupDefault
+from distreg.terms.group.curves import CurveBasis, CurvesSpec, CurvesTerm
+from distreg.terms.group.extended import ExtendedGroupTerm
+from distreg.terms.group.membership import Membership, Stratum
+from distreg.terms.group.relatives import Relatives
+from distreg.terms.group.spec import GroupSpec, RandomEffectSpec
 from distreg.terms.group.term import GroupTerm
 from distreg.terms.linear.default import InterceptDefault, LinearDefault
 from distreg.terms.linear.term import LinearTerm, Piece
@@ -16,6 +26,8 @@ from distreg.terms.shrinkage.term import ShrinkageSpec, ShrinkageTerm
 from distreg.terms.smooth.prior import SmoothDefault
 from distreg.terms.smooth.spec import SmoothSpec
 from distreg.terms.smooth.term import SmoothTerm
+from distreg.terms.temporal.nodes import Nodes
+from distreg.terms.temporal.term import AutoregressiveTerm, ProcessSpec, WalkTerm
 
 KINDS: dict[str, type[TermSpec]] = {}
 # The linear term has no function of its own: it is all that is no other term.
@@ -24,6 +36,7 @@ RECORDS: dict[str, type] = {
     "product of variables": Piece,
     "intercept default": InterceptDefault,
     "linear default": LinearDefault,
+    "scales default": ScalesDefault,
 }
 
 
@@ -56,5 +69,23 @@ def parse(text: str, columns: Sequence[str] = ()) -> Formula[TermSpec]:
 
 
 register(SmoothSpec, {"smooth term": SmoothTerm, "smooth default": SmoothDefault})
-register(GroupSpec, {"group term": GroupTerm, "group default": GroupDefault})
+register(
+    GroupSpec,
+    {
+        "group term": GroupTerm,
+        "group default": GroupDefault,
+        "extended group term": ExtendedGroupTerm,
+        "membership": Membership,
+        "stratum": Stratum,
+        "relatives": Relatives,
+    },
+)
+register(RandomEffectSpec, {})
+register(CurvesSpec, {"random curves": CurvesTerm, "basis of random curves": CurveBasis})
 register(ShrinkageSpec, {"shrinkage term": ShrinkageTerm, "shrinkage default": ShrinkageDefault})
+register(CarSpec, {"car term": CarTerm})
+register(ProcessSpec, {"ar1 term": AutoregressiveTerm, "rw term": WalkTerm, "time nodes": Nodes})
+register(
+    GaussianProcessSpec,
+    {"gp": Process, "gp at places": AdaptingPlaces, "gp of waves": AdaptingWaves, "waves": Waves},
+)

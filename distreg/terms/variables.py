@@ -1,6 +1,6 @@
 """The named arrays of a posterior, and how a term finds its own among the draws."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -74,17 +74,21 @@ class TermDraws:
     """
 
     def __init__(
-        self, variables: Iterable[Variable], values: Mapping[str, Array], parameter: str, term: str
+        self, variables: Sequence[Variable], values: Mapping[str, Array], parameter: str, term: str
     ) -> None:
         self._own = [v for v in variables if v.parameter == parameter and v.term == term]
-        self._values = values
+        self._variables, self._values = variables, values
+
+    def of(self, parameter: str, term: str) -> "TermDraws":
+        """Return the draws of another term."""
+        return TermDraws(self._variables, self._values, parameter, term)
 
     def _having(self, role: Role) -> list[Array]:
         return [self._values[variable.name] for variable in self._own if variable.role == role]
 
     @property
     def coefficients(self) -> Array:
-        """Of shape (draws, columns), or for a group term (draws, levels, columns)."""
+        """Of shape (draws, columns), or for a sparse term (draws, levels, columns)."""
         return self._having("coefficients")[0]
 
     @property

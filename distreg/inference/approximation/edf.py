@@ -33,10 +33,7 @@ def degrees_of_freedom(surrogate: Surrogate, t: Array) -> dict[str, dict[str, fl
             order = np.argsort(t[:, own].sum(axis=1))
             prior = priors.given(t[order[((np.arange(count) + 0.5) / count * len(t)).astype(int)]])
             before = surrogate.conditional(prior).factor.log_determinant
-        diagonal = prior.diagonal.copy()
-        diagonal[:, part.coefficients] *= 1 + _STEP
-        off = {key: x * (1 + _STEP) if key[0] is part else x for key, x in prior.off.items()}
-        firmer = prior._replace(diagonal=diagonal, off=off)
+        firmer = prior.scaled(1 + _STEP, part.coefficients)
         after = surrogate.conditional(firmer).factor.log_determinant
         # These are of the Cholesky factor, and so half those of Q.
         trace = 2 * (after - before).mean() / np.log1p(_STEP)

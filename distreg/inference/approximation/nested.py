@@ -99,7 +99,7 @@ class Approximation(NamedTuple):
 def approximate(posterior: Posterior, rng: np.random.Generator) -> Approximation:
     """Fit the nested Laplace approximation."""
     surrogate, t, rivals = _at_the_mean(posterior, rng)
-    if not len(posterior.priors.scale_places):
+    if not (len(posterior.priors.scale_places) or posterior.priors.with_mixing):
         return Approximation(surrogate, t, t.copy(), rivals)
     corrected = with_dispersion_curvature(surrogate, t)
     drawn = draw_scales(corrected, t, rng)

@@ -6,6 +6,7 @@ Marginal                                    Method
 Of one scale                                Inverse cdf, on a grid
 Of several                                  Short Metropolis chains, started from such grids
 Narrow, where factorisations are expensive  A normal distribution with the marginal's curvature
+With mixing scales, as of Student's t       Longer chains, with a Gibbs step by way of a draw of b
 =========================================== ===================================================
 """
 
@@ -45,6 +46,8 @@ _ENTRIES_PER_SWEEP, _FEWEST_CHAINS, _MOST_CHAINS = 2**20, 16, 128
 _DRAWS_PER_CHAIN = 4
 # Their starts already have nearly the right margins, so they need only learn the correlations.
 _WARM_UP_SWEEPS, _TUNING_RATE, _KEPT_SWEEPS = 3, 2.0, 8
+# Mixing scales all start at 1, and take many sweeps to settle. So warm-up is repeated this often.
+_MIXING_ROUNDS = 12
 
 
 class ScaleDraws(NamedTuple):
@@ -69,17 +72,19 @@ def draw_scales(surrogate: Surrogate, mode: Array, rng: np.random.Generator) -> 
     """Draw from the marginal, whose mode is at or near `mode`."""
     _, slope, curvature = derivatives_of(surrogate, mode)
     sd = np.maximum(curvature, _LEAST_CURVATURE) ** -0.5
-    if sd.max() < _NARROW_SD and len(sd) <= _MOST_NARROW_SCALES and surrogate.expensive:
+    mixing = surrogate.posterior.priors.with_mixing
+    narrow = sd.max(initial=0) < _NARROW_SD and len(sd) <= _MOST_NARROW_SCALES
+    if narrow and surrogate.expensive and not mixing:
         return ScaleDraws(_from_normal(surrogate, mode, slope, sd, rng), narrow=True)
     sample, ceiling = _from_profiles(surrogate, mode, sd, rng)
     steps = proposals(surrogate.posterior.priors.scale_places, sample)
-    affordable = _ENTRIES_PER_SWEEP // (surrogate.entries * len(steps))
+    affordable = _ENTRIES_PER_SWEEP // (surrogate.entries * max(len(steps), 1))
     chains = int(np.clip(affordable, _FEWEST_CHAINS, _MOST_CHAINS))
-    if len(sd) == 1:
+    if len(sd) == 1 and not mixing:
         return ScaleDraws(sample[: _DRAWS_PER_CHAIN * chains])
     kept = _run_chains(surrogate, mode, sample[:chains], steps, ceiling, rng)
     # The chains are independent, so the spread of their means gives the error of the overall mean.
-    moving = kept[:, :, surrogate.posterior.priors.scale_places]
+    moving = kept[:, :, slice(None) if mixing else surrogate.posterior.priors.scale_places]
     effective = chains * moving.var(axis=(0, 1)) / moving.mean(axis=0).var(axis=0, ddof=1)
     least = np.clip(np.nan_to_num(effective.min()), chains, chains * len(kept))
     return ScaleDraws(rng.permutation(np.concatenate(kept)), effective=float(least))
@@ -157,7 +162,13 @@ def _run_chains(
     t, here, history = starts.copy(), surrogate.marginal(starts), list[Array]()
     t[np.isinf(here)], here[np.isinf(here)] = mode, surrogate.marginal(mode)
 
+    priors = surrogate.posterior.priors
+
     def sweep(tuning_rate: float) -> None:
+        if priors.with_mixing:
+            b = surrogate.given(t).at(rng.standard_normal((len(t), priors.size)))
+            t[:] = np.where(np.isfinite(redrawn := priors.redrawn(t, b, rng)), redrawn, t)
+            here[:] = surrogate.marginal(t)
         for step in steps:
             proposed, correction = step.propose(t, rng)
             beyond = (proposed > ceiling).any(axis=1)
@@ -167,10 +178,12 @@ def _run_chains(
             step.tune(probability, tuning_rate)
         history.append(t.copy())
 
-    for _ in range(_WARM_UP_SWEEPS):
-        sweep(_TUNING_RATE)
-    for step in steps:
-        step.refit(np.concatenate([*history[1:], starts]))
+    for _ in range(_MIXING_ROUNDS if priors.with_mixing else 1):
+        history[:] = [t.copy()]
+        for _ in range(_WARM_UP_SWEEPS):
+            sweep(_TUNING_RATE)
+        for step in steps:
+            step.refit(np.concatenate([*history[2:], history[0]]))
     for _ in range(_KEPT_SWEEPS):
         sweep(0.0)
-    return np.array(history[_WARM_UP_SWEEPS:])
+    return np.array(history[-_KEPT_SWEEPS:])

@@ -69,16 +69,21 @@ def optimise_scales(surrogate: Surrogate, t: Array) -> tuple[Array, float]:
 
 
 def scan_scales(surrogate: Surrogate, t: Array) -> Array:
-    """Try each scale of a dense term over a wide grid, and keep the best.
+    """Try each scale that may have a false mode over a wide grid, and keep the best.
 
     A very rough curve has a false mode, at which it is flat and its waves count as noise.
     """
     priors = surrogate.posterior.priors
-    for part in (part for part in priors.parts if not part.levels):
+    scanned: dict[int, Array] = {}
+    for part in priors.parts:
         # The j-th function's wave needs a scale of about j² times its height.
         furthest = max(2 * np.log(max(part.prior.size, 1)), 2 * _SCAN_STEP)
         steps = np.arange(-_SCAN_STEP, furthest + 1, _SCAN_STEP)
-        for axis in axes_of(surrogate, t)[np.isin(priors.scale_places, priors.coordinates(part))]:
-            tries = t + steps[:, None] * axis
-            t = tries[[surrogate.marginal(tries).argmax()]]
+        if not part.levels:
+            scanned |= dict.fromkeys(range(part.hypers.start, part.hypers.stop), steps)
+        scanned |= {part.hypers.start + at: own for at, own in part.prior.scans.items()}
+    axes = dict(zip(priors.hypers.free[priors.scale_places], axes_of(surrogate, t), strict=True))
+    for at in filter(axes.__contains__, scanned):
+        tries = t + scanned[at][:, None] * axes[at]
+        t = tries[[surrogate.marginal(tries).argmax()]]
     return t

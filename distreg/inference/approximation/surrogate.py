@@ -23,10 +23,12 @@ import numpy as np
 
 from distreg.arrays import Array
 from distreg.linalg.cholesky import Cholesky, factorise
+from distreg.linalg.sparse import add_entries
 from distreg.linalg.symmetric import Symmetric
 from distreg.model.joint_prior import ConditionalPrior
 from distreg.model.posterior import Expansion, Posterior
 from distreg.model.system import System
+from distreg.priors.term import CONSTRAINT_SD
 
 # From about a hundred dense coefficients on, a factorisation costs more than Python's overhead.
 _EXPENSIVE_ENTRIES = 10_000
@@ -72,7 +74,7 @@ class Surrogate(NamedTuple):
     def conditional(self, prior: ConditionalPrior) -> Conditional:
         """Combine with the prior of each chain."""
         system = self.system
-        factor = factorise(system, _plus_prior(system, self.information, prior))
+        factor = _factor(system, self.information, prior)
         prior_slope = prior.times_precision(prior.mean - self.reference)
         step = factor.solve(self.gradient + prior_slope[:, system.index])
         return Conditional(self.reference[:, system.index] + step, factor)
@@ -123,6 +125,12 @@ class Surrogate(NamedTuple):
         return other._replace(gradient=gradient, information=Symmetric(*information))
 
     @property
+    def information_diagonal(self) -> Array:
+        """That of the first chain's H."""
+        groups, _, dense = self.information
+        return np.concatenate([groups[0, self.system.diagonal], np.diag(dense[0])])
+
+    @property
     def entries(self) -> int:
         """The size of one factorisation."""
         return sum(block[0].size for block in self.information)
@@ -139,16 +147,30 @@ class Surrogate(NamedTuple):
 
 
 def _plus_prior(system: System, information: Symmetric, prior: ConditionalPrior) -> Symmetric:
-    """Return Q = H + P, one for each chain."""
+    """Return Q = H + P without the constraints, one for each chain."""
     count, split = len(prior.diagonal), system.sparse_size
     matrix = Symmetric(*(block.repeat(count // len(block), axis=0) for block in information))
     diagonal = prior.diagonal[:, system.index]
     matrix.dense.reshape(count, -1)[:, :: system.size - split + 1] += diagonal[:, split:]
     if split:
         matrix.groups[:, system.diagonal] += diagonal[:, :split]
-        for key, positions in system.pairs.items():
-            matrix.groups[:, positions] += prior.off[key]
+        add_entries(system.positions, system.entries, prior.off, matrix.groups)
     return matrix
+
+
+def _factor(system: System, information: Symmetric, prior: ConditionalPrior) -> Cholesky:
+    """Factor Q.
+
+    Without its constraints Q may be singular. So the sparse part is factored with one coefficient
+    anchored for each, and the anchors are taken out again as the constraints are put in.
+    """
+    matrix = _plus_prior(system, information, prior)
+    if not len(system.constraints):
+        return factorise(system, matrix)
+    firmness = prior.firmness[:, system.constraints]
+    matrix.groups[:, system.diagonal[system.anchors]] += firmness
+    weights = np.hstack([firmness / CONSTRAINT_SD**2, -firmness])
+    return factorise(system, matrix).constrained(system.constraint_rows, weights)
 
 
 def fit_surrogate(posterior: Posterior, b: Array, t: Array, cautious: bool = False) -> Surrogate:
@@ -173,15 +195,13 @@ def _never_negative(system: System, expansion: Expansion, prior: ConditionalPrio
     A likelihood that is not log-concave can curve upwards. The prior may hide that at the present
     scales, but their marginal would then rise without bound towards larger ones.
     """
-    off = {key: _FAINT_PRIOR * x for key, x in prior.off.items()}
-    faint = prior._replace(diagonal=_FAINT_PRIOR * prior.diagonal, off=off)
+    faint = prior.scaled(_FAINT_PRIOR)
     for caution in _CAUTIONS:
         information = expansion.information(caution)
         if not system.sparse_size and np.isfinite(information.dense).all():
             return _with_eigenvalues_lifted(information, expansion.gradient[0], prior.diagonal[0])
         # With group effects there is no cheap eigendecomposition, but a factorisation can be tried.
-        factor = factorise(system, _plus_prior(system, information, faint))
-        if np.isfinite(factor.log_determinant).all():
+        if np.isfinite(_factor(system, information, faint).log_determinant).all():
             break
     return _plus_prior(system, information, faint)
 

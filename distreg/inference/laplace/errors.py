@@ -43,14 +43,14 @@ class Check(NamedTuple):
 
 def _watched(posterior: Posterior, b: Array, t: Array) -> dict[str, Array]:
     """Return draws of the quantities to compare, (draws, entries), by their names in messages."""
-    names = posterior.family.parameters
+    names, priors = posterior.family.parameters, posterior.priors
     predictors = zip(names, posterior.probe_predictors(b), strict=True)
     watched = {f"the predictor of {name}": eta for name, eta in predictors}
     for part in posterior.parts:
         if part.prior.size > 1 and part is linear_part(posterior.parts, part.parameter):
             coefficients, _ = part.prior.report(b[:, part.coefficients], None)
             watched[f"a coefficient of {part.parameter}"] = coefficients
-        if len(own := posterior.priors.coordinates(part)):
+        if len(own := np.intersect1d(priors.coordinates(part), priors.scale_places)):
             watched[f"the scale of {part.term.name} in {part.parameter}"] = t[:, own]
     # Beside a smooth, no predictor shows an intercept alone.
     for k in posterior.parameters:

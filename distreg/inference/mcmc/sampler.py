@@ -10,6 +10,8 @@ the third. The others are added during warm-up if it struggles, or if a rival mo
 4. The same move for each parameter by itself, under a surrogate that is expanded afresh given the
    other parameters. That helps where one's precision depends on another, as the mean's on sigma.
    A crowded model has these from the start. Beside a wide shrinkage term they replace the third.
+
+If a prior is a mixture of normals, such as Student's t, a Gibbs draw of its weights comes first.
 """
 
 import contextlib
@@ -102,6 +104,8 @@ class Sampler:
 
     def sweep(self, tuning_rate: float = 0.0) -> Array:
         """Update everything once. Return each chain's acceptance probability in the last move."""
+        if mixing := self._posterior.priors.with_mixing:
+            self._redraw_mixing()
         if self._jumps:
             self._jumps(self.chains)
         for walk in self._centred_walks:
@@ -109,19 +113,28 @@ class Sampler:
         moves = list(self._blocks)
         if self._joint_is_cheap or not self._blocks:
             moves.insert(0, self._joint)
-        alone = not (self._blocks or self._jumps or self._centred_walks)
+        alone = not (self._blocks or self._jumps or self._centred_walks or mixing)
         for move in moves:
             move(self.chains, self.surrogate, tuning_rate, alone)
         return moves[-1].acceptance
 
-    def _move_scale_with_b_held(self, walk: GuidedWalk, tuning_rate: float) -> None:
-        """Update one scale. Only the prior changes, so this needs neither data nor surrogate."""
+    def _with_scales(self, t: Array) -> Chains:
+        """Return the chains at other coordinates. That needs neither data nor surrogate."""
         chains, priors = self.chains, self._posterior.priors
-        t = walk.propose(chains.t, self._rng)
         prior = priors.given(t)
         density = chains.non_gaussian + priors.log_density(prior, chains.b)[0]
-        accept, probability = metropolis(density - chains.density, self._rng)
-        chains.take(Chains(chains.b, t, prior, chains.non_gaussian, density), accept)
+        return Chains(chains.b, t, prior, chains.non_gaussian, density)
+
+    def _redraw_mixing(self) -> None:
+        t = self._posterior.priors.redrawn(self.chains.t, self.chains.b, self._rng)
+        trial = self._with_scales(t)
+        self.chains.take(trial, np.isfinite(trial.density))
+
+    def _move_scale_with_b_held(self, walk: GuidedWalk, tuning_rate: float) -> None:
+        chains = self.chains
+        trial = self._with_scales(walk.propose(chains.t, self._rng))
+        accept, probability = metropolis(trial.density - chains.density, self._rng)
+        chains.take(trial, accept)
         walk.record(accept, probability, tuning_rate)
 
     # The rest adapts the sampler, and is never called while draws are kept.

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from distreg.arrays import Array
+from distreg.covariates.expressions import Column
 from distreg.data.columns import ColumnInfo
 from distreg.errors import OptionError, check_choice
 from distreg.results import grids
@@ -16,10 +17,12 @@ from distreg.results.plots.canvas import Axes
 from distreg.results.plots.rulers import Ruler, ruler
 from distreg.results.quantities import linked
 from distreg.results.summaries import describe_all
-from distreg.terms import GroupedTerm, Term
-from distreg.terms.panels import Curve, EffectPanel, LevelsPanel, Panel
+from distreg.terms import SparseTerm, Term
+from distreg.terms.panels import Curve, EffectPanel, LevelsPanel, Panel, PathsPanel
+from distreg.terms.variables import TermDraws
 
 MAX_INTERVALS, MAX_COEFFICIENTS = 1000, 30
+MAX_BANDED_PATHS, MAX_PATHS = 4, 100
 # Without the rows, an effect is centred on a grid of so many values of each column.
 _CENTRING_POINTS = 20
 
@@ -38,14 +41,16 @@ class _Painter:
         if isinstance(panel, EffectPanel):
             self._effect(panel, ax)
         elif isinstance(panel, LevelsPanel):
-            assert self.term.grouped
-            self._levels(self.term.grouped, panel.effect, ax)
+            assert self.term.sparse
+            self._levels(self.term.sparse, panel.effect, ax)
+        elif isinstance(panel, PathsPanel):
+            self._paths(panel, ax)
         else:
             self._coefficients(ax)
         canvas.label(ax, title=f"{self.parameter}: {panel.title}")
 
-    def _draws(self, term: Term) -> Array:
-        return draws_of(self.fit, self.parameter, term, thin=True).coefficients
+    def _draws(self, term: Term) -> TermDraws:
+        return draws_of(self.fit, self.parameter, term, thin=True)
 
     def _ruler(self, info: ColumnInfo, *points: int) -> Ruler:
         return ruler(self.fit, info, [self.term.period(info.name)], *points)
@@ -58,7 +63,7 @@ class _Painter:
     def _centre(self, panel: EffectPanel, rulers: list[Ruler]) -> Any:
         """Return the columns at which the effect is shown as zero."""
         infos, columns = [side.info for side in rulers], panel.curves[0].columns
-        if not panel.centred:
+        if not panel.centred or columns is None:
             return 0.0
         if rulers[0].shown.levels is not None:
             # Factors are coded against their reference levels, but a 0/1 number may not be.
@@ -77,14 +82,17 @@ class _Painter:
 
     def _describe(self, curve: Curve, given: dict[str, Any], centre: Any) -> Array:
         frame = grids.make_grid(self.design, given, self.term.columns)
-        columns = curve.columns(frame) - centre
-        if curve.hidden:
-            columns[curve.hidden(frame)] = np.nan
         terms = self.design.predictors[self.parameter].terms
         draws = self._draws(next(term for term in terms if term.name == curve.term))
-        if curve.coefficients is not None:
-            draws = draws[:, curve.coefficients]
-        return describe_all(draws @ columns.T, self.prob).T
+        if curve.draws:
+            effects = curve.draws(frame, draws)
+        else:
+            assert curve.columns
+            own = draws.coefficients[:, curve.coefficients or slice(None)]
+            effects = own @ (curve.columns(frame) - centre).T
+        if curve.hidden:
+            effects[:, curve.hidden(frame)] = np.nan
+        return describe_all(effects, self.prob).T
 
     def _numbers(self, info: ColumnInfo, level: tuple[str, str] | None = None) -> Array:
         """Return a column of the training rows, or of those of one level, if they are at hand."""
@@ -137,20 +145,43 @@ class _Painter:
         rows = np.column_stack([self._numbers(info, curve.level) for info in infos])
         maps.draw_surface(ax, pair, stats, rows, f"Effect on {self.scale}")
 
-    def _levels(self, term: GroupedTerm, effect: int, ax: Axes) -> None:
-        term.require_effects()
-        stats = describe_all(self._draws(term)[:, :, effect], self.prob)
+    def _levels(self, term: SparseTerm, effect: int, ax: Axes) -> None:
+        levels, effects = term.level_effects(self._draws(term))
+        stats = describe_all(list(effects.values())[effect], self.prob)
         order = np.argsort(stats[:, 0])
         count = min(len(order), MAX_INTERVALS)
         order = order[np.linspace(0, len(order) - 1, count).round().astype(int)]
-        _intervals(ax, stats[order], [term.levels[i] for i in order])
-        many = f", {len(term.levels):,} groups in order" if count > canvas.MAX_TICKS else ""
-        canvas.label(ax, f"Effect on {self.scale}", term.group + many)
+        _intervals(ax, stats[order], [levels[i] for i in order])
+        many = f", {len(levels):,} groups in order" if count > canvas.MAX_TICKS else ""
+        canvas.label(ax, f"Effect on {self.scale}", term.level_names[0] + many)
+
+    def _paths(self, panel: PathsPanel, ax: Axes) -> None:
+        """Draw a few paths with their intervals, or many as thin lines of their means."""
+        paths, coefficients, along = panel.paths(), self._draws(self.term).coefficients, panel.along
+        info = ColumnInfo(along.label, "number", None, (0.0, 0.0), 0.0)
+        info = self.design.columns[along.name] if isinstance(along, Column) else info
+        if len(paths) <= MAX_BANDED_PATHS:
+            entries = []
+            for i, path in enumerate(paths):
+                stats = describe_all(path.effect(coefficients), self.prob).T
+                entries.append((canvas.band(ax, info, path.x, stats, i, len(paths)), path.label))
+            canvas.legend(ax, entries if len(entries) > 1 else [], panel.legend)
+            note = ""
+        else:
+            mean, shown = coefficients.mean(axis=0)[None], canvas.some(len(paths), MAX_PATHS)
+            for path in (paths[i] for i in shown):
+                x, style = canvas.position(info, path.x), "-" if len(path.x) > 1 else "."
+                ax.plot(x, path.effect(mean)[0], style, color=canvas.BLUE, lw=0.8, alpha=0.5)
+            share = f"{len(shown):,} of " if len(shown) < len(paths) else ""
+            note = f"\n(means of {share}{len(paths):,} groups)"
+        canvas.reference(ax)
+        canvas.label(ax, y=f"Effect on {self.scale}{note}")
+        canvas.column_axis(ax.xaxis, info)
 
     def _coefficients(self, ax: Axes) -> None:
         term = self.term
         at = np.flatnonzero(np.array(term.labels) != "Intercept")
-        draws, text = self._draws(term)[:, at], f"Coefficient in {self.scale}"
+        draws, text = self._draws(term).coefficients[:, at], f"Coefficient in {self.scale}"
         if self.data is not None:
             rows = self.data.iloc[canvas.some(len(self.data))]
             draws = draws * term.transform(rows).values[:, at].std(axis=0)

@@ -16,6 +16,7 @@ import numpy as np
 from distreg import bases, design
 from distreg.bases import functions
 from distreg.covariates import expressions
+from distreg.covariates.structures import Structure
 from distreg.data.columns import ColumnInfo
 from distreg.design import series, weights
 from distreg.draws.draws import Draws
@@ -31,6 +32,7 @@ _SHARED: dict[str, Any] = {
     "piecewise functions": functions.Piecewise,
     "tensor functions": functions.Tensor,
     "thin-plate functions": functions.ThinPlate,
+    "structure": Structure,
     "column facts": ColumnInfo,
     "design": design.Design,
     "predictor": design.Predictor,

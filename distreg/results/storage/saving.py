@@ -23,6 +23,16 @@ def _path(path: PathLike) -> Path:
     return Path(path).expanduser()
 
 
+def _refuse_values_of_rows(model: Specification) -> None:
+    for term in model.structure.terms:
+        if term.values_of_rows:
+            raise OptionError(
+                f"{term.name} cannot predict without the {term.values_of_rows} of the rows. To "
+                "save those, and the labels of any groups, but no other value of a row, pass "
+                "include_groups=True."
+            )
+
+
 def save(
     fit: Fitted, path: PathLike, include_data: bool = True, *, include_groups: bool | None = None
 ) -> None:
@@ -40,7 +50,8 @@ def save(
         summarises and plots. Its knots, ranges and typical values then move to a coarse grid,
         which changes a prediction by less than a hundredth of its posterior sd.
     include_groups : bool, optional
-        Whether to keep the labels and effects of groups. By default they go with the data.
+        Whether to keep the labels and effects of groups, and the times or places at which a
+        process has its values. By default they go with the data.
 
     Raises
     ------
@@ -55,6 +66,8 @@ def save(
         raise OptionError("The rows name their groups. Pass include_data=False as well.")
     for term in model.structure.group_terms() if include_groups else ():
         term.require_effects()
+    if not (include_data or include_groups):
+        _refuse_values_of_rows(model)
     design = model.structure if include_data else coarse_design(fit)
     variables, draws = model.variables, fit.draws
     if not (include_data if include_groups is None else include_groups):

@@ -113,16 +113,12 @@ def _is_date(value: Any) -> bool:
     return isinstance(value, Column) and value.kind == "date"
 
 
-def _terms(design: Design) -> list[Term]:
-    return [term for predictor in design.predictors.values() for term in predictor.terms]
-
-
 def _date_shift(design: Design) -> float:
     """Return the days by which the origin of dates, which is the earliest one, can move back.
 
     That is to the start of its decade, unless a coefficient or a constant counts days from it.
     """
-    free: list[Any] = [x for term in _terms(design) for x in term.movable_dates]
+    free: list[Any] = [x for term in design.terms for x in term.movable_dates]
     timed = design.response.series.time if design.response.series else None
     free += [timed] if timed and _is_date(timed) else []
     if not free or len(free) < sum(map(_is_date, records(design))):
@@ -140,7 +136,7 @@ def _coefficients(fit: Fitted, term: Term) -> Array:
 def _spline_tolerance(fit: Fitted) -> float:
     """Return the error of a spline's columns that the surest coefficient can bear."""
     ratios = [1.0]
-    for term in _terms(fit.model.structure):
+    for term in fit.model.structure.terms:
         if any(isinstance(x, Spline) for x in records(term)):
             draws = _coefficients(fit, term)
             sd, size = draws.std(axis=1), np.abs(draws.mean(axis=1))
@@ -160,7 +156,7 @@ def coarse_design(fit: Fitted) -> Design:
             swaps[id(record)] = replace(record, origin=_earlier(record.origin, shift))
         elif isinstance(record, Spline) and id(record.basis) not in swaps:
             swaps[id(record.basis)] = coarse_spline(record.basis, tolerance)
-    for term in dict.fromkeys(_terms(design)):
+    for term in design.terms:
         swaps |= term.coarsened(partial(_coefficients, fit, term), shift)
     columns = _coarse_columns(fit, design, shift)
     return replace(_swapped(design, swaps), columns=columns, coarse=True)

@@ -3,6 +3,8 @@
 # Contribution documents the methods.
 # ruff: noqa: D102
 
+from collections.abc import Hashable
+
 import numpy as np
 
 from distreg.arrays import Array, Mask, Positions
@@ -28,47 +30,64 @@ def covariance_root(scales: Array, q: int) -> Array:
 
 
 class GroupEffects(Contribution):
-    """Each row's own group. One past the fit's `levels` is new, and drawn from the population."""
+    """Each row's own groups. One past the fit's `levels` is new, and drawn from the population.
 
-    def __init__(self, block: Block, levels: int, draws: TermDraws, key: list[int]) -> None:
+    A new group's effects are `root`, of shape (draws, q, normals), times standard normals.
+    """
+
+    def __init__(
+        self, block: Block, levels: int, draws: TermDraws, root: Array, key: list[int]
+    ) -> None:
         super().__init__(None)
-        self._block, self._levels, self._draws, self._key = block, levels, draws, key
+        self._block, self._levels, self._draws = block, levels, draws
+        self._root, self._key = root, key
 
     def add_rest(self, total: Array, rows: Positions) -> Array:
-        block, scales = self._block.take(rows), self._draws.scales
+        block = self._block.take(rows)
         present, codes = np.unique(np.asarray(block.codes), return_inverse=True)
         seen = present < self._levels
-        effects = np.empty((len(scales), len(present), block.values.shape[1]))
+        effects = np.empty((len(self._root), len(present), block.values.shape[1]))
         if seen.any():
             effects[:, seen] = self._draws.coefficients[:, present[seen]]
         if not seen.all():
             labels = [block.unseen[code - self._levels] for code in present[~seen]]
-            effects[:, ~seen] = self._new_effects(labels, scales)
-        return linear_predictor([Block(block.values, codes)], [effects], total)
+            effects[:, ~seen] = np.stack(list(map(self.new_effects, labels)), axis=1)
+        return linear_predictor([block.changed(codes=codes)], [effects], total)
 
-    def _new_effects(self, labels: list[str], scales: Array) -> Array:
-        """Draw unseen groups, once for each posterior draw. A group's label seeds its draws."""
-        q = self._block.values.shape[1]
-        generators = (np.random.default_rng([*self._key, *label.encode()]) for label in labels)
-        z = np.stack([rng.standard_normal((len(scales), q)) for rng in generators], axis=1)
-        return z @ covariance_root(scales, q).mT
+    def generator(self, label: str) -> np.random.Generator:
+        """Return the source of a new group's draws, which its label seeds."""
+        return np.random.default_rng([*self._key, *label.encode()])
+
+    def new_effects(self, label: str) -> Array:
+        """Draw an unseen group, once for each posterior draw: (draws, q)."""
+        count, _, normals = self._root.shape
+        return np.matvec(self._root, self.generator(label).standard_normal((count, normals)))
 
     def from_prior(self, rows: Positions) -> Mask:
-        return np.asarray(self._block.codes)[rows] >= self._levels
+        members = self._block.take(rows).members()
+        return np.any([(codes >= self._levels) & x.any(axis=1) for codes, x in members], axis=0)
 
 
 class AveragedEffects(Contribution):
-    """The population of groups. It adds nothing on average, and a variance to integrate over."""
+    """The population of groups. It adds nothing on average, and a variance to integrate over.
 
-    def __init__(self, block: Block, draws: TermDraws) -> None:
+    Terms that have the same `link` multiply the same standard normals by their roots.
+    """
+
+    def __init__(self, block: Block, root: Array, link: Hashable = None) -> None:
         super().__init__(None)
-        self._columns = block.values
-        self._root = covariance_root(draws.scales, block.values.shape[1])
+        self._columns, self._root, self._link = block.values, root, link
 
-    def variance(self, rows: Positions) -> Array:
+    def _loadings(self, rows: Positions) -> Array:
         z = self._columns[rows]
         z = z[:1] if (z == z[:1]).all() else z  # as for intercepts
-        return np.sum((z @ self._root) ** 2, axis=-1)
+        return z @ self._root
+
+    def variance(self, rows: Positions) -> Array:
+        return np.sum(self._loadings(rows) ** 2, axis=-1)
+
+    def loadings(self, rows: Positions) -> tuple[Hashable, Array] | None:
+        return None if self._link is None else (self._link, self._loadings(rows))
 
     def from_prior(self, rows: Positions) -> Mask:
         return np.full(len(self._columns[rows]), True)

@@ -8,19 +8,25 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from distreg.arrays import Array
 from distreg.covariates.expressions import Factor, Source, cross
-from distreg.data.spelling import Spellings
 from distreg.data.table import Table
-from distreg.errors import DataError, DataWarning, warn
+from distreg.errors import DataWarning, warn
+from distreg.priors.term import TermPrior
 from distreg.terms import rank
 from distreg.terms.blocks import Block
 from distreg.terms.contract import GroupedTerm, Term
 from distreg.terms.contributions import Contribution, Randomness
-from distreg.terms.group.effects import AveragedEffects, GroupEffects
-from distreg.terms.group.prior import GroupDefault, GroupPrior, cor_labels, learn_group, sd_labels
+from distreg.terms.group.covariance import (
+    Covariance,
+    GroupDefault,
+    cor_labels,
+    learn_group,
+    sd_labels,
+)
+from distreg.terms.group.effects import AveragedEffects, GroupEffects, covariance_root
+from distreg.terms.group.prior import GroupPrior
+from distreg.terms.levels import Levels, source_columns
 from distreg.terms.linear.term import LinearTerm
 from distreg.terms.panels import LevelsPanel, Panel
 from distreg.terms.slots import PriorSlot, Slot
@@ -57,8 +63,7 @@ class GroupTerm(GroupedTerm):
     @cached_property
     def columns(self) -> tuple[str, ...]:
         """The data columns that it reads."""
-        named = [c for s in self.sources for c in ((s,) if isinstance(s, str) else s.columns)]
-        return tuple(dict.fromkeys([*self.effects.columns, *named]))
+        return tuple(dict.fromkeys([*self.effects.columns, *source_columns(self.sources)]))
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -67,23 +72,12 @@ class GroupTerm(GroupedTerm):
 
     def block(self, table: Table) -> Block:
         """Return its effects' columns and each row's group."""
-        found = cross(self.sources, table)
-        places = found.match(self._places)
-        # Sorted, so that a new group's code does not depend on the order of the rows.
-        new = sorted(np.flatnonzero(places < 0).tolist(), key=found.labels.__getitem__)
-        places[new] = len(self.levels) + np.arange(len(new))
-        unseen = tuple(found.labels[place] for place in new)
-        for label in unseen:
-            if twin := self._spellings.twin(label):
-                raise DataError(
-                    f"{self.name}: the group {label!r} is new, but differs from {twin!r} only "
-                    "in spelling. Give it the spelling and type that it had in the fit, or give "
-                    "a new group a distinct name."
-                )
-        return Block(self.effects.block(table).values, places[found.codes], unseen)
+        return Block(
+            self.effects.block(table).values, *self._known.find(cross(self.sources, table))
+        )
 
     @property
-    def ungrouped(self) -> LinearTerm:
+    def ungrouped(self) -> Term:
         return self.effects
 
     @property
@@ -117,9 +111,10 @@ class GroupTerm(GroupedTerm):
         centred = centred and slot.chosen.keys().isdisjoint(self.scale_labels)
         return replace(learn_group(slot.points(), slot.unit, centred, False), eta=_VERSION_1_ETA)
 
-    def prior(self, default: GroupDefault, slot: PriorSlot) -> GroupPrior:
-        shape = self.group, self.labels, len(self.levels), self.correlated
-        return GroupPrior(*shape, default, slot.chosen)
+    def prior(self, default: GroupDefault, slot: PriorSlot) -> TermPrior:
+        cors = cor_labels(self.labels, self.group) if self.correlated else {}
+        covariance = Covariance(sd_labels(self.labels, self.group), cors, default, slot.chosen)
+        return GroupPrior(covariance, len(self.levels))
 
     @cached_property
     def scale_labels(self) -> tuple[str, ...]:
@@ -128,9 +123,10 @@ class GroupTerm(GroupedTerm):
         return *sd_labels(self.labels, self.group), *correlations.values()
 
     def contribution(self, block: Block, draws: TermDraws, randomness: Randomness) -> Contribution:
+        root = covariance_root(draws.scales, len(self.labels))
         if block.codes is None:
-            return AveragedEffects(block, draws)
-        return GroupEffects(block, len(self.levels), draws, randomness.key)
+            return AveragedEffects(block, root)
+        return GroupEffects(block, len(self.levels), draws, root, randomness.key)
 
     def panels(self, terms: Sequence[Term], overview: bool) -> Sequence[Panel]:
         if self.withheld and overview:
@@ -142,9 +138,5 @@ class GroupTerm(GroupedTerm):
         return {}
 
     @cached_property
-    def _places(self) -> dict[str, int]:
-        return {level: place for place, level in enumerate(self.levels)}
-
-    @cached_property
-    def _spellings(self) -> Spellings:
-        return Spellings(self.levels)
+    def _known(self) -> Levels:
+        return Levels(self.name, self.levels)

@@ -15,7 +15,7 @@ from scipy.special import ndtri
 
 from distreg.arrays import Array
 from distreg.errors import OptionError
-from distreg.priors.hyper import Hyper
+from distreg.priors.hyper import Hyper, raw_of_each, write_each
 from distreg.priors.prior import Description, Prior
 from distreg.priors.term import Hint, TermPrior, namespace
 from distreg.priors.transforms import normal_mixture, raw_of_mixture
@@ -134,7 +134,7 @@ class ShrinkagePrior(TermPrior):
         """Draw the first, tied hyperparameter through the quantity that has its prior."""
         tied, *others = self.hypers
         assert isinstance(tied.prior, Prior)
-        values = pt.concatenate([pt.ones(1), self._write(others, name, start[1:])])
+        values = pt.concatenate([pt.ones(1), write_each(others, name, start[1:])])
         v = tied.prior.variable(f"{name}_{tied.label}", tied.bounds, np.float64(0.5))
         odds = v if np.isinf(tied.bounds[1]) else v / (1 - v)
         return values[0].set(odds * pt.exp(-self.tie(values, log_sigma)[0]))
@@ -143,7 +143,7 @@ class ShrinkagePrior(TermPrior):
         tied, *others = self.hypers
         odds = hypers[:, 0] * np.exp(self.tie(hypers, log_sigma)[0])
         v = odds if np.isinf(tied.bounds[1]) else odds / (1 + odds)
-        return {f"{name}_{tied.label}": v, **self._raw(others, name, hypers[:, 1:])}
+        return {f"{name}_{tied.label}": v, **raw_of_each(others, name, hypers[:, 1:])}
 
     def internal(self, coefficients: Array) -> Array:  # noqa: D102
         return coefficients * self._scale

@@ -1,0 +1,1 @@
+"""Effects that are alike in neighbouring regions: ``car(region, W)``."""

@@ -1,0 +1,1 @@
+"""Latent processes in time: ``ar1(time)`` and ``rw(time)``."""

@@ -134,7 +134,7 @@ def read_name(node: Node, example: str) -> Node:
 
 
 def _is_edge_list(given: Any) -> bool:
-    if np.ndim(getattr(given, "columns", None)) == 0 or len(given.columns) != 2:
+    if len(getattr(given, "columns", ())) != 2:
         return False
     if not isinstance(given, pd.DataFrame) or isinstance(given.index, pd.RangeIndex):
         return True

@@ -215,7 +215,7 @@ _OPTIONS = {
         }
     ),
     "car": by_name({"gr M": _GRAPH}),
-    **dict.fromkeys(["gr", "mm"], {"pw": "Prior weights of groups are not supported."}),
+    **dict.fromkeys(["gr", "mm"], by_name({"pw": "Prior weights are not supported."})),
     "weights": {"scale": "Write type='sampling' for weights whose scale is arbitrary."},
     "trunc": by_name({"lower": "Write lb=.", "upper": "Write ub=."}),
     "horseshoe": by_name(

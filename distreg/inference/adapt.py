@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
@@ -51,13 +51,13 @@ def _pilots(
     if len(posterior.priors.scale_places):
         t = draw_scales(surrogate, t, np.random.default_rng(0)).t
     hypers, information = posterior.priors.hypers.evaluate(t)[0], surrogate.information_diagonal
-    pilots = {}
+    pilots: dict[Term, tuple[Pilot, Slot]] = {}
     for term in dict.fromkeys(part.term for part in parts):
         own = [part for part in parts if part.term is term]
         scales = np.vstack([hypers[:, part.reads] for part in own])
-        pilot = Pilot(scales, np.max([information[part.coefficients] for part in own], axis=0))
+        most = reduce(np.maximum, (information[part.coefficients] for part in own))
         place = observed.design.predictors[own[0].parameter].terms.index(term)
-        pilots[term] = pilot, prior_slot(observed, choices, own[0].parameter, place)
+        pilots[term] = Pilot(scales, most), prior_slot(observed, choices, own[0].parameter, place)
     return pilots
 
 

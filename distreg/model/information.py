@@ -5,7 +5,7 @@ diagonal W holds each row's minus second derivative of its log density in the tw
 """
 
 from collections.abc import Mapping, Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import product, repeat
 
 import numpy as np
@@ -60,6 +60,20 @@ class Assembly:
 
         A missing pair of parameters is zero.
         """
+        if len(self._system.parameters) == 1 and self._system.sparse_size:
+            ((pair, first),) = curvatures[0].items()
+            level = first[:, :1]
+            if all((np.abs(own[pair] - level) <= _EQUAL * level).all() for own in curvatures):
+                # As for a gaussian mean with one sigma: X'X serves for every value of that.
+                return Symmetric(*(np.multiply.outer(level[:, 0], x[0]) for x in self._gram))
+        return self._summed(curvatures, caution)
+
+    @cached_property
+    def _gram(self) -> Symmetric:
+        (k,) = self._system.parameters
+        return self._summed([{(k, k): np.ones((1, chunk.size))} for chunk in self._chunks], 0.0)
+
+    def _summed(self, curvatures: Sequence[Mapping[Pair, Array]], caution: float) -> Symmetric:
         system, count = self._system, len(next(iter(curvatures[0].values())))
         dense_size = system.size - system.sparse_size
         matrix = Symmetric(

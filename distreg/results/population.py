@@ -105,7 +105,7 @@ class Population(Conditional):
     complete: bool = True
 
     def _mapped(self, function: Callable[[Array], Array]) -> dict[str, Any]:
-        both = {"spread": self.spread, "follows": self.follows}
+        both: dict[str, Any] = {"spread": self.spread, "follows": self.follows}
         return {name: {key: function(x) for key, x in own.items()} for name, own in both.items()}
 
     def take(self, rows: Any) -> Self:  # noqa: D102

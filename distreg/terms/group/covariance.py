@@ -74,7 +74,9 @@ def learn_group(points: Points, unit: float, centred: bool, robust: bool = True)
 def joint_default(defaults: Sequence[GroupDefault]) -> GroupDefault:
     """Return the default of several terms' effects, side by side."""
     fields = ("centre", "units", "stretch")
-    joined = {name: np.concatenate([getattr(x, name) for x in defaults]) for name in fields}
+    joined: dict[str, Any] = {
+        name: np.concatenate([getattr(x, name) for x in defaults]) for name in fields
+    }
     return replace(defaults[0], **joined)
 
 

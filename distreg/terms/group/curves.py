@@ -205,7 +205,7 @@ class CurvesTerm(GroupedTerm):
         smooth = self.basis.smooth
         x = smooth.origin + smooth.unit * np.linspace(0, 1, _PLOTTED_POINTS)
         if np.isfinite(smooth.limits).all():
-            x = np.linspace(*smooth.limits[0], _PLOTTED_POINTS)
+            x = np.linspace(smooth.limits[0, 0], smooth.limits[0, 1], _PLOTTED_POINTS)
         columns = smooth.evaluate(x[:, None])
 
         def curve(level: int, coefficients: Array) -> Array:

@@ -110,7 +110,7 @@ class ExtendedGroupTerm(GroupTerm):
         if self.membership is None:
             return super().in_new_group(block)
         members = np.arange(self.membership.count)
-        codes = np.broadcast_to(len(self.levels) + members, np.shape(block.codes))
+        codes = np.broadcast_to(len(self.levels) + members, (len(block.values), len(members)))
         return block.changed(codes=codes, unseen=tuple(NEW_GROUP * (1 + at) for at in members))
 
     @property

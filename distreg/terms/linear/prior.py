@@ -123,8 +123,8 @@ class LinearPrior(TermPrior):
     def mean(self, hypers: Any) -> Any:  # noqa: D102
         return self._mean
 
-    def precision(self, hypers: Array) -> tuple[Array, list[Array], Array | float]:  # noqa: D102
-        return self._gaussian / self._sd**2, [], 0.0
+    def precision(self, hypers: Array) -> tuple[Array, Array | float, Array | float]:  # noqa: D102
+        return self._gaussian / self._sd**2, 0.0, 0.0
 
     def report(self, b: Any, hypers: Any) -> tuple[Any, dict[str, Any]]:  # noqa: D102
         return b @ self._report.T + self._fixed, {}

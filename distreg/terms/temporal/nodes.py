@@ -47,7 +47,7 @@ class Nodes:
             return None
         step = float(np.quantile(real, 0.5, method="lower"))
         reach, keep, last = max(closest * step, noise), np.ones(len(times), bool), 0
-        for at in 1 + np.flatnonzero(gaps < reach):
+        for at in (1 + np.flatnonzero(gaps < reach)).tolist():
             last = at - 1 if keep[at - 1] else last
             keep[at] = times[at] - times[last] >= reach
         return cls(times[keep], series[keep], step, reach)

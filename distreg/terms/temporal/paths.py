@@ -165,7 +165,8 @@ class ProcessPaths(KnownLevels):
             time = end.time + direction * distance
             far = _End(time, self._dynamics.onward(near.state, time - near.time, self._noise(own)))
             some = left & (np.abs(times - end.time) <= distance)
-            levels[:, some] = self._within(*(near, far)[::direction], times[some], [*own, 2])
+            first, last = (near, far) if direction > 0 else (far, near)
+            levels[:, some] = self._within(first, last, times[some], [*own, 2])
             near, left, doublings = far, left & ~some, doublings + 1
         return levels
 

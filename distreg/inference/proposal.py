@@ -94,7 +94,7 @@ class Proposal:
 
     def __init__(self, coordinates: Indices, sample: Array) -> None:
         self.coordinates = coordinates
-        self.length = 1.0
+        self._length = 1.0
         self.refit(sample)
 
     def refit(self, sample: Array) -> None:
@@ -114,7 +114,7 @@ class Proposal:
         """
         scores = np.array([margin.score(t[:, j]) for j, margin in self._margins])
         old = self._inverse @ scores
-        new = (1 - self.length**2) ** 0.5 * old + self.length * rng.standard_normal(old.shape)
+        new = (1 - self._length**2) ** 0.5 * old + self._length * rng.standard_normal(old.shape)
         proposed, correction = t.copy(), np.vecdot((new + old).T, (new - old).T) / 2
         for (j, margin), before, after in zip(self._margins, scores, self._root @ new, strict=True):
             proposed[:, j] = margin.coordinate(after)
@@ -125,7 +125,7 @@ class Proposal:
         """Lengthen or shorten the step, given each chain's probability of accepting it."""
         if tuning_rate:
             growth = np.exp(tuning_rate * (probability.mean() - _PROPOSAL_TARGET))
-            self.length = min(self.length * growth, 1.0)
+            self._length = min(self._length * growth, 1.0)
 
 
 def proposals(coordinates: Indices, sample: Array) -> list[Proposal]:

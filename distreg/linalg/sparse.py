@@ -186,10 +186,16 @@ def add_pairs_product(pairs: Any, entries: Any, x: Any, out: Any) -> None:
     """
     for c in range(len(out)):
         own, vector, into = entries[c % len(entries)], x[c % len(x)], out[c]
+        # Pairs come in runs of one column, whose sum is kept at hand.
+        j, total = np.uint64(0), 0.0
         for a in range(pairs.shape[1]):
-            i, j = np.uint64(pairs[0, a]), np.uint64(pairs[1, a])
+            i = np.uint64(pairs[0, a])
+            if np.uint64(pairs[1, a]) != j:
+                into[j] += total
+                j, total = np.uint64(pairs[1, a]), 0.0
             into[i] += own[a] * vector[j]
-            into[j] += own[a] * vector[i]
+            total += own[a] * vector[i]
+        into[j] += total
 
 
 @compiled

@@ -19,6 +19,8 @@ from distreg.terms.blocks import linear_predictor
 
 # The kernels' temporary arrays should stay in the processor's cache.
 BATCH_ELEMENTS = 16384
+# With this many sparse entries in a row, one matrix product beats a pass for each.
+_WIDE_ROW = 4
 
 
 def incidence(block: Block, levels: int) -> sparse.csr_array:
@@ -94,6 +96,7 @@ class Columns:
             each, places = zip(*run, strict=True)
             joined = slice(places[0].start, places[-1].stop)
             self.runs += zip(each, places, strict=True) if bands else [(Dense(each), joined)]
+        self._wide: sparse.csr_array | None = None
         if self.groups:
             self._transpose([part.levels for part in parts if part.levels])
 
@@ -105,10 +108,15 @@ class Columns:
             matrices.append(sparse.csr_array((matrix.data, local, matrix.indptr)))
             touched.append(place.start + used)
         self.transposed, self.touched = sparse.hstack(matrices).T.tocsr(), np.concatenate(touched)
+        if self.transposed.nnz >= _WIDE_ROW * self.transposed.shape[1]:
+            self._wide = self.transposed.T.tocsr()
 
     def predictor(self, c: Any) -> Any:
         """Return the linear predictor at coefficients `c` (array or variable)."""
         coefficients = [c[..., place] for _, place in self.runs]
+        if self._wide is not None and isinstance(c, np.ndarray):
+            dense = linear_predictor([block for block, _ in self.runs], coefficients, self.offset)
+            return dense + (self._wide @ c.T[self.touched]).T
         for block, place in self.groups:
             shape = *c.shape[:-1], -1, block.values.shape[1]
             coefficients.append(c[..., place].reshape(shape))

@@ -23,10 +23,6 @@ Two kinds of model add to it. With a shrinkage term, the move begins with `local
 also steps the term's global scale. In a crowded model, a move of one parameter also steps the other
 parameters' intercepts as part 1 steps a scale.
 
-A move of one parameter can also *carry* all the other parameters' coefficients, if they are few.
-Part 1 then proposes those together with the scales. For a gaussian response the surrogate given
-sigma is exact, so that this samples the scales and sigma with all else integrated out.
-
 Every proposal is accepted or rejected on the true posterior, so a poor surrogate costs time but
 never accuracy.
 """
@@ -36,7 +32,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distreg.arrays import Array, Indices, Mask
+from distreg.arrays import Array, Mask
 from distreg.inference.approximation.nested import CROWDED_ROWS
 from distreg.inference.approximation.surrogate import Conditional, Surrogate
 from distreg.inference.mcmc.chains import Chains, overwrite
@@ -62,10 +58,10 @@ _CHANCE_WIDTH, _MOST_REACH = 0.25, 8
 FIRST_SCALE_STEP = 0.2
 
 
-class _Whitened(NamedTuple):
+class Whitened(NamedTuple):
     """The chains' coefficients in one block: their Gaussian for each chain, and z.
 
-    `surrogate` is the block's when the move began, and was made from the `joint` one.
+    `surrogate` is the block's when it was whitened, and was made from the `joint` one.
     """
 
     joint: Surrogate
@@ -74,16 +70,10 @@ class _Whitened(NamedTuple):
     z: Array
 
 
-def with_carried(chains: Chains, carried: Indices) -> Array:
-    """Return each chain's coordinates t, and then its coefficients at some places."""
-    return np.hstack([chains.t, chains.b[:, carried]])
-
-
 class Move:
     """The update of some parameters' coefficients, and of their terms' hyperparameters.
 
-    `sample` has draws of t, to which the proposals of the scales are fitted. If the move has
-    the places of some `carried` coefficients, it has draws of what `with_carried` returns.
+    `sample` has draws of t, to which the proposals of the scales are fitted.
 
     Attributes
     ----------
@@ -102,19 +92,15 @@ class Move:
         parameters: tuple[int, ...],
         sample: Array,
         rng: np.random.Generator,
-        carried: Indices | None = None,
     ) -> None:
         self._posterior, self._system, self._rng = posterior, posterior.system(parameters), rng
         priors = posterior.priors
         own = np.concatenate([priors.coordinates(part) for part in self._system.parts])
-        places, self._carried = np.intersect1d(own, priors.scale_places), carried
-        if carried is not None:
-            places = np.append(places, len(priors.hypers.free) + np.arange(len(carried)))
-        self.proposals = proposals(places, sample)
+        self.proposals = proposals(np.intersect1d(own, priors.scale_places), sample)
         self.step, self.reach, self.most_steps = QUARTER_TURN, 1.0, MOST_STEPS
         self.acceptance = np.zeros(0)
         self._z_seen = list[Array]()
-        self._last: _Whitened | None = None
+        self._last: Whitened | None = None
 
         self._local_scales, self._global_walks = [], []
         for part in priors.with_local_scales:
@@ -131,7 +117,7 @@ class Move:
         # Many coefficients can fit the rows as closely as sigma says, and so hold sigma in place.
         # The other parameters' intercepts are then proposed as scales are, with z held.
         self._intercept_walks = []
-        if self._system.size > posterior.nobs / CROWDED_ROWS and carried is None:
+        if self._system.size > posterior.nobs / CROWDED_ROWS:
             others = [posterior.intercept(k) for k in posterior.parameters if k not in parameters]
             standard_error = posterior.nobs**-0.5
             self._intercept_walks = [
@@ -148,41 +134,37 @@ class Move:
             block = self._last
         else:
             block = self._whitened(chains, joint, tuning_rate)
-        surrogate, rng = block.surrogate, self._rng
-
-        for proposal in self.proposals:
-            if self._carried is None:
-                t, correction = proposal.propose(chains.t, rng)
-                b, there = chains.b, surrogate
-            else:
-                both, correction = proposal.propose(with_carried(chains, self._carried), rng)
-                b = chains.b.copy()
-                t, b[:, self._carried] = np.split(both, [chains.t.shape[1]], axis=1)
-                there = self._surrogate_given_others(joint, b)
-            _, probability = self._try_with_z_held(chains, block, there, b, t, correction)
-            proposal.tune(probability, tuning_rate)
-        for walk in self._global_walks:
-            t = walk.propose(chains.t, rng)
-            walk.record(*self._try_with_z_held(chains, block, surrogate, chains.b, t), tuning_rate)
-        for walk in self._intercept_walks:
-            b = walk.propose(chains.b, rng)
-            there = self._surrogate_given_others(joint, b)
-            walk.record(*self._try_with_z_held(chains, block, there, b, chains.t), tuning_rate)
-
+        self._move_scales(chains, block, tuning_rate)
         self._last = block._replace(z=self._hamiltonian(chains, block.conditional, block.z))
         if tuning_rate:
             self._z_seen.append(block.z[:, self._system.sparse_size :])
             growth = math.exp(tuning_rate * (self.acceptance.mean() - _TARGET_ACCEPTANCE))
             self.step = min(self.step * growth, _LONGEST_STEP)
 
-    def _whitened(self, chains: Chains, joint: Surrogate, tuning_rate: float) -> _Whitened:
+    def _whitened(self, chains: Chains, joint: Surrogate, tuning_rate: float) -> Whitened:
         """Update any local scales, and then whiten the block's coefficients."""
         surrogate = self._surrogate_given_others(joint, chains.b)
         for update in self._local_scales:
             update(chains, surrogate, tuning_rate)
         conditional = surrogate.conditional(chains.prior)
         z = surrogate.whiten(chains.prior, conditional, chains.b)
-        return _Whitened(joint, surrogate, conditional, z)
+        return Whitened(joint, surrogate, conditional, z)
+
+    def _move_scales(self, chains: Chains, block: Whitened, tuning_rate: float) -> None:
+        rng, surrogate = self._rng, block.surrogate
+        for proposal in self.proposals:
+            t, correction = proposal.propose(chains.t, rng)
+            _, probability = self._try_with_z_held(
+                chains, block, surrogate, chains.b, t, correction
+            )
+            proposal.tune(probability, tuning_rate)
+        for walk in self._global_walks:
+            t = walk.propose(chains.t, rng)
+            walk.record(*self._try_with_z_held(chains, block, surrogate, chains.b, t), tuning_rate)
+        for walk in self._intercept_walks:
+            b = walk.propose(chains.b, rng)
+            there = self._surrogate_given_others(block.joint, b)
+            walk.record(*self._try_with_z_held(chains, block, there, b, chains.t), tuning_rate)
 
     def _surrogate_given_others(self, joint: Surrogate, b: Array) -> Surrogate:
         """Return the block's surrogate, for each chain's values of the other coefficients.
@@ -207,7 +189,7 @@ class Move:
     def _try_with_z_held(
         self,
         chains: Chains,
-        block: _Whitened,
+        block: Whitened,
         surrogate: Surrogate,
         b: Array,
         t: Array,

@@ -9,6 +9,9 @@ from distreg.arrays import Array, Mask
 from distreg.model.joint_prior import ConditionalPrior
 from distreg.model.posterior import Posterior
 
+# From about this many numbers on, copying chain by chain beats one masked copy.
+_LARGE = 2000
+
 
 @dataclass
 class Chains:
@@ -50,7 +53,11 @@ def overwrite(old: Any, new: Any, accept: Mask) -> None:
     if old is new:
         return
     if isinstance(old, np.ndarray):
-        np.copyto(old.T, new.T, where=accept)
+        if old.size < _LARGE:
+            np.copyto(old.T, new.T, where=accept)
+        else:
+            for chain in np.flatnonzero(accept):
+                old[chain] = new[chain]
     elif isinstance(old, dict):
         overwrite(tuple(old.values()), tuple(new.values()), accept)
     else:

@@ -10,7 +10,7 @@ the third. The others are added during warm-up if it struggles, or if a rival mo
 4. The same move for each parameter by itself, under a surrogate that is expanded afresh given the
    other parameters. That helps where one's precision depends on another, as the mean's on sigma.
    A crowded model has these from the start. Beside a wide shrinkage term they replace the third.
-5. That move for the first parameter, carrying the few coefficients of the others: `blocked`. A
+5. A leap of all scales and of sigma together, then the first parameter's coefficients: `leaps`. A
    crowded model gets it after some warm-up, and for as long as it does well it replaces all others.
 
 If a prior is a mixture of normals, such as Student's t, a Gibbs draw of its weights comes first.
@@ -20,21 +20,15 @@ import contextlib
 
 import numpy as np
 
-from distreg.arrays import Array, Indices, Mask
+from distreg.arrays import Array, Mask
 from distreg.errors import InferenceError
-from distreg.inference.approximation.nested import CROWDED_ROWS, Approximation, is_crowded
+from distreg.inference.approximation.nested import CROWDED_ROWS, Approximation
 from distreg.inference.approximation.surrogate import fit_surrogate
-from distreg.inference.mcmc.blocked import (
-    FIRST_SCALE_STEP,
-    MOST_STEPS,
-    QUARTER_TURN,
-    Move,
-    with_carried,
-)
+from distreg.inference.mcmc.blocked import FIRST_SCALE_STEP, MOST_STEPS, QUARTER_TURN, Move
 from distreg.inference.mcmc.chains import Chains
 from distreg.inference.mcmc.jumps import MOST_UNKNOWNS, Jumps
+from distreg.inference.mcmc.leaps import Leaps, can_leap
 from distreg.inference.proposal import GuidedWalk, metropolis
-from distreg.model.posterior import Posterior
 
 # The joint move struggles once a quarter turn takes four steps. If it takes more than about one,
 # the posterior is at least not Gaussian.
@@ -49,9 +43,6 @@ _VISITED_SDS = 3
 # More columns with local scales make every factorisation expensive, and their precision follows
 # sigma. The joint move then costs more than it gives.
 _MOST_JOINT_LOCAL_SCALES = 50
-# So many coefficients of the other parameters can be carried. A step of theirs that tuning makes
-# shorter than this is no longer near to an independent draw.
-_MOST_CARRIED, _LONG_STEP = 3, 0.6
 # In quarter turns: long enough to go some way down a thin tail.
 _EXPLORING_REACH = 3.0
 # Proposals are refitted to new draws, and one earlier draw for this many, which remembers the
@@ -91,16 +82,6 @@ def _start(approximation: Approximation, count: int, rng: np.random.Generator) -
     return chains
 
 
-def _carried(posterior: Posterior) -> Indices | None:
-    """Return the places of the other parameters' coefficients, if the first's move can carry them."""
-    if len(posterior.parameters) < 2 or not is_crowded(posterior):
-        return None
-    others = posterior.system(posterior.parameters[1:])
-    plain = not any(part.prior.hypers or part.levels for part in others.parts)
-    suits = plain and others.size <= _MOST_CARRIED and not posterior.priors.with_local_scales
-    return others.index if suits else None
-
-
 class Sampler:
     """`count` chains that start from draws of the approximation, and their moves.
 
@@ -122,23 +103,21 @@ class Sampler:
         self._blocks: list[Move] = []
         local_scales = sum(part.prior.size for part in posterior.priors.with_local_scales)
         self._joint_is_cheap = local_scales <= _MOST_JOINT_LOCAL_SCALES
-        self._carried = _carried(posterior)
-        self._carrying: Move | None = None
-        self._only_carrying, self._seen = False, list[Array]()
+        self._leaps = Leaps(posterior, self._sample_of_t, rng) if can_leap(posterior) else None
+        self._only_leaps = False
         self.add_blocks_if_needed()
 
     def sweep(self, tuning_rate: float = 0.0) -> Array:
         """Update everything once. Return each chain's acceptance probability in the last move."""
         if mixing := self._posterior.priors.with_mixing:
             self._redraw_mixing()
-        if tuning_rate and self._carried is not None:
-            self._seen.append(with_carried(self.chains, self._carried))
-        if self._carrying:
-            self._carrying(
-                self.chains, self.surrogate, tuning_rate, self._only_carrying and not mixing
-            )
-            if self._only_carrying:
-                return self._carrying.acceptance
+        leaping = self._leaps is not None and self._leaps.ready
+        if self._leaps and tuning_rate:
+            self._leaps.watch(self.chains)
+        if self._leaps and leaping:
+            self._leaps(self.chains, self.surrogate, tuning_rate, self._only_leaps and not mixing)
+            if self._only_leaps:
+                return self._leaps.acceptance
         if self._jumps:
             self._jumps(self.chains)
         for walk in self._centred_walks:
@@ -146,7 +125,7 @@ class Sampler:
         moves = list(self._blocks)
         if self._joint_is_cheap or not self._blocks:
             moves.insert(0, self._joint)
-        alone = not (self._blocks or self._jumps or self._centred_walks or mixing or self._carrying)
+        alone = not (self._blocks or self._jumps or self._centred_walks or mixing or leaping)
         for move in moves:
             move(self.chains, self.surrogate, tuning_rate, alone)
         return moves[-1].acceptance
@@ -190,7 +169,7 @@ class Sampler:
     @property
     def needs_jumps(self) -> bool:
         """Whether steps are short or a rival mode is unvisited, and no jumps mend that yet."""
-        struggling = self.struggling and not self._only_carrying
+        struggling = self.struggling and not self._only_leaps
         return (struggling or bool(self._rivals)) and not self.jumping
 
     def add_blocks_if_needed(self) -> None:
@@ -205,9 +184,7 @@ class Sampler:
 
     def add_robust_moves(self, b: Array, t: Array) -> None:
         """Add moves 1 and 2, for a posterior that is far from Gaussian, given draws of it."""
-        posterior, self._only_carrying = self._posterior, False
-        if self._carrying and len(b) > len(self._sample_of_carried):
-            self._refit_carrying(np.hstack([t, b[:, self._carried]]))
+        posterior, self._only_leaps = self._posterior, False
         if not self._centred_walks:
             self._centred_walks = [
                 GuidedWalk(at, FIRST_SCALE_STEP) for at in posterior.priors.scale_places
@@ -229,7 +206,7 @@ class Sampler:
     def restart(self, b: Array, t: Array) -> None:
         """Go on with one chain from each of some earlier draws, and the same tuning."""
         self.chains = Chains.at(self._posterior, b, t)
-        for move in filter(None, [self._joint, *self._blocks, self._carrying]):
+        for move in filter(None, [self._joint, *self._blocks, self._leaps]):
             move.forget()
 
     def lengthen_trajectories(self) -> None:
@@ -246,21 +223,6 @@ class Sampler:
             move.learn_reach()
             for proposal in move.proposals:
                 proposal.refit(self._sample_of_t)
-        if self._seen:
-            self._refit_carrying(np.concatenate(self._seen))
-            self._seen = []
-
-    def _refit_carrying(self, sample: Array) -> None:
-        """Make or refit move 5, and judge whether it can do without the others."""
-        if self._carrying is None:
-            first = self._posterior.parameters[:1]
-            self._carrying = Move(self._posterior, first, sample, self._rng, self._carried)
-            self._only_carrying, self._sample_of_carried = not self._rivals, sample
-            return
-        older = self._sample_of_carried[: len(sample) // _NEW_DRAWS_PER_OLD]
-        self._sample_of_carried = np.concatenate([sample, older])
-        self._carrying.learn_reach()
-        for proposal in self._carrying.proposals:
-            proposal.refit(self._sample_of_carried)
-            self._only_carrying &= proposal.length > _LONG_STEP
-        self._only_carrying &= self._carrying.step > _STRUGGLING_STEP
+        if self._leaps:
+            self._leaps.refit(self.chains, self.surrogate)
+            self._only_leaps = self._leaps.sufficient and not (self._rivals or self._centred_walks)

@@ -119,9 +119,9 @@ class _Record:
 def _rows_per_pass(run: Run) -> float:
     """Return the cost of one pass for the user's chains, less the overhead, in rows."""
     posterior = run.posterior
-    return run.chains * (
-        posterior.nobs * len(posterior.parameters) + posterior.size**2 / _ENTRIES_PER_ROW
-    )
+    system = posterior.system(posterior.parameters)
+    entries = len(system.pattern.rows) + system.size * (system.size - system.sparse_size)
+    return run.chains * (posterior.nobs * len(posterior.parameters) + entries / _ENTRIES_PER_ROW)
 
 
 def _start_again(run: Run, sampler: Sampler, first: _Record, bar: tqdm) -> _Record:
@@ -129,7 +129,7 @@ def _start_again(run: Run, sampler: Sampler, first: _Record, bar: tqdm) -> _Reco
     b, t = first.unknowns()
     sampler.refit(b[:: -(-len(b) // _LEARNING_DRAWS)], t)
     step = -(-len(b) // _JUMP_LEARNING_DRAWS)
-    sampler.add_robust_moves(b[::step], t[::step])
+    sampler.strengthen(b[::step], t[::step])
     strands = int(np.clip(_STRAND_WORK * _OVERHEAD // _rows_per_pass(run), 1, _MOST_STRANDS))
     if strands > 1 and not sampler.jumping:
         # Each strand starts in the chain that it will be part of, so that a split stays visible.

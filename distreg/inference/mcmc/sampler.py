@@ -203,6 +203,14 @@ class Sampler:
             self._joint.most_steps = MOST_STEPS
         self.add_blocks_if_needed()
 
+    def strengthen(self, b: Array, t: Array) -> None:
+        """Learn from the draws of a run that fell far short."""
+        if self._leaps and self._only_leaps:
+            self._leaps.strengthen(self.chains, self.surrogate, b, t)
+            if self._leaps.sufficient:
+                return
+        self.add_robust_moves(b, t)
+
     def restart(self, b: Array, t: Array) -> None:
         """Go on with one chain from each of some earlier draws, and the same tuning."""
         self.chains = Chains.at(self._posterior, b, t)

@@ -12,7 +12,7 @@ from distreg.linalg.symmetric import Layout
 
 def lower_triangle(matrix: Array | sparse.sparray) -> tuple[Indices, Array]:
     """Return the places of the entries below the diagonal, as two rows, and their values."""
-    below = sparse.csc_array(sparse.tril(matrix, -1)).tocoo()
+    below = sparse.csc_array(sparse.tril(sparse.coo_array(matrix), -1)).tocoo()
     return np.array(below.coords, np.int64), below.data
 
 

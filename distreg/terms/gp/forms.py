@@ -44,6 +44,9 @@ _ENOUGH_MARGIN = 0.7
 _WAVES_FOR_PLACES = 40
 # Neighbours are chosen again if the ratios of the length scales are off by this factor.
 _STRETCHED = 1.5
+# Rows that repeat exactly have an unbounded likelihood, where a process through every one leaves no
+# noise. That shows in its variance over the noise's. It is then held to a wave for so many places.
+_NO_NOISE, _PLACES_PER_WAVE = 1e5, 3
 # The frequencies, in length scales, at which a spectrum is summed.
 _FREQUENCIES = np.append(0, np.geomspace(0.1, 1e5, 280))
 
@@ -87,9 +90,14 @@ def first_form(process: Process, points: Points, most_rows: int) -> ProcessTerm:
     if process.count <= MOST_PILOT_PLACES:
         start = process.spans * min(2 * process.count ** (-1 / d), 0.2)
         return _in_places(process, points, start, process.unit * start)
-    ranges, most = np.ptp(process.limits, axis=1), min(_PILOT_WAVES[d], _most_waves(most_rows))
-    waves, _ = _lowest_waves(_box(process, ranges / 4), ranges, np.inf, most)
-    return AdaptingWaves(process, process.spans * 2 * most ** (-1 / d), waves)
+    cap = limits.BASIS if process.count > MOST_PLACES else None
+    return _first_waves(process, min(_PILOT_WAVES[d], _most_waves(most_rows)), cap)
+
+
+def _first_waves(process: Process, count: int, cap: int | None = None) -> "AdaptingWaves":
+    ranges = np.ptp(process.limits, axis=1)
+    waves, _ = _lowest_waves(_box(process, ranges / 4), ranges, np.inf, count)
+    return AdaptingWaves(process, process.spans * 2 * count ** (-1 / len(ranges)), waves, cap)
 
 
 def _most_waves(most_rows: int) -> int:
@@ -147,16 +155,17 @@ class _Needs:
         return _lowest_waves(box, self.short, next(enough, np.inf), most)
 
 
-def _suited(term: ProcessTerm, needs: _Needs, slot: Slot) -> ProcessTerm | None:
+def _suited(process: Process, needs: _Needs, slot: Slot, cap: int | None) -> ProcessTerm | None:
     """Return the waves that suit, unless a coefficient for each place is the better form."""
-    process, most = term.process, _most_waves(max(slot.rows.gather(lambda rows: rows.n)))
-    if process.count > MOST_PLACES:
-        waves, whole = needs.waves(most)
+    most = _most_waves(max(slot.rows.gather(lambda rows: rows.n)))
+    if cap is not None:
+        waves, whole = needs.waves(min(most, cap))
         # Walls that are too near distort the edges a little. Missing waves distort all.
-        return AdaptingWaves(process, needs.typical, waves if whole else needs.waves(most, 0.5)[0])
+        waves = waves if whole else needs.waves(min(most, cap), 0.5)[0]
+        return AdaptingWaves(process, needs.typical, waves, cap)
     equal_cost = _WAVES_FOR_PLACES * np.cbrt(process.count * len(process.unit) ** 2)
     waves, whole = needs.waves(min(most, int(equal_cost)))
-    return AdaptingWaves(process, needs.typical, waves) if whole else None
+    return AdaptingWaves(process, needs.typical, waves, None) if whole else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,7 +174,11 @@ class AdaptingPlaces(PlacesForm):
 
     def adapted(self, pilot: Pilot, slot: Slot) -> Term:
         needs = _Needs(self.process, pilot.scales, _positive(pilot.information.sum(), pilot))
-        if waves := _suited(self, needs, slot):
+        signal = np.median(pilot.scales[:, 0]) ** 2 * np.median(pilot.information)
+        if signal > _NO_NOISE and places_of(slot).total > self.process.count:
+            cap = int(np.clip(self.process.count // _PLACES_PER_WAVE, 2, limits.BASIS))
+            return _first_waves(self.process, cap, cap)
+        if waves := _suited(self.process, needs, slot, None):
             return waves
         lengths = self.process.unit * needs.typical
         if np.ptp(np.log(lengths / self.metric)) < np.log(_STRETCHED):
@@ -175,30 +188,37 @@ class AdaptingPlaces(PlacesForm):
 
 @dataclass(frozen=True, eq=False)
 class AdaptingWaves(WavesForm):
-    """`WavesForm`, which grows, shrinks or gives way to places."""
+    """`WavesForm`, which grows, shrinks or gives way to places. With a `cap` it must stay waves."""
+
+    cap: int | None
 
     def _needs(self, pilot: Pilot) -> _Needs:
         return _Needs(self.process, pilot.scales, _positive(pilot.information.mean(), pilot))
 
     def adapted(self, pilot: Pilot, slot: Slot) -> Term:
         needs, size = self._needs(pilot), len(self.labels)
-        other = _suited(self, needs, slot)
+        other = _suited(self.process, needs, slot, self.cap)
         if needs.has_room(self.waves) and needs.left_out_by(self.waves) < _ENOUGH:
             return other if other and len(other.labels) < size / 2 else self
         if other is None:
             lengths = self.process.unit * needs.typical
             return _in_places(self.process, places_of(slot), needs.typical, lengths)
-        at_limit = len(other.labels) == size and self.process.count > MOST_PLACES
+        at_limit = len(other.labels) == size and self.cap is not None
         return self if at_limit else other
 
     def shortfall(self, pilot: Pilot, slot: Slot) -> str:
         if self._needs(pilot).left_out_by(self.waves) < _TOO_MUCH:
             return ""
+        cause = (
+            f"With at most {MOST_PLACES:,} distinct places it would have no such limit: round its "
+            "variables, or take a smoother kernel."
+            if self.process.count > MOST_PLACES
+            else "More would pass through every row, since rows that repeat exactly, or have "
+            "weights, suggest that there is no noise. Check that they are separate observations."
+        )
         return (
             f"{self.name} in {slot.parameter} has finer detail than its {len(self.labels):,} basis "
-            "functions can follow, so it is too smooth and its intervals are too narrow. With at "
-            f"most {MOST_PLACES:,} distinct places it would have no such limit: round its "
-            "variables. Or take a smoother kernel."
+            f"functions can follow, so it may be too smooth. {cause}"
         )
 
 

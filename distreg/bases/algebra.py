@@ -11,12 +11,12 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from distreg.arrays import Array
-from distreg.bases.functions import Functions, Piecewise
+from distreg.bases.functions import Deviations, Functions, Piecewise
 from distreg.data.points import Points, Weighted, chunks, join_roots
 from distreg.errors import DataError
 
 
-def data_root(functions: Functions, points: Points) -> Array:
+def data_root(functions: Functions | Deviations, points: Points) -> Array:
     """Return the root of the weighted mean, over the points, of products of the functions."""
     if not isinstance(functions, Piecewise) or points.count < 50 * len(functions.breaks):
         return points.root(functions.evaluate, functions.size)

@@ -16,7 +16,17 @@ from scipy.linalg import block_diag, lstsq
 
 from distreg.arrays import Array
 from distreg.bases.algebra import arbitrary, complement
-from distreg.bases.functions import Piecewise, Tensor, ThinPlate, monomials
+from distreg.bases.deviations import one_curve, with_levels
+from distreg.bases.functions import (
+    Deviations,
+    Piecewise,
+    Spherical,
+    Tensor,
+    ThinPlate,
+    angles_from,
+    monomials,
+    unit_vectors,
+)
 from distreg.bases.regression import RegressionSpline
 from distreg.bases.smooth import Smooth
 
@@ -126,7 +136,7 @@ def _graded(nodes: Array) -> Array:
 
 
 def _margins(smooth: Smooth) -> tuple[Piecewise, ...]:
-    assert not isinstance(smooth.functions, ThinPlate)
+    assert isinstance(smooth.functions, Piecewise | Tensor)
     return smooth.functions.margins if isinstance(smooth.functions, Tensor) else (smooth.functions,)
 
 
@@ -224,6 +234,14 @@ def _between(points: Array, count: int, rng: np.random.Generator) -> Array:
     return first + (second - first) * rng.random((count, 1)) ** 2
 
 
+def _imitation(columns: Array, target: Array, sd: Array) -> Array:
+    """Return the combinations of the columns that are closest to the target's, in units of `sd`."""
+    weights = 1 / sd[:, None]
+    lengths = np.linalg.norm(columns * weights, axis=0)
+    fitted = lstsq(columns * weights / lengths, target * weights, 1e-11, lapack_driver="gelsy")[0]
+    return fitted / lengths[:, None]
+
+
 def _coarse_plate(smooth: Smooth, old: ThinPlate, draws: Array) -> Smooth:
     """Fit the old functions by least squares, on finer grids until one is close enough."""
     centres, rng = _unwarped(old), np.random.default_rng(0)
@@ -241,12 +259,8 @@ def _coarse_plate(smooth: Smooth, old: ThinPlate, draws: Array) -> Smooth:
         plate = _plate_on_grid(old, cell, box)
         u = np.vstack([_unwarped(plate).clip(*old.box.T), spread(2 * plate.size)])
         target, columns = old.evaluate(u), plate.evaluate(u)
-        weights = 1 / _wiggle_sd(smooth, draws[0], target)[:, None]
-        lengths = np.linalg.norm(columns * weights, axis=0)
-        fitted = lstsq(columns * weights / lengths, target * weights, 1e-11, lapack_driver="gelsy")[
-            0
-        ]
-        new = replace(smooth, functions=plate.combine(fitted / lengths[:, None]), limits=limits)
+        fitted = _imitation(columns, target, _wiggle_sd(smooth, draws[0], target))
+        new = replace(smooth, functions=plate.combine(fitted), limits=limits)
         if _excess(smooth, new, draws, probes).max() <= 1:
             break
     for axis in range(len(box)):
@@ -254,10 +268,55 @@ def _coarse_plate(smooth: Smooth, old: ThinPlate, draws: Array) -> Smooth:
     return new
 
 
+def _turns(vectors: Array) -> Array:
+    """Return the latitudes and longitudes of vectors of any length, in whole turns."""
+    x, y, z = vectors.T
+    return np.column_stack([np.arctan2(z, np.hypot(x, y)), np.arctan2(y, x)]) / (2 * np.pi)
+
+
+def _coarse_sphere(smooth: Smooth, old: Spherical, draws: Array) -> Smooth:
+    """Do as for a plate, on grids of round degrees. The cap grows to one of round degrees too."""
+    rng, degrees = np.random.default_rng(0), np.degrees(old.radius)
+    step = round_step(_STEP_SHARE * degrees)
+    centre = unit_vectors(np.round(_turns(old.centre[None]) * 360 / step) * step / 360)[0]
+    moved = np.degrees(angles_from(centre, old.centre[None])[0])
+    radius = min(np.radians((math.floor((degrees + moved) / step) + 1) * step), np.pi)
+
+    def spread(count: int) -> Array:
+        anywhere = rng.standard_normal((count // 4, 3))
+        around = old.centre + old.radius * rng.standard_normal((count // 4, 3))
+        return _turns(np.vstack([old.knots, anywhere, around, _between(old.knots, count, rng)]))
+
+    probes = smooth.origin + smooth.unit * spread(5 * len(old.knots))
+    for cell in _PLATE_CELLS:
+        side = round_step(cell * min(2 * degrees, 180)) / 360
+        corners = _simplex_corners(_turns(old.knots) / side) * side
+        loadings = block_diag(1.0, complement(np.ones((len(corners), 1))))
+        sphere = Spherical(unit_vectors(corners), loadings, centre, radius, old.rate)
+        u = np.vstack([corners, spread(2 * sphere.size)])
+        target = old.evaluate(u)
+        fitted = _imitation(sphere.evaluate(u), target, _wiggle_sd(smooth, draws[0], target))
+        new = replace(smooth, functions=sphere.combine(fitted))
+        if _excess(smooth, new, draws, probes).max() <= 1:
+            break
+    return new
+
+
+def _coarse_deviations(smooth: Smooth, old: Deviations, draws: Array) -> Smooth:
+    """Move the basis of one curve to a grid that suits the curve of every level."""
+    by_contrast = draws.reshape(*draws.shape[:2], old.curve.size, -1)
+    by_level = np.concatenate(np.moveaxis(by_contrast @ old.contrasts.T, -1, 0))
+    return with_levels(coarse_smooth(one_curve(smooth), by_level), old)
+
+
 def coarse_smooth(smooth: Smooth, draws: Array) -> Smooth:
     """Return a smooth on the grid, given its coefficients: (parameters, draws, columns)."""
     if isinstance(smooth.functions, ThinPlate):
         return _coarse_plate(smooth, smooth.functions, draws)
+    if isinstance(smooth.functions, Spherical):
+        return _coarse_sphere(smooth, smooth.functions, draws)
+    if isinstance(smooth.functions, Deviations):
+        return _coarse_deviations(smooth, smooth.functions, draws)
     for axis in range(len(smooth.origin)):
         smooth = _coarse_margin(smooth, axis, draws)
     return smooth

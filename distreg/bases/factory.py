@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from math import comb, inf, prod
+from functools import partial
+from itertools import pairwise
+from math import comb, inf, isclose, prod
 from numbers import Real
 from operator import itemgetter
 
@@ -10,10 +12,11 @@ import numpy as np
 
 from distreg.arrays import Array
 from distreg.bases import raw
+from distreg.bases.adaptive import ADAPTIVE_K, LEAST_ADAPTIVE_K, AdaptiveSmooth, adaptive
 from distreg.bases.algebra import data_root
 from distreg.bases.checks import MAX_COLUMNS, whole_number
 from distreg.bases.functions import penalty_order
-from distreg.bases.knots import cycle, distinct_points
+from distreg.bases.knots import RESOLUTION, cycle, distinct_points, spanning
 from distreg.bases.shapes import SHAPES, shaped
 from distreg.bases.smooth import Smooth, single, tensor
 from distreg.bases.warps import Warp, fit_warp
@@ -31,6 +34,8 @@ class Basis:
     multivariate: bool = False
     periodic: bool = False
     takes_order: bool = False
+    takes_knots: bool = True
+    adaptive: bool = False
 
     def raw_basis(
         self, points: Array, k: int, warps: list[Warp | None], options: dict[str, int]
@@ -45,8 +50,9 @@ class Basis:
 BASES = {
     "tp": Basis(raw.thin_plate, raw.skewed_thin_plate, multivariate=True),
     "cr": Basis(raw.cubic, raw.skewed_cubic),
-    "ps": Basis(raw.p_spline, raw.skewed_p_spline, least_k=4, takes_order=True),
+    "ps": Basis(raw.p_spline, raw.skewed_p_spline, least_k=4, takes_order=True, takes_knots=False),
     "cc": Basis(raw.cyclic, least_k=4, periodic=True),
+    "ad": Basis(raw.cubic, raw.skewed_cubic, least_k=LEAST_ADAPTIVE_K, adaptive=True),
 }
 
 
@@ -60,6 +66,8 @@ def make_smooth(
     period: tuple[float | None, ...] | None = None,
     scale: bool = True,
     shape: str | None = None,
+    knots: tuple[float, ...] | None = None,
+    m: int | None = None,
     centre: bool = True,
 ) -> Smooth:
     """Build a penalised smooth of the columns of `points`.
@@ -82,6 +90,11 @@ def make_smooth(
         Whether an isotropic smooth of several variables standardises each one.
     shape : str, optional
         One of `SHAPES`, for "s" of one variable.
+    knots : tuple of float, optional
+        In place of `k`, for "s" of one variable: those of a natural cubic spline, to which the ends
+        of the data are added where the knots do not reach them. For "cc" they span one period.
+    m : int, optional
+        The number of sds of "ad"; 5 by default.
     centre : bool
         If False, the constant stays as the first column; "ti" never has one.
 
@@ -100,7 +113,7 @@ def make_smooth(
     check_choice("kind of smooth", kind, ("s", "te", "ti"))
     groups = [list(range(d))] if kind == "s" else [[axis] for axis in range(d)]
     if shape is not None:
-        _check_shape(shape, kind == "s" and d == 1, bs=bs, order=order, period=period)
+        _check_shape(shape, kind == "s" and d == 1, bs=bs, order=order, period=period, knots=knots)
     if not scale and len(groups[0]) == 1:
         raise OptionError("scale=False applies only to s() of two or more variables.")
     names = _one_each("bs", bs or ("tp" if kind == "s" else "cr",), len(groups))
@@ -110,6 +123,10 @@ def make_smooth(
     if len(groups[0]) > 1 and not bases[0].multivariate:
         raise OptionError(f"bs={names[0]!r} takes one variable. For several, use te() or bs='tp'.")
     options = _order_option(order, bases)
+    _check_adaptive(m, bases, kind)
+    if knots is not None:
+        knots = _checked_knots(knots, names[0], kind == "s" and d == 1, k)
+        period = _period_of(knots, period) if bases[0].periodic else period
     periods = _periods(period, bases)
 
     if len(groups) == 1:
@@ -131,6 +148,14 @@ def make_smooth(
         skewed = d <= 2 and any(warps[axis] for axis in axes)  # more would multiply too far
         sizes.append(_choose_k(asked, basis, found, kind != "s", skewed=skewed, where=where))
         distinct.append(found)
+    limits, given = points.extent.T.copy(), None
+    if knots is not None:
+        if periods[0]:
+            origin[0], placed = knots[0], np.array(knots)
+        else:
+            placed = spanning(np.array(knots), *limits[0])
+        limits[0], sizes = placed[[0, -1]], [len(placed)]
+        given = (placed - origin) / unit
     if prod(sizes) > MAX_COLUMNS:
         raise OptionError(
             f"k={tuple(sizes)} makes {prod(sizes):,} columns, and a smooth has at most "
@@ -138,27 +163,33 @@ def make_smooth(
         )
 
     standard = points.mapped(lambda x: (x - origin) / unit)
+    record: Callable[..., Smooth] = Smooth
     if shape is not None:
         functions, penalties = shaped(shape, distinct[0], sizes[0], standard, warps[0])
     else:
-        raws = [
-            basis.raw_basis(found, size, [warps[axis] for axis in axes], options)
-            for axes, basis, found, size in zip(groups, bases, distinct, sizes, strict=True)
-        ]
-        if len(raws) == 1:
+        if given is not None:
+            raws = [raw.cyclic_on(given) if periods[0] else raw.cubic_on(given, warps[0])]
+        else:
+            raws = [
+                basis.raw_basis(found, size, [warps[axis] for axis in axes], options)
+                for axes, basis, found, size in zip(groups, bases, distinct, sizes, strict=True)
+            ]
+        if bases[0].adaptive:
+            functions, penalties, rate = adaptive(raws[0], standard, m)
+            record = partial(AdaptiveSmooth, rate=rate / unit[0] ** 1.5)
+        elif len(raws) == 1:
             functions, penalties = single(raws[0], standard)
         else:
             functions, penalties = tensor(raws, standard, main_effects=kind == "te", centre=centre)
     if centre or kind == "ti":
         functions, penalties = functions.combine(np.eye(functions.size)[:, 1:]), penalties[:, 1:]
-    limits = points.extent.T.copy()
     limits[[axis for axis, length in enumerate(periods) if length]] = -inf, inf
     stored = np.array([warp or Warp() for warp in warps]) if any(warps) else None
     if len(groups) == 1:  # a spread of the values will do
         standard = Points.of((thinned.x - origin) / unit, thinned.weights)
     root = data_root(functions, standard)
     root *= np.copysign(1, np.diag(root))[:, None]  # whatever the order of the rows
-    return Smooth(functions, origin, unit, penalties, tuple(sizes), limits, shape, stored, root)
+    return record(functions, origin, unit, penalties, tuple(sizes), limits, shape, stored, root)
 
 
 def _one_each[T](name: str, values: tuple[T, ...], count: int) -> tuple[T, ...]:
@@ -175,6 +206,43 @@ def _check_shape(shape: str, univariate: bool, **others: object) -> None:
     for name, value in others.items():
         if value not in (None, (None,)):
             raise OptionError(f"{name}= does not apply with shape=, which has a basis of its own.")
+
+
+def _check_adaptive(m: int | None, bases: list[Basis], kind: str) -> None:
+    if not any(basis.adaptive for basis in bases):
+        if m is not None:
+            raise OptionError("m= applies only to bs='ad'.")
+    elif kind != "s":
+        raise OptionError("bs='ad' applies only to s() of one variable.")
+
+
+def _checked_knots(
+    knots: tuple[float, ...], name: str, univariate: bool, k: tuple[int, ...] | None
+) -> tuple[float, ...]:
+    """Return given knots in order."""
+    if not univariate:
+        raise OptionError("knots= applies only to s() of one variable.")
+    if not BASES[name].takes_knots:
+        raise OptionError(f"bs={name!r} has even knots. For your own, leave bs and order out.")
+    if k is not None:
+        raise OptionError("Give k= or knots=, not both: for a larger basis, give more knots.")
+    knots = tuple(sorted(map(float, knots)))
+    if any(b - a <= RESOLUTION * (knots[-1] - knots[0]) for a, b in pairwise(knots)):
+        raise OptionError("knots= has the same knot twice. They must all differ.")
+    return knots
+
+
+def _period_of(knots: tuple[float, ...], period: tuple[float | None, ...] | None) -> tuple[float]:
+    """Return the period that a cycle's knots span."""
+    if len(knots) < 3:
+        raise OptionError("The knots of a cycle need its two ends, as in knots=[0, 6, 12].")
+    span = knots[-1] - knots[0]
+    if period and period[0] is not None and not isclose(period[0], span):
+        raise OptionError(
+            f"The first and last knots are the ends of one cycle, but they are {span:g} apart and "
+            f"period={period[0]:g}. Make them agree."
+        )
+    return (span,)
 
 
 def _order_option(order: int | None, bases: list[Basis]) -> dict[str, int]:
@@ -243,8 +311,14 @@ def _choose_k(
         raise DataError(
             f"the data have only {count} {values}, and a smooth needs {free + 1}. {mend}."
         )
+    if basis.adaptive and count < basis.least_k:
+        raise DataError(
+            f"the data have only {count} {values}, and bs='ad' needs {basis.least_k}. Leave bs out."
+        )
     least = max(basis.least_k, free + 1)
     most = max(least, count + basis.periodic)
+    if asked is None and basis.adaptive:
+        return min(ADAPTIVE_K, most)
     if asked is None:
         usual = 5 if margin else free + {1: 8, 2: 27}.get(d, 100)
         # A skewed variable has a crowded and a sparse part, and each needs its knots.

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.interpolate import BSpline, PPoly
 from scipy.spatial.distance import cdist
+from scipy.special import spence
 
 from distreg.arrays import Array
 from distreg.data.points import chunks
@@ -200,4 +201,102 @@ class Tensor:
         return replace(self, coefficients=self.coefficients @ matrix)
 
 
-Functions = Piecewise | ThinPlate | Tensor
+def unit_vectors(turns: Array) -> Array:
+    """Return the points of the unit sphere at latitudes and longitudes, in whole turns."""
+    latitude, longitude = 2 * np.pi * turns.T
+    across = np.cos(latitude)
+    return np.column_stack(
+        [across * np.cos(longitude), across * np.sin(longitude), np.sin(latitude)]
+    )
+
+
+def angles_from(centre: Array, vectors: Array) -> Array:
+    """Return the angles between one unit vector and others. Unlike arccos, it keeps small ones."""
+    return np.arctan2(np.linalg.norm(np.cross(vectors, centre), axis=1), vectors @ centre)
+
+
+def spherical(x: Array, knots: Array) -> Array:
+    """Return the kernel of the spline on the sphere between unit vectors, less its value at 0.
+
+    At an angle g the kernel is the sum over degrees l >= 1 of (2l + 1) P_l(cos g) / (l (l + 1))^2,
+    which is 1 - pi^2 / 6 + Li2(cos(g / 2)^2). SciPy's ``spence(z)`` is the dilogarithm Li2(1 - z).
+    """
+    return spence(cdist(x, knots, "sqeuclidean") / 4) - np.pi**2 / 6
+
+
+@dataclass(frozen=True, eq=False)
+class Spherical:
+    """Splines on the sphere, of latitude and longitude in whole turns.
+
+    Attributes
+    ----------
+    knots : ndarray of shape (knots, 3)
+        Unit vectors.
+    coefficients : ndarray of shape (1 + knots, size)
+    centre, radius : ndarray of shape (3,), and float
+        Of a cap that holds the data. The radius is an angle, and pi for the whole sphere.
+    rate : float
+        With an sd of 1, the prior that the functions stand for has the covariance
+        ``rate^2 spherical``.
+    """
+
+    knots: Array
+    coefficients: Array
+    centre: Array
+    radius: float
+    rate: float = 1.0
+
+    @property
+    def size(self) -> int:
+        """The number of functions."""
+        return self.coefficients.shape[1]
+
+    def evaluate(self, x: Array) -> Array:
+        """Return one column per function at `x`, of shape (n, 2)."""
+        vectors, values = unit_vectors(x), np.tile(self.coefficients[0], (len(x), 1))
+        for rows in chunks(len(x), len(self.knots)):
+            values[rows] += spherical(vectors[rows], self.knots) @ self.coefficients[1:]
+        return values
+
+    def beyond(self, x: Array) -> Array:
+        """Return the angle by which each `x` lies outside the cap; negative within it."""
+        return angles_from(self.centre, unit_vectors(x)) - self.radius
+
+    def combine(self, matrix: Array) -> "Spherical":
+        """Return the linear combinations in the columns of `matrix`."""
+        return replace(self, coefficients=self.coefficients @ matrix)
+
+
+@dataclass(frozen=True, eq=False)
+class Deviations:
+    """Every product of a function of one variable and a contrast of some levels.
+
+    Attributes
+    ----------
+    curve : Piecewise
+    contrasts : ndarray of shape (levels, levels - 1)
+        They vary fastest along the products.
+    centred : bool
+        Whether the curve's functions lack the constant.
+    """
+
+    curve: Piecewise
+    contrasts: Array
+    centred: bool
+
+    @property
+    def size(self) -> int:
+        """The number of functions."""
+        return self.curve.size * self.contrasts.shape[1]
+
+    def of_levels(self, x: Array) -> Array:
+        """Return the contrasts of each row's level."""
+        return self.contrasts[np.rint(x[:, 1]).astype(int)]
+
+    def evaluate(self, x: Array) -> Array:
+        """Return one column per function at `x`, whose columns are the variable and the level."""
+        products = self.curve.evaluate(x[:, :1])[:, :, None] * self.of_levels(x)[:, None, :]
+        return products.reshape(len(x), self.size)
+
+
+Functions = Piecewise | ThinPlate | Tensor | Spherical

@@ -3,6 +3,7 @@
 import numpy as np
 
 from distreg.arrays import Array
+from distreg.errors import DataError
 
 # On a scale where the data span about 1, closer values differ by rounding only (0.1 + 0.2 and
 # 0.3), and a knot at each would make a piece of no length.
@@ -43,6 +44,28 @@ def cycle(x: Array, period: float) -> tuple[float, Array]:
 def quantiles(values: Array, count: int) -> Array:
     """Return `count` evenly spaced quantiles of sorted values, from the first to the last."""
     return np.interp(np.linspace(0, len(values) - 1, count), np.arange(len(values)), values)
+
+
+def spanning(knots: Array, low: float, high: float) -> Array:
+    """Return given knots, which rise, with each end of the data that they do not reach."""
+    if knots[0] >= high or knots[-1] <= low:
+        raise DataError(
+            "its knots all lie to one side of the data. Give them in the units of the smooth's "
+            "variable, as it is written."
+        )
+    slack = RESOLUTION * (high - low)
+    inner = knots[(np.abs(knots - low) > slack) & (np.abs(knots - high) > slack)]
+    # A knot that is an end but for rounding becomes that end.
+    ends = [
+        end
+        for end, passed in ((low, knots[0] < low), (high, knots[-1] > high))
+        if not passed or (np.abs(knots - end) <= slack).any()
+    ]
+    if len(knots := np.union1d(inner, ends)) < 3:
+        raise DataError(
+            "its two knots span the data, which leaves a line. Add a knot between them."
+        )
+    return knots
 
 
 def representatives(points: Array, count: int) -> Array:

@@ -14,7 +14,7 @@ from scipy.linalg import block_diag, eigh
 from distreg.arrays import Array
 from distreg.bases.algebra import arbitrary, complement, orient
 from distreg.bases.bsplines import clamped_bsplines, difference_matrix, even_bsplines
-from distreg.bases.functions import Piecewise, ThinPlate, monomials, radial, warped
+from distreg.bases.functions import Piecewise, Spherical, ThinPlate, monomials, radial, warped
 from distreg.bases.knots import quantiles, representatives
 from distreg.bases.warps import Warp
 
@@ -27,7 +27,7 @@ class RawBasis:
 
     Attributes
     ----------
-    functions : Piecewise or ThinPlate
+    functions : Piecewise, ThinPlate or Spherical
         The constant, any other unpenalised functions, then the penalised ones.
     penalty : ndarray
         Positive definite, for the penalised functions only.
@@ -36,7 +36,7 @@ class RawBasis:
         penalties are summed over them.
     """
 
-    functions: Piecewise | ThinPlate
+    functions: Piecewise | ThinPlate | Spherical
     penalty: Array
     nodes: Array
 
@@ -90,8 +90,14 @@ def skewed_thin_plate(points: Array, k: int, warps: Sequence[Warp]) -> RawBasis:
 def skewed_cubic(points: Array, k: int, warps: Sequence[Warp]) -> RawBasis:
     """Natural cubic spline whose knots and penalty follow the warp."""
     (warp,) = warps
-    knots = warp.knots(points[:, 0], k)
-    curvatures = np.pad(np.eye(k - 2), _ENDS)
+    return cubic_on(warp.knots(points[:, 0], k), warp)
+
+
+def cubic_on(knots: Array, warp: Warp | None = None) -> RawBasis:
+    """Natural cubic spline on these knots. A warp weighs its penalty."""
+    curvatures = np.pad(np.eye(len(knots) - 2), _ENDS)
+    if warp is None:
+        return _from_curvatures(knots, curvatures)
     # Gauss-Legendre quadrature on each piece.
     nodes, weights = np.polynomial.legendre.leggauss(4)
     halves = np.diff(knots)[:, None] / 2
@@ -117,12 +123,17 @@ def skewed_p_spline(points: Array, k: int, warps: Sequence[Warp], order: int = 2
 
 def cubic(points: Array, k: int) -> RawBasis:
     """Natural cubic spline with `k` knots at quantiles of the distinct values."""
-    return _from_curvatures(quantiles(points[:, 0], k), np.pad(np.eye(k - 2), _ENDS))
+    return cubic_on(quantiles(points[:, 0], k))
 
 
 def cyclic(points: Array, k: int) -> RawBasis:
     """Cubic spline of period 1, whose first and last of `k` knots are the same point."""
-    knots = quantiles(np.append(points, 1.0), k)
+    return cyclic_on(quantiles(np.append(points, 1.0), k))
+
+
+def cyclic_on(knots: Array) -> RawBasis:
+    """Cubic spline of period 1, on knots that run from 0 to 1."""
+    k = len(knots)
     joined = np.eye(k - 1)[np.arange(k) % (k - 1)]
     # The slope comes back to its start only if the curvature integrates to zero.
     areas = _hat_products(knots).sum(axis=0) @ joined

@@ -7,7 +7,7 @@ import numpy as np
 
 from distreg.arrays import Array
 from distreg.bases.algebra import arbitrary, data_root, diagonalise, orthogonalise
-from distreg.bases.functions import Functions, Piecewise, Tensor
+from distreg.bases.functions import Deviations, Functions, Piecewise, Tensor
 from distreg.bases.raw import RawBasis
 from distreg.bases.warps import Warp
 from distreg.data.points import Points, chunks
@@ -19,7 +19,7 @@ class Smooth:
 
     Attributes
     ----------
-    functions : Piecewise, ThinPlate or Tensor
+    functions : Piecewise, ThinPlate, Tensor, Spherical or Deviations
         The columns, as functions of ``(x - origin) / unit``.
     origin, unit : ndarray of shape (d,)
     penalties : ndarray of shape (m, size)
@@ -29,7 +29,8 @@ class Smooth:
     k : tuple of int
         The `k` in force: one per margin of a tensor product, else one.
     limits : ndarray of shape (d, 2)
-        The range of the data, beyond which the columns are linear; infinite for a cycle.
+        The range of the data and of any given knots, beyond which the columns are linear; infinite
+        for a cycle.
     shape : str or None
         Holds when the coefficients of all columns with a penalty are non-negative. With those at
         1 the smooth is a line, or a parabola, with a root mean square of 1 on the data.
@@ -42,7 +43,7 @@ class Smooth:
         Whether intervals widen beyond the data. A file of format version 1 keeps its own numbers.
     """
 
-    functions: Functions
+    functions: Functions | Deviations
     origin: Array
     unit: Array
     penalties: Array
@@ -57,6 +58,11 @@ class Smooth:
     def size(self) -> int:
         """The number of columns."""
         return self.functions.size
+
+    @property
+    def curves(self) -> int:
+        """How many times its columns repeat a basis of size `k`: once, or for each contrast."""
+        return self.functions.contrasts.shape[1] if isinstance(self.functions, Deviations) else 1
 
     def standardise(self, x: Array) -> Array:
         """Return the arguments of `functions` at `x`, of shape (n, d)."""

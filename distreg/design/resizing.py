@@ -3,9 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
-from distreg.bases import make_smooth
 from distreg.data.pieces import Pieces
 from distreg.design.build import assign_parts
 from distreg.design.design import Design
@@ -50,10 +48,8 @@ def resized(
     last = {(design.predictors[name], at): (name, at) for name, at in sizes}
     for (predictor, at), place in last.items():
         term = smooths[place]
-        options: dict[str, Any] = dict(specs[term].options) | {"k": sizes[place]}
-        centre = term.by is None or term.level is not None
         points = arguments_of(rows, place)
-        smooth = make_smooth(points, kind=term.kind, centre=centre, **options)
+        smooth = specs[term].basis(points, term.arguments[0], term.centred, k=sizes[place])
         terms[predictor][at] = replace(term, smooth=smooth)
     new = {predictor: replace(predictor, terms=tuple(own)) for predictor, own in terms.items()}
     design = replace(design, predictors={name: new[old] for name, old in design.predictors.items()})

@@ -150,21 +150,11 @@ WRAPPERS = by_name(
 
 BASES = by_name(
     {
-        "re": "Write (1 | g) for a group effect, and (0 + x | g) for a slope.",
-        "fs sz": "Write s(x, by=g) for a curve by level. Curves that share their smoothness, or "
-        "that sum to zero, are not supported.",
-        "ts": "A smooth that can vanish whole is not supported. bs='tp' is the same basis, with "
-        "its straight line left in.",
-        "cs": "A smooth that can vanish whole is not supported. bs='cr' is the same basis, with "
-        "its straight line left in.",
         "cp": "Write bs='cc' with period= for a cyclic smooth.",
         "bs": "Write bs='ps' for penalised B-splines. A penalty on their derivatives is not "
         "supported.",
         "ds": "Duchon splines are not supported. bs='tp', the thin plate spline, is one of them.",
         "gp": FUNCTIONS["gp"],
-        "ad": "Adaptive smooths are not supported. Raise k, or transform x.",
-        "sos": "Smooths on the sphere are not supported. For a small area, project the "
-        "coordinates and write s(x, z, scale=False).",
         "so sf sw": "Soap film smooths are not supported. s(x, z, scale=False) is a surface with "
         "no boundary.",
         "mrf": FUNCTIONS["car"],
@@ -188,11 +178,8 @@ _SMOOTH_OPTIONS = {
     "in priors=.",
     "df": "Write k= for the size of the basis; the degrees of freedom are estimated.",
     "id": "Smooths that share a smoothing parameter are not supported.",
-    "knots": "Given knots are not supported in a smooth. Write period= for the length of a "
-    "cycle, or ns(x, knots=[10, 20]) for a spline with no penalty.",
     "pc": "A point constraint is not supported: smooths are centred.",
     "d": "Margins of several variables are not supported: each variable is one margin.",
-    "select": "A smooth that can vanish whole is not supported.",
     "xt np mc full ord": "It is not supported.",
 }
 _SPLINE_OPTIONS = {

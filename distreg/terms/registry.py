@@ -15,7 +15,7 @@ from distreg.terms.shrinkage.priors import ShrinkageDefault
 from distreg.terms.shrinkage.term import ShrinkageSpec, ShrinkageTerm
 from distreg.terms.smooth.prior import SmoothDefault
 from distreg.terms.smooth.spec import SmoothSpec
-from distreg.terms.smooth.term import SmoothTerm
+from distreg.terms.smooth.term import SelectedTerm, SmoothTerm
 
 KINDS: dict[str, type[TermSpec]] = {}
 # The linear term has no function of its own: it is all that is no other term.
@@ -55,6 +55,13 @@ def parse(text: str, columns: Sequence[str] = ()) -> Formula[TermSpec]:
     return read_formula(text, columns, KINDS)
 
 
-register(SmoothSpec, {"smooth term": SmoothTerm, "smooth default": SmoothDefault})
+register(
+    SmoothSpec,
+    {
+        "smooth term": SmoothTerm,
+        "selected smooth term": SelectedTerm,
+        "smooth default": SmoothDefault,
+    },
+)
 register(GroupSpec, {"group term": GroupTerm, "group default": GroupDefault})
 register(ShrinkageSpec, {"shrinkage term": ShrinkageTerm, "shrinkage default": ShrinkageDefault})

@@ -15,7 +15,7 @@ FUNCTIONS = """
     counts censored constrained truncated weighted exp2 B binary p prop proportion S T hsgp
 """
 RESPONSE_TERMS = "vreal vint mi bhaz dec index subset thres se rate cat resp_se resp_cens"
-BASES = "ad bs cp cs ds fs gp mrf re sc scad sf so sos sw sz ts"
+BASES = "bs cp ds gp mrf sc scad sf so sw"
 SMOOTH_OPTIONS = "fx m xt id sp pc d np mc knots"
 FAMILIES = """
     acat asym_laplace com_poisson cox cratio custom_family dirichlet dirichlet_multinomial

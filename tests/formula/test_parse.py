@@ -121,7 +121,6 @@ def test_the_whole_grammar():
         ("y ~ s(x, k=4, k=5)", "k=5", "twice"),
         ("y ~ s(x, perod=4)", "perod=4", "Did you mean 'period'"),
         ("y ~ s(x, scale=True)", "True", "several variables"),
-        ("y ~ s(g, bs='re')", "'re'", r"\(1 \| g\)"),
         ("y ~ te(x, z, k=[3, 4, 5])", "[3, 4, 5]", "list of 2"),
         ("y ~ s(x):g", "s(x)", "by=g"),
         ("y ~ s(x) + s(x)", "s(x)", "repeats"),

@@ -15,6 +15,8 @@ import numpy as np
 
 from distreg.arrays import Array
 from distreg.bases import Smooth
+from distreg.bases.deviations import one_curve
+from distreg.bases.functions import Deviations
 from distreg.bases.knots import distinct, representatives
 from distreg.bases.warps import Warp
 from distreg.data.pieces import Pieces
@@ -29,6 +31,8 @@ from distreg.terms.smooth.block import Place, arguments_of, smooth_block
 
 # Cells along each variable, by the number of variables: several for each function to be tested.
 CELLS = {1: 1024, 2: 56, 3: 14, 4: 8}
+# Cells of all levels of a factor together: several for each of the most columns that are tested.
+LEVEL_CELLS = 4096
 # Cells along one variable, for serial correlation. Their sums travel between Dask workers.
 LINE_CELLS = 4096
 # Rows are taken to be no repeats if their distinct values are this share of their number.
@@ -88,6 +92,11 @@ class Residuals(NamedTuple):
     merged: list[bool]
 
 
+def curve_of(smooth: Smooth) -> Smooth:
+    """Return the smooth whose size `k` is: itself, or one curve of a factor's deviations."""
+    return one_curve(smooth) if isinstance(smooth.functions, Deviations) else smooth
+
+
 def warp_of(smooth: Smooth, axis: int) -> Warp:
     """Return the scale on which the knots of a variable are spread."""
     return Warp() if smooth.warps is None else Warp(*smooth.warps[axis])
@@ -106,6 +115,7 @@ class _Grid:
     """Assigns each row to the nearest of some values, along each variable."""
 
     def __init__(self, values: Sequence[Array]) -> None:
+        self.values = values
         self.edges = [(own[1:] + own[:-1]) / 2 for own in values]
         self.shape = [len(own) for own in values]
 
@@ -142,6 +152,34 @@ class _Layout:
         cyclic = is_cyclic(self.smooth)
         u[:, cyclic] = _phases(u[:, cyclic])
         return [self.grid.sums(u, terms), *lines]
+
+
+class _LevelsLayout(_Layout):
+    """The cells of a factor's deviations: those of one curve, for each level.
+
+    The grid has the level as its first variable, so that neighbouring cells share a level. The one
+    line has the levels end to end.
+    """
+
+    def __init__(self, smooth: Smooth, points: Points) -> None:
+        super().__init__(one_curve(smooth), points.mapped(itemgetter((slice(None), [0]))))
+        levels, (values,) = np.arange(smooth.curves + 1.0), self.values
+        count = min(CELLS[1], LEVEL_CELLS // len(levels), len(values))
+        self.grid = _Grid([levels, np.unique(warp_of(smooth, 0).knots(values, count))])
+        along = representatives(self.lines[0].values[0][:, None], LINE_CELLS // len(levels))[:, 0]
+        self._spacing = 2 * np.ptp(along)  # so that no row is nearest to another level's cell
+        self.lines = [_Grid([(self._spacing * levels[:, None] + along).ravel()])]
+
+    def sums(self, x: Array, terms: Sequence[Array]) -> list[Array]:
+        """Return the sums of the grid, then those of the line."""
+        u, level = self.smooth.standardise(x[:, :1]), x[:, 1:]
+        line = self.lines[0].sums(u + self._spacing * level, terms)
+        folded = _phases(u) if is_cyclic(self.smooth)[0] else u
+        return [self.grid.sums(np.hstack([level, folded]), terms), line]
+
+
+def _layout(smooth: Smooth, points: Points) -> _Layout:
+    return (_LevelsLayout if isinstance(smooth.functions, Deviations) else _Layout)(smooth, points)
 
 
 class _Scorer(NamedTuple):
@@ -215,7 +253,7 @@ def residuals_of(
     """
     smooths = smooths_of(design)
     places = {term: place for place, term in smooths.items()}
-    by_term = {term: _Layout(term.smooth, arguments_of(rows, at)) for term, at in places.items()}
+    by_term = {term: _layout(term.smooth, arguments_of(rows, at)) for term, at in places.items()}
     layouts = {place: by_term[term] for place, term in smooths.items()}
     scorer = _Scorer(design, family, estimates, units, layouts)
     cells = map(Cells.of, rows.reduce(partial(_Scorer.__call__, scorer), _add))

@@ -13,6 +13,7 @@ from distreg.design.resizing import resized, smooths_of, specs_of
 from distreg.draws.draws import Draws, variables_of
 from distreg.errors import DistregError
 from distreg.formula import limits
+from distreg.model.adequacy.cells import curve_of
 from distreg.model.adequacy.verdicts import MAX_COLUMNS, Verdict, examine, per_variable, shrunk_to
 from distreg.model.defaults import Choices, Defaults
 from distreg.model.observed import Observed
@@ -85,7 +86,7 @@ def grow(
     trial = Trial.of(pilot, observed, choices, defaults)
     smooths = smooths_of(observed.design)
     specs = specs_of(observed.design, observed.family) if smooths else {}
-    free = {place for place, term in smooths.items() if "k" not in dict(specs[term].options)}
+    free = {place for place, term in smooths.items() if specs[term].may_grow}
     grown: set[Place] = set()
     for _ in range(MAX_ROUNDS):
         if not (sizes := _larger_sizes(trial, free, grown)):
@@ -117,9 +118,9 @@ def _past_sharp_features(pilot: Pilot, trial: Trial, free: set[Place], choices: 
     for place, verdict in trial.verdicts.items():
         smooth = smooths[place].smooth
         strong = max(verdict.correlated.values(), default=0) > STRONG_CORRELATION
-        if place in free and strong and len(smooth.origin) == 1:
+        if place in free and strong and len(curve_of(smooth).origin) == 1:
             room = arguments_of(trial.observed.rows, place).tally().count // VALUES_PER_FUNCTION
-            if (k := min(room, _cap(smooth, 1))) > smooth.k[0]:
+            if (k := min(room // smooth.curves, _cap(smooth, 1))) > smooth.k[0]:
                 most[place] = (k,)
 
     def is_mended(larger: Trial) -> bool:
@@ -146,14 +147,16 @@ def _larger_sizes(trial: Trial, free: set[Place], grown: set[Place]) -> Sizes:
         if place not in free or verdict.p_value is None:
             continue
         columns = math.prod(smooth.k)
-        cap = min(_cap(smooth, max(trial.observed.sizes) * len(smooths)), columns + spare)
+        cap = min(
+            _cap(smooth, max(trial.observed.sizes) * len(smooths)), columns + spare // smooth.curves
+        )
         if verdict.p_value >= GROW_BELOW:
             if not _is_cramped(smooth, verdict, trial.edf[place], place in grown):
                 continue
             cap = min(cap, 2 * columns)
         if (k := shrunk_to(verdict.wanted, smooth.k, cap)) != tuple(smooth.k):
             sizes[place] = k
-            spare -= math.prod(k) - columns
+            spare -= (math.prod(k) - columns) * smooth.curves
     # A misfit of the location shows in the spread and shape too, so the location grows first.
     location = family.aliases.get(family.first, (family.first,))
     places = [place for place in sizes if place[0] in location] or list(sizes)
@@ -172,9 +175,10 @@ def _is_cramped(smooth: Smooth, verdict: Verdict, edf: float, grown: bool) -> bo
 
 
 def _cap(smooth: Smooth, cells_per_column: int) -> int:
-    """Return the most columns that a smooth grows to."""
+    """Return the most columns that a smooth grows to, or each curve of a factor's deviations."""
     if len(smooth.origin) > 1:  # its columns are held in memory
-        return min(MAX_COLUMNS, limits.CELLS // cells_per_column)
+        most = min(MAX_COLUMNS, limits.CELLS // cells_per_column)
+        return most if curve_of(smooth) is smooth else min(most // smooth.curves, MAX_K)
     return MAX_K if smooth.shape is None else MAX_SHAPED_K
 
 
@@ -194,9 +198,11 @@ def _rougher(trial: Trial, design: Design) -> Defaults:
     for place, term in larger.items():
         old, new, default = before[place].smooth, term.smooth, defaults[place[0], term.name]
         if term in clear and new.shape is None:
-            counts = np.array(per_variable(new, new.k)[: len(new.k)])
-            stretch = np.where(np.greater(new.k, old.k), (counts / 2) ** 2, 1.0)
-            stretch = np.maximum(stretch, default.scale_stretch)
+            counts = np.array(per_variable(curve_of(new), new.k)[: len(new.k)])
+            needed = np.where(np.greater(new.k, old.k), (counts / 2) ** 2, 1.0)
+            # An adaptive smooth has several scales for one `k`. That of a line stays as it is.
+            stretch, bends = default.scale_stretch.copy(), slice(len(new.penalties))
+            stretch[bends] = np.maximum(needed, stretch[bends])
             defaults[place[0], term.name] = replace(default, scale_stretch=stretch)
     return defaults
 

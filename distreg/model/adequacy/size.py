@@ -19,6 +19,7 @@ from scipy.special import chdtri
 
 from distreg.arrays import Array
 from distreg.bases import Smooth
+from distreg.bases.functions import Deviations
 from distreg.bases.warps import Warp
 from distreg.model.adequacy.cells import Cells, Residuals, warp_of
 
@@ -99,16 +100,24 @@ class SizeTest:
         observed = cells.information.sum()
         self.overdispersed = bool(self._dispersion * cells.square.sum() > OVERDISPERSED * observed)
         self._variances = cells.square / information
-        own = np.column_stack([np.ones(len(information)), smooth.functions.evaluate(cells.centres)])
-        own = self._root * own
-        norms = np.linalg.norm(own, axis=0).clip(min=np.finfo(float).tiny)
-        vectors, sizes, _ = np.linalg.svd(own / norms, full_matrices=False)
-        self._own = vectors[:, sizes > _NO_DIRECTION]
+        self._smooth, self._centres = smooth, cells.centres
+        self._own = _span(self._root * self._columns())
         self._lowest = 0 if main_effects else 1
         self._angles = [
-            angles_of(cells.centres[:, axis], values, warp_of(smooth, axis))
-            for axis, values in enumerate(residuals.values)
+            angles_of(x, values, warp_of(smooth, axis))
+            for axis, (x, values) in enumerate(
+                zip(self._variables(), residuals.values, strict=True)
+            )
         ]
+
+    def _variables(self) -> Array:
+        """Return each variable at the cells."""
+        return self._centres.T
+
+    def _columns(self) -> Array:
+        """Return the constant and the smooth's columns at the cells."""
+        columns = self._smooth.functions.evaluate(self._centres)
+        return np.column_stack([np.ones(len(columns)), columns])
 
     def _lacking(self, counts: Sequence[int]) -> Array:
         """Return orthonormal columns for what so many cosines a variable add to the smooth."""
@@ -117,9 +126,13 @@ class SizeTest:
             for angles, count in zip(self._angles, counts, strict=True)
         ]
         columns = functools.reduce(_row_products, margins, self._root)
-        columns -= self._own @ (self._own.T @ columns)
+        return self._beyond(columns, self._own, self._own.shape[1] - self._lowest)
+
+    def _beyond(self, columns: Array, known: Array, shared: int) -> Array:
+        """Return what `columns` add to the orthonormal `known`, which hold `shared` of them."""
+        columns = columns - known @ (known.T @ columns)
         values, vectors = np.linalg.eigh(columns.T @ columns)
-        wanted = len(values) - self._own.shape[1] + self._lowest
+        wanted = len(values) - shared
         kept = (np.arange(len(values))[::-1] < wanted) & (
             values > _NO_DIRECTION * np.sum(self._root**2)
         )
@@ -137,6 +150,34 @@ class SizeTest:
         by_model = _deviate(statistic / count, count, self._dispersion_df)
         by_rows = _deviate(statistic / mean, mean**2 / np.sum(covariance**2), self._dispersion_df)
         return min(by_model, by_rows)
+
+
+class DeviationsTest(SizeTest):
+    """Tests a factor's deviations against larger bases. The cells have the level first."""
+
+    def _variables(self) -> Array:
+        return self._centres.T[1:]
+
+    def _columns(self) -> Array:
+        """Return the deviations at the cells, with the levels' constants wherever those are."""
+        functions, centres = self._smooth.functions, self._centres[:, ::-1]
+        assert isinstance(functions, Deviations)
+        return np.hstack([functions.of_levels(centres), functions.evaluate(centres)])
+
+    def _lacking(self, counts: Sequence[int]) -> Array:
+        """Leave out what all levels share, since that is for the common curve to follow."""
+        functions = self._smooth.functions
+        assert isinstance(functions, Deviations)
+        common = self._root * np.cos(self._angles[0][:, None] * np.arange(counts[0]))
+        columns = _row_products(common, functions.of_levels(self._centres[:, ::-1]))
+        return self._beyond(columns, _span(np.hstack([self._own, common])), self._own.shape[1])
+
+
+def _span(columns: Array) -> Array:
+    """Return orthonormal columns that span the same."""
+    norms = np.linalg.norm(columns, axis=0).clip(min=np.finfo(float).tiny)
+    vectors, sizes, _ = np.linalg.svd(columns / norms, full_matrices=False)
+    return vectors[:, sizes > _NO_DIRECTION]
 
 
 def _row_products(left: Array, right: Array) -> Array:

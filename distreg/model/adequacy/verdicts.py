@@ -9,15 +9,16 @@ import numpy as np
 from scipy.special import ndtr
 
 from distreg.bases import Smooth
+from distreg.bases.warps import Warp
 from distreg.data.pieces import Pieces
 from distreg.design import Design
 from distreg.design.resizing import smooths_of
 from distreg.draws.draws import Draws
 from distreg.families import Family
 from distreg.kernels.threads import one_thread
-from distreg.model.adequacy.cells import Residuals, is_cyclic, residuals_of, warp_of
+from distreg.model.adequacy.cells import Residuals, curve_of, is_cyclic, residuals_of, warp_of
 from distreg.model.adequacy.serial import Series
-from distreg.model.adequacy.size import SizeTest
+from distreg.model.adequacy.size import DeviationsTest, SizeTest
 from distreg.terms import Rows
 from distreg.terms.smooth.term import SmoothTerm
 
@@ -88,7 +89,10 @@ def examine(
 def _judge(
     parameter: str, term: SmoothTerm, residuals: Residuals, edf: float, serial: bool, weighted: bool
 ) -> Verdict:
-    smooth = term.smooth
+    smooth, curves = curve_of(term.smooth), term.smooth.curves
+    by_level = smooth is not term.smooth
+    # The line of a factor's deviations has all levels end to end, on no scale that is warped.
+    levels = curves + by_level
     # Rows that together weigh less than one leave the prior, which no residual can fault.
     if not (residuals.grid.square.sum() > 0 and residuals.grid.rows.sum() >= 1):
         return Verdict(parameter, term.name, list(smooth.k), None, list(smooth.k), {})
@@ -96,18 +100,25 @@ def _judge(
     # Weights inflate the variance of a cell as a correlation within it would.
     merged = [several and not weighted for several in residuals.merged]
     series = {
-        axis: Series(line, warp_of(smooth, axis), min(edf + 1, now[axis]), merged[axis])
+        axis: Series(
+            line,
+            Warp() if by_level else warp_of(smooth, axis),
+            min(edf + 1, levels * now[axis]),
+            merged[axis],
+        )
         for axis, line in enumerate(residuals.lines)
         if serial
     }
-    test = SizeTest(smooth, residuals, main_effects=term.kind != "ti")
+    test = (DeviationsTest if by_level else SizeTest)(
+        term.smooth, residuals, main_effects=term.kind != "ti"
+    )
     # A cycle that the data go through several times has as many more waves along its variable.
     cycles = [
-        max(round(np.ptp(line.centres)), 1) if cyclic else 1
+        max(round(np.ptp(line.centres)), 1) if cyclic and not by_level else levels
         for line, cyclic in zip(residuals.lines, is_cyclic(smooth), strict=True)
     ]
     deviates = {}
-    for k in _larger_sizes(smooth, residuals):
+    for k in _larger_sizes(smooth, residuals, curves, levels):
         counts = per_variable(smooth, k)
         if np.isnan(deviate := test.deviate(counts)):
             continue
@@ -134,10 +145,15 @@ def per_variable(smooth: Smooth, k: Sequence[int]) -> list[int]:
     return list(k) if len(k) == d else [round(k[0] ** (1 / d))] * d
 
 
-def _larger_sizes(smooth: Smooth, residuals: Residuals) -> list[tuple[int, ...]]:
-    """List the values of `k` to test, as far as the rows have room for them."""
+def _larger_sizes(
+    smooth: Smooth, residuals: Residuals, curves: int, levels: int
+) -> list[tuple[int, ...]]:
+    """List the values of `k` to test, as far as the rows have room for them.
+
+    The basis is repeated for so many `curves`, and so many `levels` share the rows.
+    """
     k, cells = np.array(smooth.k), residuals.grid
-    room = cells.rows.sum() / ROWS_PER_FUNCTION
+    room = cells.rows.sum() / ROWS_PER_FUNCTION / levels
     if len(k) == len(smooth.origin):
         distinct = [len(values) for values in residuals.values] + is_cyclic(smooth)
     else:
@@ -147,7 +163,7 @@ def _larger_sizes(smooth: Smooth, residuals: Residuals) -> list[tuple[int, ...]]
     if len(k) > 1:
         factors += [np.full(len(k), factor) for factor in JOINT_FACTORS]
     # Even a basis at its cap is tested against one that is larger.
-    most = min(room, max(MAX_COLUMNS, k.prod() + MAX_COLUMNS / 2))
+    most = min(room, max(MAX_COLUMNS / curves, k.prod() + math.ceil(MAX_COLUMNS / 2 / curves)))
     sizes = {shrunk_to(np.minimum(np.round(k * f), distinct), smooth.k, most) for f in factors}
     return sorted(size for size in sizes if math.prod(size) > k.prod())
 

@@ -28,6 +28,9 @@ from distreg.terms.variables import Variable
 _SHARED: dict[str, Any] = {
     "regression spline": bases.RegressionSpline,
     "smooth": bases.Smooth,
+    "adaptive smooth": bases.AdaptiveSmooth,
+    "spherical functions": functions.Spherical,
+    "deviation functions": functions.Deviations,
     "piecewise functions": functions.Piecewise,
     "tensor functions": functions.Tensor,
     "thin-plate functions": functions.ThinPlate,

@@ -19,8 +19,16 @@ from scipy.interpolate import PPoly
 from scipy.special import erf
 
 from distreg.arrays import Array
-from distreg.bases import Smooth
-from distreg.bases.functions import Piecewise, Tensor, ThinPlate, penalty_order, radial
+from distreg.bases import AdaptiveSmooth, Smooth
+from distreg.bases.functions import (
+    Deviations,
+    Piecewise,
+    Spherical,
+    Tensor,
+    ThinPlate,
+    penalty_order,
+    radial,
+)
 from distreg.bases.shapes import SHAPES
 
 # A walk is drawn at distances that grow geometrically from this one, and is linear between them.
@@ -34,7 +42,14 @@ type Departure = Callable[[Array, Array], Array]
 
 
 def distances(smooth: Smooth, x: Array) -> Array:
-    """Return how far each row lies below, and above, each variable's range: (rows, d, 2)."""
+    """Return how far each row lies below, and above, each variable's range: (rows, d, 2).
+
+    The data on a sphere have one edge, that of their cap. It counts as the first variable's top.
+    """
+    if isinstance(smooth.functions, Spherical):
+        outside = np.zeros((len(x), 2, 2))
+        outside[:, 0, 1] = smooth.functions.beyond(smooth.standardise(x))
+        return np.where(outside > ROUNDING, outside, 0.0)
     low, high = smooth.limits.T
     outside = np.stack([low - x, x - high], axis=-1) / smooth.unit[:, None]
     return np.where(outside > ROUNDING, outside, 0.0)
@@ -73,6 +88,13 @@ class Continuation:
             walks = _Walks(smooth, axis, end, farthest[axis, end], self._draws, [*key, axis, end])
             if smooth.shape is not None:
                 departure = _shaped(smooth, coefficients, end, walks, centred=centred)
+            elif isinstance(smooth, AdaptiveSmooth):
+                departure = _adaptive(smooth, scales, end, walks)
+            elif isinstance(smooth.functions, Spherical):
+                departure = _sphere(smooth.functions, scales, walks)
+            elif isinstance(smooth.functions, Deviations):
+                penalty = smooth.penalties[0, :: smooth.curves]
+                departure = _deviations(smooth.functions, penalty, scales, walks)
             elif isinstance(smooth.functions, ThinPlate):
                 departure = _plate(smooth.functions, smooth.penalties[0], scales, walks)
             elif isinstance(smooth.functions, Tensor):
@@ -163,6 +185,34 @@ def _curve(functions: Piecewise, penalty: Array, scales: Array, walks: _Walks) -
     order, rate = _order_and_rate(functions, penalty, walks)
     path = walks.paths(order)
     return lambda _, distance: rate * scales * path(distance)[:, :, 0].T
+
+
+def _adaptive(smooth: AdaptiveSmooth, scales: Array, end: int, walks: _Walks) -> Departure:
+    """Continue an adaptive smooth, with the sd that it has at this end."""
+    rate, path = smooth.rate * smooth.unit[0] ** 1.5 * scales[:, [(0, -1)[end]]], walks.paths(2)
+    return lambda _, distance: rate * path(distance)[:, :, 0].T
+
+
+def _deviations(functions: Deviations, penalty: Array, scales: Array, walks: _Walks) -> Departure:
+    """Continue each contrast by a walk of its own, so that the levels still sum to zero."""
+    order, rate = _order_and_rate(functions.curve, penalty, walks)
+    path = walks.paths(order, functions.contrasts.shape[1])
+
+    def departure(x: Array, distance: Array) -> Array:
+        return rate * scales * np.einsum("rdc,rc->dr", path(distance), functions.of_levels(x))
+
+    return departure
+
+
+def _sphere(functions: Spherical, scales: Array, walks: _Walks) -> Departure:
+    """Continue a spline on the sphere beyond the cap of its data, alike all round that cap.
+
+    Over short distances it is a thin plate, whose variance at a distance r from a half-plane is
+    ``(rate r)^2``. With the chord for r, that is 4 ``rate^2`` opposite a small cap, where the
+    exact variance is pi^2 / 3 = 3.3 of them.
+    """
+    slopes = functions.rate * scales * walks.normals(1)[0]
+    return lambda _, angle: slopes * 2 * np.sin(angle / 2)
 
 
 def _margin_penalties(functions: Tensor, penalties: Array) -> Array:

@@ -7,28 +7,37 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import combinations
+from itertools import combinations, takewhile
 from typing import Any
 
-from distreg.bases import make_smooth
-from distreg.covariates.expressions import Crossing, Expression, Factor
+from distreg.bases import Smooth, make_deviations, make_smooth, make_sphere
+from distreg.covariates.expressions import Column, Crossing, Expression, Factor
 from distreg.covariates.learner import Learner, naming
-from distreg.errors import DataError
-from distreg.formula import Node, PredictorSpec, Product, foreign, limits
+from distreg.data.points import Points
+from distreg.errors import DataError, OptionError
+from distreg.formula import Node, PredictorSpec, Product, limits
 from distreg.formula.algebra import Expander
-from distreg.formula.expressions import Resolver, bind, is_number, whole
+from distreg.formula.expressions import Resolver, bind, is_number
 from distreg.formula.specs import columns_of, names_in
 from distreg.terms.contract import TermSpec
 from distreg.terms.smooth.block import is_banded
-from distreg.terms.smooth.term import SmoothTerm, covariates_of, has_level
+from distreg.terms.smooth.options import (
+    DEVIATIONS,
+    OPTIONS,
+    SPHERE,
+    check_basis_names,
+    is_cycle,
+    knots_along,
+    read_options,
+)
+from distreg.terms.smooth.term import SelectedTerm, SmoothTerm, covariates_of, has_level
 
-_SMOOTH_OPTIONS = ("k", "bs", "by", "period", "order", "shape", "scale")
 _FEWEST_ROWS = 5  # of a level that gets its own smooth
 
 
 @dataclass(frozen=True)
 class SmoothSpec(TermSpec):
-    """``s()``, ``te()`` or ``ti()``. The options are keywords of `bases.make_smooth`."""
+    """``s()``, ``te()`` or ``ti()``. The options are as `read_options` gives them."""
 
     calls = ("s", "te", "ti")
     advice_if_nested = "For a curve per level, write s(x, by=g)."
@@ -67,6 +76,30 @@ class SmoothSpec(TermSpec):
         """Its name without its options and its ``by``."""
         return f"{self.kind}({', '.join(variable.text for variable in self.variables)})"
 
+    @property
+    def deviates(self) -> bool:
+        """Whether it is the departures of a factor's levels from a common curve."""
+        return dict(self.options).get("bs") == DEVIATIONS
+
+    @property
+    def may_grow(self) -> bool:
+        """Whether the user has left the size of its basis open."""
+        return not dict(self.options).keys() & {"k", "knots"}
+
+    def basis(self, points: Points, x: Expression, centre: bool, **changes: Any) -> Smooth:
+        """Build its basis, with `changes` to its options. `x` is its first argument."""
+        options = dict(self.options) | changes
+        options.pop("select", None)
+        check_basis_names(options)
+        if "knots" in options:
+            options["knots"] = knots_along(x, options["knots"])
+        if options.get("bs") == SPHERE:
+            return make_sphere(points, k=options.get("k"), centre=centre)
+        if self.deviates:
+            options["bs"] = ("cc",) if is_cycle(options) else None
+            return make_deviations(points, centre=centre, **options)
+        return make_smooth(points, kind=self.kind, centre=centre, **options)
+
     def requires(self, learner: Learner, present: Callable[[Product], bool]) -> Sequence[Product]:
         """Ask for the effects of a factor `by`: its smooths are centred, so they hold none."""
         by = self.by_variables
@@ -87,7 +120,10 @@ class SmoothSpec(TermSpec):
         """Name it as briefly as keeps it apart, and use its basis again in other parts."""
         alike = [x for x in specs_among(part) if (x.short_name, x.by) == (self.short_name, self.by)]
         name = self.source.text if len(alike) > 1 else self.short_name
-        return learner.once((self, name), partial(_fit_smooths, self, name, learner))
+        centre = _constants_are_elsewhere(self, learner, part) if self.deviates else None
+        return learner.once(
+            (self, name, centre), partial(_fit_smooths, self, name, learner, centre)
+        )
 
 
 def specs_among(part: PredictorSpec[TermSpec]) -> list[SmoothSpec]:
@@ -113,45 +149,54 @@ def _read_smooth(call: Node, resolver: Resolver) -> SmoothSpec:
     if len(set(variables)) < len(variables):
         raise call.error("A smooth's variables must differ from one another.")
     keywords = replace(call, args=tuple(arg for arg in call.args if arg.kind == "keyword"))
-    bound = bind(keywords, _SMOOTH_OPTIONS, required=0, positional=0)
-    by = _read_by(bound.pop("by"), resolver) if "by" in bound else None
-    margins = 1 if call.value == "s" else len(variables)
-
-    def each(name: str, count: int) -> tuple[Any, ...]:
-        value = resolver.constant(bound[name])
-        if isinstance(value, tuple) and len(value) != count:
-            many = f", or a list of {count}: one for each variable" if count > 1 else ""
-            raise bound[name].error(f"Here {name} takes one value{many}.")
-        return value if isinstance(value, tuple) else (value,) * count
-
-    options: dict[str, Any] = {}
-    if "k" in bound:
-        options["k"] = tuple(whole(bound["k"], k, "k", limits.BASIS) for k in each("k", margins))
-        whole(bound["k"], math.prod(options["k"]), "The product of k", limits.BASIS)
-    for name, example in (("bs", "'cr'"), ("shape", "'increasing'")):
-        if name in bound:
-            values = each(name, margins if name == "bs" else 1)
-            if not all(isinstance(value, str) for value in values):
-                raise bound[name].error(f"{name} must be text, as in {name}={example}.")
-            options[name] = values if name == "bs" else values[0]
-    for basis in options.get("bs", ()):
-        if basis in foreign.BASES:
-            raise bound["bs"].error(f"There is no basis {basis!r}. {foreign.BASES[basis]}")
-    if "order" in bound:
-        options["order"] = whole(bound["order"], each("order", 1)[0], "order", limits.DEGREE)
-    if "scale" in bound:
-        options["scale"] = resolver.flag(bound["scale"], "scale")
-        if call.value != "s" or len(variables) == 1:
-            raise bound["scale"].error("scale is for s() of several variables, as in s(x, z).")
-    if "period" in bound:
-        periods = each("period", len(variables))
-        if not all(period is None or (is_number(period) and period > 0) for period in periods):
-            raise bound["period"].error("period must be a positive number.")
-        if bound["period"].kind != "list" and "cc" in options.get("bs", ()) and margins > 1:
-            # One period is meant for the cyclic margins alone.
-            periods = tuple(periods[0] if bs == "cc" else None for bs in options["bs"])
-        options["period"] = periods
+    bound = bind(keywords, OPTIONS, required=0, positional=0)
+    by = _read_by(bound["by"], resolver) if "by" in bound else None
+    options = read_options(call, bound, len(variables), resolver)
     return SmoothSpec(call, call.value, variables, by, tuple(options.items()))
+
+
+def _variable_and_factor(spec: SmoothSpec, learner: Learner) -> tuple[Node, Node]:
+    """Tell apart the arguments of ``s(x, g, bs='sz')``. Of two numbers, the last is the factor."""
+    first, last = spec.variables
+    return (last, first) if isinstance(learner.single(first), Factor) else (first, last)
+
+
+def _constants_are_elsewhere(
+    spec: SmoothSpec, learner: Learner, part: PredictorSpec[TermSpec]
+) -> bool:
+    """Say whether another term has the main effect of the factor of ``s(x, g, bs='sz')``."""
+
+    def bare(node: Node) -> Node:
+        return node.args[0] if (node.kind, node.value) == ("call", "C") else node
+
+    products = [*part.linear.products, *(own for term in part.terms for own in term.includes)]
+    effects = [product[0] for product in products if len(product) == 1]
+    earlier = takewhile(lambda other: other != spec, specs_among(part))
+    effects += [_variable_and_factor(other, learner)[1] for other in earlier if other.deviates]
+    return bare(_variable_and_factor(spec, learner)[1]) in map(bare, effects)
+
+
+def _fit_arguments(spec: SmoothSpec, name: str, learner: Learner) -> tuple[Expression, ...]:
+    if spec.deviates:
+        variable, factor = _variable_and_factor(spec, learner)
+        if isinstance(x := learner.single(variable), Factor):
+            raise DataError(
+                f"{name}: bs='sz' needs a variable of numbers and a factor, and both of these are "
+                f"factors. Write {variable.text}:{factor.text} for their interaction."
+            )
+        return x, learner.factor(factor)
+    arguments = tuple(map(learner.single, spec.variables))
+    for argument in arguments:
+        if isinstance(argument, Factor):
+            raise DataError(
+                f"{name}: a smooth needs numbers, but {argument.label!r} is a factor, with levels "
+                f"such as {argument.levels[0]!r}. Write it as a term of its own, as a group "
+                f"(1 | {argument.label}), or as s(x, by={argument.label})."
+            )
+        on_sphere = dict(spec.options).get("bs") == SPHERE
+        if on_sphere and isinstance(argument, Column) and argument.kind != "number":
+            raise DataError(f"{name}: bs='sos' needs degrees, but {argument.label!r} holds times.")
+    return arguments
 
 
 def _fit_by(spec: SmoothSpec, learner: Learner) -> Expression | None:
@@ -171,16 +216,14 @@ def _fit_by(spec: SmoothSpec, learner: Learner) -> Expression | None:
     return Factor(label, Crossing(tuple(sources)), levels)
 
 
-def _fit_smooths(spec: SmoothSpec, name: str, learner: Learner) -> list[SmoothTerm]:
-    """Fit a smooth, which for a factor ``by`` is one term for each level."""
-    arguments = tuple(map(learner.single, spec.variables))
-    for argument in arguments:
-        if isinstance(argument, Factor):
-            raise DataError(
-                f"{name}: a smooth needs numbers, but {argument.label!r} is a factor, with levels "
-                f"such as {argument.levels[0]!r}. Write it as a term of its own, as a group "
-                f"(1 | {argument.label}), or as s(x, by={argument.label})."
-            )
+def _fit_smooths(
+    spec: SmoothSpec, name: str, learner: Learner, centre: bool | None
+) -> list[SmoothTerm]:
+    """Fit a smooth, which for a factor ``by`` is one term for each level.
+
+    Unless `centre` says otherwise, only a numeric ``by`` leaves it the constant.
+    """
+    arguments = _fit_arguments(spec, name, learner)
     by = _fit_by(spec, learner)
     options = dict(spec.options)
     title = name if by is None else f"{name}:{by.label}"
@@ -200,18 +243,23 @@ def _fit_smooths(spec: SmoothSpec, name: str, learner: Learner) -> list[SmoothTe
         banded = is_banded(len(arguments), size, learner.most_rows, learner.n * size * len(subsets))
         learner.reserve(spec.source.text, 2 + len(subsets) // 8 if banded else size * len(subsets))
 
-    if "k" in options:
+    if centre is None:
+        centre = by is None or isinstance(by, Factor)
+    record = SelectedTerm if "select" in options else SmoothTerm
+    size_is_known = "k" in options and not spec.deviates
+    if size_is_known:
         reserve(math.prod(options["k"]))
     terms: list[SmoothTerm] = []
     for label, level in subsets.items():
         rows = partial(has_level, by, level) if isinstance(by, Factor) else None
         points = learner.points(partial(covariates_of, arguments), rows)
         with naming(spec.source, label):
-            centre = by is None or level is not None
-            smooth = make_smooth(points, kind=spec.kind, centre=centre, **options)
-        if not terms and "k" not in options:
+            smooth = spec.basis(points, arguments[0], centre)
+            if "select" in options and smooth.penalties.any(axis=0).all():
+                raise OptionError("all of this smooth is penalised already. Leave select out.")
+        if not terms and not size_is_known:
             reserve(smooth.size)
-        terms.append(SmoothTerm(label, smooth, arguments, by, level, spec.kind, title))
+        terms.append(record(label, smooth, arguments, by, level, spec.kind, title))
     return terms
 
 

@@ -12,9 +12,11 @@ import numpy as np
 import pandas as pd
 
 from distreg.arrays import Array, Mask, Positions
-from distreg.bases import Smooth
+from distreg.bases import AdaptiveSmooth, Smooth
 from distreg.bases.bulk import bulk_wiggle
 from distreg.bases.coarse import coarse_smooth
+from distreg.bases.functions import Deviations, Spherical
+from distreg.bases.sphere import check_latitudes
 from distreg.covariates.expressions import Column, Expression, Factor, checked, note_range
 from distreg.data.frames import as_frame
 from distreg.data.points import Points, Weighted, chunks
@@ -33,7 +35,13 @@ from distreg.terms.rows import Rows
 from distreg.terms.slots import PriorSlot, Slot
 from distreg.terms.smooth.beyond import Continuation, distances
 from distreg.terms.smooth.block import Place, SmoothBlock, arguments_of
-from distreg.terms.smooth.prior import SmoothDefault, SmoothPrior, learn_smooth, scale_labels
+from distreg.terms.smooth.prior import (
+    AdaptivePrior,
+    SmoothDefault,
+    SmoothPrior,
+    learn_smooth,
+    scale_labels,
+)
 from distreg.terms.smooth.shapes import ShapePrior
 from distreg.terms.variables import TermDraws, Variable
 
@@ -52,6 +60,8 @@ class SmoothTerm(Term):
     name : str
         ``s(x)``, ``te(x, z)``, ``s(x):z`` for a numeric ``by``, ``s(x):g[b]`` for a factor.
     smooth : distreg.bases.Smooth
+    arguments : tuple of Expression
+        Its variables. Under ``bs='sz'`` they are the one of numbers, and then the factor.
     level : str or None
         The level of a factor ``by``.
     kind : {"s", "te", "ti"}
@@ -87,6 +97,18 @@ class SmoothTerm(Term):
         """The label of its ``by`` variable."""
         return None if self.multiplier is None else self.multiplier.label
 
+    @property
+    def centred(self) -> bool:
+        """Whether its basis leaves the constant to other terms."""
+        if isinstance(self.smooth.functions, Deviations):
+            return self.smooth.functions.centred
+        return self.by is None or self.level is not None
+
+    @property
+    def penalties(self) -> Array:
+        """Those of its prior, one for each of its scales."""
+        return self.smooth.penalties
+
     def covariates(self, frame: pd.DataFrame) -> Array:
         """Return the values of its arguments, one column each."""
         return covariates_of(self.arguments, Table.of(as_frame(frame), columns_of(self.arguments)))
@@ -100,7 +122,22 @@ class SmoothTerm(Term):
             by = checked(self.multiplier, table)
         for argument, values, ends in zip(self.arguments, x.T, self.smooth.limits, strict=True):
             note_range(table, self.name, argument, values[used], ends)
+        if isinstance(self.smooth.functions, Spherical):
+            self._check_places(x[used], table)
         return SmoothBlock(self.smooth, x, by)
+
+    def _check_places(self, x: Array, table: Table) -> None:
+        """Refuse latitudes past a pole, and note the rows beyond the data's part of the sphere."""
+        try:
+            check_latitudes(x[:, 0])
+        except DataError as error:
+            raise DataError(f"{self.name}: {error}") from None
+        if count := np.count_nonzero(distances(self.smooth, x)):
+            rows = f"{count:,} rows have" if count > 1 else "1 row has"
+            table.beyond.append(
+                f"{rows} {join_names(self.variables)} outside the circle that holds the data, in "
+                f"{self.name}"
+            )
 
     def _levels_among(self, terms: Sequence[Term]) -> dict[int, "SmoothTerm"]:
         """Return itself and the smooths of the other levels, by their places."""
@@ -122,17 +159,21 @@ class SmoothTerm(Term):
             unit /= float(Points(squares).average()[0]) ** 0.5
         if slot.robust:
             wiggle = bulk_wiggle(self.smooth, arguments_of(slot.rows, (slot.parameter, slot.place)))
-        return learn_smooth(unit, len(self.smooth.penalties), wiggle)
+        return learn_smooth(unit, len(self.penalties), wiggle)
 
     def prior(self, default: SmoothDefault, slot: PriorSlot) -> TermPrior:
-        penalties = self.smooth.penalties
+        penalties = self.penalties
         if self.smooth.shape:
             return ShapePrior(self.name, penalties, default.unit, slot.chosen)
-        return SmoothPrior(self.name, self.scale_labels, penalties, default, slot.chosen)
+        prior = AdaptivePrior if isinstance(self.smooth, AdaptiveSmooth) else SmoothPrior
+        return prior(self.name, self.scale_labels, penalties, default, slot.chosen)
 
     @property
     def scale_labels(self) -> tuple[str, ...]:
-        return tuple(scale_labels(self.name, self.variables, len(self.smooth.penalties)))
+        count, margins = len(self.smooth.penalties), self.variables
+        if isinstance(self.smooth, AdaptiveSmooth):
+            margins = tuple(str(i + 1) for i in range(count))
+        return tuple(scale_labels(self.name, margins, count))
 
     def reported(self, parameter: str) -> list[Variable]:
         """Also report the root mean square over the rows, since the sd measures only the bends."""
@@ -167,21 +208,45 @@ class SmoothTerm(Term):
 
     def panels(self, terms: Sequence[Term], overview: bool) -> Sequence[Panel]:
         """Make one panel for all levels' curves, which the first returns; or for each's surface."""
-        along = columns_of(self.arguments)
+        if isinstance(factor := self.arguments[-1], Factor):
+            return [self._panel_of_levels(factor)]
+        # A map has the longitude across.
+        on_sphere = isinstance(self.smooth.functions, Spherical)
+        along = columns_of(self.arguments[::-1] if on_sphere else self.arguments)
         together = list(self._levels_among(terms).values()) if len(along) == 1 else [self]
         if together[0] is not self:
             return []
-        functions = getattr(self.arguments[0], "operations", ("",))
         panel = EffectPanel(
             self.title if len(along) == 1 else self.name,
             (*self.columns, *(term.name for term in together)),
             along,
             tuple(term._curve() for term in together),
-            logarithmic=functions[0] in _LOGARITHMS,
+            logarithmic=self._is_logarithmic,
             legend=self.by,
             per_unit_of=self.by if self.level is None and len(along) == 1 else None,
         )
         return [panel]
+
+    @property
+    def _is_logarithmic(self) -> bool:
+        return getattr(self.arguments[0], "operations", ("",))[0] in _LOGARITHMS
+
+    def _panel_of_levels(self, factor: Factor) -> Panel:
+        """Show the departure of each level, over the range of all levels' rows."""
+
+        def columns(code: int, frame: pd.DataFrame) -> Array:
+            x = covariates_of(self.arguments[:1], Table.of(as_frame(frame), along))
+            return self.smooth.evaluate(np.column_stack([x, np.full(len(x), code)]))
+
+        along = columns_of(self.arguments[:1])
+        curves = tuple(
+            Curve(self.name, partial(columns, code), label=level)
+            for code, level in enumerate(factor.levels)
+        )
+        logarithmic = self._is_logarithmic
+        return EffectPanel(
+            self.name, self.columns, along, curves, logarithmic=logarithmic, legend=factor.label
+        )
 
     def _curve(self) -> Curve:
         def columns(frame: pd.DataFrame) -> Array:
@@ -208,6 +273,25 @@ class SmoothTerm(Term):
         return {id(smooth): coarse_smooth(moved, coefficients())}
 
 
+@dataclass(frozen=True, eq=False)
+class SelectedTerm(SmoothTerm):
+    """A smooth that can vanish whole: the columns that its basis leaves free get a scale too.
+
+    This is the double penalty of Marra and Wood (2011). The new scale comes last.
+    """
+
+    @cached_property
+    def penalties(self) -> Array:
+        """Those of the basis, and one under which the free part's mean square is its variance."""
+        assert self.smooth.root is not None
+        free = ~self.smooth.penalties.any(axis=0)
+        return np.vstack([self.smooth.penalties, free * np.sum(self.smooth.root[:, free] ** 2)])
+
+    @property
+    def scale_labels(self) -> tuple[str, ...]:
+        return (*super().scale_labels, f"sd({self.name})[linear part]")
+
+
 class _BeyondTheData(Contribution):
     """A smooth at rows of which some are `outside` its range, where its prior adds a path."""
 
@@ -219,7 +303,7 @@ class _BeyondTheData(Contribution):
         self._paths = Continuation(
             block.smooth,
             draws.coefficients,
-            draws.scales,
+            draws.scales[:, : len(block.smooth.penalties)],  # the bends' alone
             outside.max(axis=0),
             randomness.key,
             centred=randomness.centred,

@@ -3,13 +3,11 @@
 Its coefficients c are its second derivatives at the inner knots, which on even knots are a
 P-spline's second differences. The roughness integral(f''^2) is close to sum(a_j c_j^2), where a_j
 is the length that belongs to knot j. That penalty is diagonal as it stands, so each knot can have
-a variance of its own:
+a precision of its own:
 
-    c_j ~ Normal(0, v_j / a_j),    v_j = sum_i w_i(j) sd_i^2,
+    c_j ~ Normal(0, 1 / (a_j p_j)),    p_j = sum_i w_i(j) / sd_i^2,
 
-where the weight functions w_i overlap and sum to one. The curve is thus a sum of independent
-splines, each of which bends only in its own stretch. Were the precisions summed instead, one sd
-near zero would flatten all of its stretch, whatever the neighbouring sds.
+where the weight functions w_i overlap and sum to one. With equal sds it is an ordinary spline.
 """
 
 from dataclasses import dataclass
@@ -40,8 +38,7 @@ _HAT_AREA = 1.5
 class AdaptiveSmooth(Smooth):
     """A smooth of one variable whose `penalties` are weight functions, one for each sd.
 
-    The prior variance of column `j` is the sum over `i` of ``penalties[i, j] * sd[i]**2``. The
-    columns are not orthogonal, since each must keep its place along the variable.
+    The penalised columns are not orthogonal, since each must keep its place along the variable.
 
     Attributes
     ----------
@@ -68,7 +65,8 @@ def adaptive(raw: RawBasis, points: Points, m: int | None) -> tuple[Functions, A
     matrix[:, 2:] /= np.sqrt(_HAT_AREA * np.diag(raw.penalty))
     rate = 1 / float(np.linalg.norm(root @ matrix[:, 2:]))
     matrix[:, 2:] *= rate
-    # Hats along the knots' ranks, so that each has as many knots. At an end only one is left.
+    # Hats along the knots' ranks, so that each has as many knots. The outer knots stop short of the
+    # outer peaks: one that had an sd to itself could flick up at the end of a flat stretch.
     hats = clamped_bsplines(np.linspace(0, 1, wanted), 1)
-    weights = hats.evaluate(np.linspace(0, 1, count)[:, None]).T.clip(0, 1)
+    weights = hats.evaluate((np.arange(count)[:, None] + 0.5) / count).T.clip(0, 1)
     return raw.functions.combine(matrix), np.pad(weights, ((0, 0), (2, 0))), rate

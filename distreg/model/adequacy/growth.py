@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distreg.bases import Smooth
+from distreg.bases import AdaptiveSmooth, Smooth
 from distreg.design import Design
 from distreg.design.resizing import resized, smooths_of, specs_of
 from distreg.draws.draws import Draws, variables_of
@@ -30,6 +30,8 @@ GROW_BELOW = 0.01
 # Where the edf is this share of the columns, `k` smooths and not the penalty. That can leave a bias
 # of a few standard errors, which a test hardly sees. So a hint of a pattern is enough to double it.
 CRAMPED, HINT_BELOW = 0.8, 0.5
+# An adaptive smooth spends its edf where the curve is rough, and may fill that part of its basis.
+CRAMPED_IF_ADAPTIVE = CRAMPED / 2
 # A basis that has had to grow, and is this full, needs no hint.
 FULL = 0.93
 # A larger basis that adds fewer degrees of freedom than this was not what the fit lacked.
@@ -117,7 +119,9 @@ def _past_sharp_features(pilot: Pilot, trial: Trial, free: set[Place], choices: 
     smooths, most = smooths_of(trial.observed.design), {}
     for place, verdict in trial.verdicts.items():
         smooth = smooths[place].smooth
-        strong = max(verdict.correlated.values(), default=0) > STRONG_CORRELATION
+        # An adaptive smooth expects features so local that they leave only a weak correlation.
+        least = 0.0 if isinstance(smooth, AdaptiveSmooth) else STRONG_CORRELATION
+        strong = max(verdict.correlated.values(), default=0) > least
         if place in free and strong and len(curve_of(smooth).origin) == 1:
             room = arguments_of(trial.observed.rows, place).tally().count // VALUES_PER_FUNCTION
             if (k := min(room // smooth.curves, _cap(smooth, 1))) > smooth.k[0]:
@@ -168,7 +172,8 @@ def _is_cramped(smooth: Smooth, verdict: Verdict, edf: float, grown: bool) -> bo
     if verdict.correlated or verdict.overdispersed:
         return False  # noise that the model does not expect fills any basis
     hinted = verdict.p_value is not None and verdict.p_value < HINT_BELOW
-    if (hinted and edf > CRAMPED * smooth.size) or (grown and edf > FULL * smooth.size):
+    cramped = CRAMPED_IF_ADAPTIVE if isinstance(smooth, AdaptiveSmooth) else CRAMPED
+    if (hinted and edf > cramped * smooth.size) or (grown and edf > FULL * smooth.size):
         return True
     # In a tensor product one margin can be full while the whole is not.
     return hinted and len(smooth.k) > 1 and edf > max(smooth.k)

@@ -11,6 +11,7 @@ family are not blamed on `k`.
 """
 
 import functools
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -19,7 +20,8 @@ from scipy.special import chdtri
 
 from distreg.arrays import Array
 from distreg.bases import Smooth
-from distreg.bases.functions import Deviations
+from distreg.bases.functions import Deviations, Spherical, spherical, unit_vectors
+from distreg.bases.knots import representatives
 from distreg.bases.warps import Warp
 from distreg.model.adequacy.cells import Cells, Residuals, warp_of
 
@@ -171,6 +173,28 @@ class DeviationsTest(SizeTest):
         common = self._root * np.cos(self._angles[0][:, None] * np.arange(counts[0]))
         columns = _row_products(common, functions.of_levels(self._centres[:, ::-1]))
         return self._beyond(columns, _span(np.hstack([self._own, common])), self._own.shape[1])
+
+
+class SphereTest(SizeTest):
+    """Tests a spline on the sphere against its kernel at more knots.
+
+    Cosines of the coordinates would be too fine near the poles, and too coarse at the equator.
+    """
+
+    def _lacking(self, counts: Sequence[int]) -> Array:
+        vectors = unit_vectors(self._centres)
+        knots = representatives(vectors, math.prod(counts))
+        kernel = spherical(vectors, knots / np.linalg.norm(knots, axis=1, keepdims=True))
+        kernel[:, 1:] -= kernel[:, :1]  # loadings sum to zero
+        kernel[:, 0] = 1.0
+        columns = _span(self._root * kernel) * np.linalg.norm(self._root)
+        return self._beyond(columns, self._own, self._own.shape[1])
+
+
+def size_test(smooth: Smooth, residuals: Residuals, main_effects: bool) -> SizeTest:
+    """Return the test that suits a smooth's basis."""
+    tests: dict[type, type[SizeTest]] = {Deviations: DeviationsTest, Spherical: SphereTest}
+    return tests.get(type(smooth.functions), SizeTest)(smooth, residuals, main_effects)
 
 
 def _span(columns: Array) -> Array:

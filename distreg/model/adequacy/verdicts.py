@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from distreg.bases import Smooth
+from distreg.bases.functions import Spherical
 from distreg.bases.warps import Warp
 from distreg.data.pieces import Pieces
 from distreg.design import Design
@@ -18,7 +19,7 @@ from distreg.families import Family
 from distreg.kernels.threads import one_thread
 from distreg.model.adequacy.cells import Residuals, curve_of, is_cyclic, residuals_of, warp_of
 from distreg.model.adequacy.serial import Series
-from distreg.model.adequacy.size import DeviationsTest, SizeTest
+from distreg.model.adequacy.size import size_test
 from distreg.terms import Rows
 from distreg.terms.smooth.term import SmoothTerm
 
@@ -109,14 +110,14 @@ def _judge(
         for axis, line in enumerate(residuals.lines)
         if serial
     }
-    test = (DeviationsTest if by_level else SizeTest)(
-        term.smooth, residuals, main_effects=term.kind != "ti"
-    )
+    test = size_test(term.smooth, residuals, main_effects=term.kind != "ti")
     # A cycle that the data go through several times has as many more waves along its variable.
     cycles = [
         max(round(np.ptp(line.centres)), 1) if cyclic and not by_level else levels
         for line, cyclic in zip(residuals.lines, is_cyclic(smooth), strict=True)
     ]
+    if isinstance(smooth.functions, Spherical) and smooth.functions.radius > np.pi / 2:
+        cycles[1] *= 2  # the equator is twice as long as a meridian
     deviates = {}
     for k in _larger_sizes(smooth, residuals, curves, levels):
         counts = per_variable(smooth, k)

@@ -188,8 +188,10 @@ def _curve(functions: Piecewise, penalty: Array, scales: Array, walks: _Walks) -
 
 
 def _adaptive(smooth: AdaptiveSmooth, scales: Array, end: int, walks: _Walks) -> Departure:
-    """Continue an adaptive smooth, with the sd that it has at this end."""
-    rate, path = smooth.rate * smooth.unit[0] ** 1.5 * scales[:, [(0, -1)[end]]], walks.paths(2)
+    """Continue an adaptive smooth, with the sd that it has at its last knot on this side."""
+    weights = smooth.penalties[:, smooth.penalties.any(axis=0)][:, [(0, -1)[end]]]
+    sd = (scales**-2.0 @ weights) ** -0.5
+    rate, path = smooth.rate * smooth.unit[0] ** 1.5 * sd, walks.paths(2)
     return lambda _, distance: rate * path(distance)[:, :, 0].T
 
 

@@ -98,13 +98,3 @@ class SmoothPrior(TermPrior):
         normal = repr(Prior("Normal", mu=0, sigma=self._line_sd))
         line = Description(self.name, normal, "unpenalised part, standardised; link scale", False)
         return [yielding.noted(line, self._default.line_stretch > 1), *rows]
-
-
-class AdaptivePrior(SmoothPrior):
-    """Independent normals whose variances are weighted sums of the squared scales.
-
-    The weights take the place of the penalties: see `distreg.bases.adaptive`.
-    """
-
-    def diagonal(self, hypers: Any) -> Any:  # noqa: D102
-        return 1 / (hypers**2 @ self._penalties + self._line * self._line_sd**2)

@@ -256,7 +256,10 @@ def _fit_smooths(
         with naming(spec.source, label):
             smooth = spec.basis(points, arguments[0], centre)
             if "select" in options and smooth.penalties.any(axis=0).all():
-                raise OptionError("all of this smooth is penalised already. Leave select out.")
+                raise OptionError(
+                    "all of this smooth is penalised already, so it can vanish whole without "
+                    "select=True, bs='ts' or bs='cs'. Leave that out."
+                )
         if not terms and not size_is_known:
             reserve(smooth.size)
         terms.append(record(label, smooth, arguments, by, level, spec.kind, title))

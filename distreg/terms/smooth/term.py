@@ -36,7 +36,6 @@ from distreg.terms.slots import PriorSlot, Slot
 from distreg.terms.smooth.beyond import Continuation, distances
 from distreg.terms.smooth.block import Place, SmoothBlock, arguments_of
 from distreg.terms.smooth.prior import (
-    AdaptivePrior,
     SmoothDefault,
     SmoothPrior,
     learn_smooth,
@@ -165,8 +164,7 @@ class SmoothTerm(Term):
         penalties = self.penalties
         if self.smooth.shape:
             return ShapePrior(self.name, penalties, default.unit, slot.chosen)
-        prior = AdaptivePrior if isinstance(self.smooth, AdaptiveSmooth) else SmoothPrior
-        return prior(self.name, self.scale_labels, penalties, default, slot.chosen)
+        return SmoothPrior(self.name, self.scale_labels, penalties, default, slot.chosen)
 
     @property
     def scale_labels(self) -> tuple[str, ...]:
@@ -364,6 +362,9 @@ def _check_overlap(
         # The main effect of the factor only makes up for the centring of each level.
         name = names[found[0]]
         parts = [part for part in parts if part != term.by] or parts
+    elif isinstance(term.smooth.functions, Deviations):
+        # The main effects only make up for the coding of their interaction.
+        parts = [part for part in parts if part not in term.variables] or parts
     if not parts:
         raise DataError(
             f"In {where}, the unpenalised part of {name} is collinear with the Intercept or with "

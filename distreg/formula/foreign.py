@@ -171,8 +171,8 @@ BASES = by_name(
 )
 
 _SMOOTH_OPTIONS = {
-    "m": "For a P-spline's differences, write bs='ps', order=1. Other orders of basis or penalty "
-    "are not supported.",
+    "m": "It is only for bs='ad', as the number of sds. For a P-spline's differences, write "
+    "bs='ps', order=1. Other orders of basis or penalty are not supported.",
     "fx": "Write ns(x, 4) or bs(x, 6) for a spline with no penalty.",
     "sp lambda": "Fixing the smoothing parameter is not supported. Give the smooth's sd a prior "
     "in priors=.",

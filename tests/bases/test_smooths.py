@@ -187,7 +187,10 @@ def test_default_k_is_mgcvs(d, options, k):
     assert make_smooth(Points.of(scattered(d)), **options).k == k
 
 
-@pytest.mark.parametrize("name", [name for name, (d, _) in CASES.items() if d == 1])
+# An adaptive smooth needs six values.
+@pytest.mark.parametrize(
+    "name", [name for name, (d, _) in CASES.items() if d == 1 and name != "ad"]
+)
 @pytest.mark.parametrize("count", [3, 4])
 def test_few_values_lower_the_default_k(name, count):
     x = np.tile([0, 0.1, 0.2, 0.5][:count], 5)[:, None]

@@ -97,6 +97,7 @@ def test_a_weight_of_two_is_a_repeated_row(kind, data, log_posterior, points_nea
     assert_allclose(log_posterior(weighted, b, t), log_posterior(repeated, b, t), rtol=1e-7)
 
 
+@pytest.mark.slow
 def test_partitions_give_the_same_model(kind, data, log_posterior, points_near):
     formula = f"y ~ {TERMS[kind]}".replace(", k=12", "").replace(", k=4", "")
     whole = distreg.Model(formula, data)
@@ -134,6 +135,7 @@ def test_the_slope_is_that_of_the_predictions(fit, kind, data):
     assert fit.slope(name, new=rows).estimate.item() == pytest.approx(expected, rel=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("right", COMBINED)
 def test_options_combine_in_another_parameter(rough, data, right, tmp_path):
     fit = rough(f"y ~ v, sigma ~ {right}", data, draws=100)
@@ -185,6 +187,8 @@ def test_the_default_engine_agrees_with_nuts(rough, respond, data, kind, assert_
         ("s(x, knots=[-1, 1])", DataError, "leaves a line"),
         ("s(month, bs='cc', knots=[3])", FormulaError, "two ends"),
         ("s(month, bs='cc', knots=[1, 6, 12], period=12)", FormulaError, "11 apart"),
+        ("s(month, bs='cc', knots=[0, 12], period=12)", FormulaError, "only the period"),
+        ("s(month, bs='cc', knots=[3, 3])", FormulaError, "same knot twice"),
         ("s(x, bs='sz')", FormulaError, "two variables"),
         ("s(g, f, bs='sz')", DataError, "both of these are factors"),
         ("s(x, f, bs='sz', by=z)", FormulaError, "by= does not apply"),

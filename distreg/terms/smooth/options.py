@@ -52,7 +52,7 @@ def read_options(
         _check_basis(basis, call, bound, variables)
     if "m" in bound:
         if "ad" not in bases:
-            raise bound["m"].error(f"m is only for bs='ad'. {foreign.option_advice('s', 'm')}")
+            raise bound["m"].error(f"m does not apply here. {foreign.option_advice('s', 'm')}")
         options["m"] = whole(bound["m"], each("m", 1)[0], "m", limits.BASIS)
     if "order" in bound:
         options["order"] = whole(bound["order"], each("order", 1)[0], "order", limits.DEGREE)
@@ -115,17 +115,12 @@ def _read_knots(node: Node, options: Mapping[str, Any], resolver: Resolver) -> d
             raise node.error("Write a date as '2020-12-31', with no time zone.")
     elif not all(map(is_number, knots)):
         raise node.error("knots must be numbers, as in knots=[10, 20], or dates in quotes.")
-    if len(set(knots)) < len(knots):
-        raise node.error("knots= has the same knot twice. They must all differ.")
-    if not is_cycle(options) or len(knots) < 2:
-        return {"knots": tuple(sorted(knots))}
-    span = (max(knots) - min(knots)) / (_DAY if dated else 1)
-    if (period := options.get("period", (None,))[0]) and not math.isclose(period, span):
-        raise node.error(
-            f"The first and last knots are the ends of one cycle, but they are {span:g} apart and "
-            f"period={period:g}. Make them agree."
-        )
-    return {"period": (span,)} | ({"knots": tuple(sorted(knots))} if len(knots) > 2 else {})
+    knots = tuple(sorted(knots))
+    if not (is_cycle(options) and len(knots) == len(set(knots)) == 2):
+        return {"knots": knots}
+    if any(options.get("period", ())):
+        raise node.error("Two knots give only the period, as period= does. Leave one of them out.")
+    return {"period": ((knots[1] - knots[0]) / (_DAY if dated else 1),)}
 
 
 def knots_along(x: Expression, knots: tuple[Any, ...]) -> tuple[float, ...]:

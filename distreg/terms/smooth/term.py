@@ -36,6 +36,7 @@ from distreg.terms.slots import PriorSlot, Slot
 from distreg.terms.smooth.beyond import Continuation, distances
 from distreg.terms.smooth.block import Place, SmoothBlock, arguments_of
 from distreg.terms.smooth.prior import (
+    VANISHING_SCALE,
     SmoothDefault,
     SmoothPrior,
     learn_smooth,
@@ -284,6 +285,9 @@ class SelectedTerm(SmoothTerm):
         assert self.smooth.root is not None
         free = ~self.smooth.penalties.any(axis=0)
         return np.vstack([self.smooth.penalties, free * np.sum(self.smooth.root[:, free] ** 2)])
+
+    def default_prior(self, slot: PriorSlot) -> SmoothDefault:
+        return replace(super().default_prior(slot), scale=VANISHING_SCALE)
 
     @property
     def scale_labels(self) -> tuple[str, ...]:

@@ -29,7 +29,9 @@ def incidence(block: Block, levels: int) -> sparse.csr_array:
     columns = np.hstack([codes[:, None] * q + np.arange(q) for codes, _ in members])
     values = np.hstack([values for _, values in members])
     entries = values.ravel(), columns.ravel(), columns.shape[1] * np.arange(n + 1)
-    return sparse.csr_array(entries, shape=(n, levels * q))
+    matrix = sparse.csr_array(entries, shape=(n, levels * q))
+    matrix.sum_duplicates()  # where a row has a group twice
+    return matrix
 
 
 class Dense(Block):

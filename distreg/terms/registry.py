@@ -25,7 +25,7 @@ from distreg.terms.shrinkage.priors import ShrinkageDefault
 from distreg.terms.shrinkage.term import ShrinkageSpec, ShrinkageTerm
 from distreg.terms.smooth.prior import SmoothDefault
 from distreg.terms.smooth.spec import SmoothSpec
-from distreg.terms.smooth.term import SmoothTerm
+from distreg.terms.smooth.term import SelectedTerm, SmoothTerm
 from distreg.terms.temporal.nodes import Nodes
 from distreg.terms.temporal.term import AutoregressiveTerm, ProcessSpec, WalkTerm
 
@@ -68,7 +68,14 @@ def parse(text: str, columns: Sequence[str] = ()) -> Formula[TermSpec]:
     return read_formula(text, columns, KINDS)
 
 
-register(SmoothSpec, {"smooth term": SmoothTerm, "smooth default": SmoothDefault})
+register(
+    SmoothSpec,
+    {
+        "smooth term": SmoothTerm,
+        "selected smooth term": SelectedTerm,
+        "smooth default": SmoothDefault,
+    },
+)
 register(
     GroupSpec,
     {

@@ -212,7 +212,10 @@ def test_the_pymc_model_has_the_same_density(world, right):
     joint, rng = model.posterior.priors, np.random.default_rng(0)
     for part in (part for part in joint.parts if hasattr(part.prior, "log_density")):
         prior, gaps = part.prior, []
-        b, hypers = (pytensor.tensor.tensor(dtype="float64", shape=(n,)) for n in (prior.size, len(prior.hypers)))
+        b, hypers = (
+            pytensor.tensor.tensor(dtype="float64", shape=(n,))
+            for n in (prior.size, len(prior.hypers))
+        )
         density = pytensor.function([b, hypers], prior.log_density(b, hypers), mode="FAST_COMPILE")
         for _ in range(3):
             values = joint.hypers.evaluate(joint.start + rng.normal(0, 0.5, joint.start.shape))[0]

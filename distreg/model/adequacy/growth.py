@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distreg.bases import Smooth
+from distreg.bases import AdaptiveSmooth, Smooth
 from distreg.design import Design
 from distreg.design.resizing import resized, smooths_of, specs_of
 from distreg.draws.draws import Draws, variables_of
 from distreg.errors import DistregError
 from distreg.formula import limits
+from distreg.model.adequacy.cells import curve_of
 from distreg.model.adequacy.verdicts import MAX_COLUMNS, Verdict, examine, per_variable, shrunk_to
 from distreg.model.defaults import Choices, Defaults
 from distreg.model.observed import Observed
@@ -29,6 +30,8 @@ GROW_BELOW = 0.01
 # Where the edf is this share of the columns, `k` smooths and not the penalty. That can leave a bias
 # of a few standard errors, which a test hardly sees. So a hint of a pattern is enough to double it.
 CRAMPED, HINT_BELOW = 0.8, 0.5
+# An adaptive smooth spends its edf where the curve is rough, and may fill that part of its basis.
+CRAMPED_IF_ADAPTIVE = CRAMPED / 2
 # A basis that has had to grow, and is this full, needs no hint.
 FULL = 0.93
 # A larger basis that adds fewer degrees of freedom than this was not what the fit lacked.
@@ -85,7 +88,7 @@ def grow(
     trial = Trial.of(pilot, observed, choices, defaults)
     smooths = smooths_of(observed.design)
     specs = specs_of(observed.design, observed.family) if smooths else {}
-    free = {place for place, term in smooths.items() if "k" not in dict(specs[term].options)}
+    free = {place for place, term in smooths.items() if specs[term].may_grow}
     grown: set[Place] = set()
     for _ in range(MAX_ROUNDS):
         if not (sizes := _larger_sizes(trial, free, grown)):
@@ -116,10 +119,12 @@ def _past_sharp_features(pilot: Pilot, trial: Trial, free: set[Place], choices: 
     smooths, most = smooths_of(trial.observed.design), {}
     for place, verdict in trial.verdicts.items():
         smooth = smooths[place].smooth
-        strong = max(verdict.correlated.values(), default=0) > STRONG_CORRELATION
-        if place in free and strong and len(smooth.origin) == 1:
+        # An adaptive smooth expects features so local that they leave only a weak correlation.
+        least = 0.0 if isinstance(smooth, AdaptiveSmooth) else STRONG_CORRELATION
+        strong = max(verdict.correlated.values(), default=0) > least
+        if place in free and strong and len(curve_of(smooth).origin) == 1:
             room = arguments_of(trial.observed.rows, place).tally().count // VALUES_PER_FUNCTION
-            if (k := min(room, _cap(smooth, 1))) > smooth.k[0]:
+            if (k := min(room // smooth.curves, _cap(smooth, 1))) > smooth.k[0]:
                 most[place] = (k,)
 
     def is_mended(larger: Trial) -> bool:
@@ -146,14 +151,16 @@ def _larger_sizes(trial: Trial, free: set[Place], grown: set[Place]) -> Sizes:
         if place not in free or verdict.p_value is None:
             continue
         columns = math.prod(smooth.k)
-        cap = min(_cap(smooth, max(trial.observed.sizes) * len(smooths)), columns + spare)
+        cap = min(
+            _cap(smooth, max(trial.observed.sizes) * len(smooths)), columns + spare // smooth.curves
+        )
         if verdict.p_value >= GROW_BELOW:
             if not _is_cramped(smooth, verdict, trial.edf[place], place in grown):
                 continue
             cap = min(cap, 2 * columns)
         if (k := shrunk_to(verdict.wanted, smooth.k, cap)) != tuple(smooth.k):
             sizes[place] = k
-            spare -= math.prod(k) - columns
+            spare -= (math.prod(k) - columns) * smooth.curves
     # A misfit of the location shows in the spread and shape too, so the location grows first.
     location = family.aliases.get(family.first, (family.first,))
     places = [place for place in sizes if place[0] in location] or list(sizes)
@@ -165,16 +172,18 @@ def _is_cramped(smooth: Smooth, verdict: Verdict, edf: float, grown: bool) -> bo
     if verdict.correlated or verdict.overdispersed:
         return False  # noise that the model does not expect fills any basis
     hinted = verdict.p_value is not None and verdict.p_value < HINT_BELOW
-    if (hinted and edf > CRAMPED * smooth.size) or (grown and edf > FULL * smooth.size):
+    cramped = CRAMPED_IF_ADAPTIVE if isinstance(smooth, AdaptiveSmooth) else CRAMPED
+    if (hinted and edf > cramped * smooth.size) or (grown and edf > FULL * smooth.size):
         return True
     # In a tensor product one margin can be full while the whole is not.
     return hinted and len(smooth.k) > 1 and edf > max(smooth.k)
 
 
 def _cap(smooth: Smooth, cells_per_column: int) -> int:
-    """Return the most columns that a smooth grows to."""
+    """Return the most columns that a smooth grows to, or each curve of a factor's deviations."""
     if len(smooth.origin) > 1:  # its columns are held in memory
-        return min(MAX_COLUMNS, limits.CELLS // cells_per_column)
+        most = min(MAX_COLUMNS, limits.CELLS // cells_per_column)
+        return most if curve_of(smooth) is smooth else min(most // smooth.curves, MAX_K)
     return MAX_K if smooth.shape is None else MAX_SHAPED_K
 
 
@@ -194,9 +203,11 @@ def _rougher(trial: Trial, design: Design) -> Defaults:
     for place, term in larger.items():
         old, new, default = before[place].smooth, term.smooth, defaults[place[0], term.name]
         if term in clear and new.shape is None:
-            counts = np.array(per_variable(new, new.k)[: len(new.k)])
-            stretch = np.where(np.greater(new.k, old.k), (counts / 2) ** 2, 1.0)
-            stretch = np.maximum(stretch, default.scale_stretch)
+            counts = np.array(per_variable(curve_of(new), new.k)[: len(new.k)])
+            needed = np.where(np.greater(new.k, old.k), (counts / 2) ** 2, 1.0)
+            # An adaptive smooth has several scales for one `k`. That of a line stays as it is.
+            stretch, bends = default.scale_stretch.copy(), slice(len(new.penalties))
+            stretch[bends] = np.maximum(needed, stretch[bends])
             defaults[place[0], term.name] = replace(default, scale_stretch=stretch)
     return defaults
 

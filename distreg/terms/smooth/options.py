@@ -95,7 +95,7 @@ def _check_basis(basis: str, call: Node, bound: Mapping[str, Node], variables: i
 def check_basis_names(options: Mapping[str, Any]) -> None:
     """Refuse an unknown basis, with the list of all that a formula can have."""
     for basis in options.get("bs", ()):
-        check_choice("basis", basis, [*BASES, *_SHRINKING, *_OF_TWO_VARIABLES])
+        check_choice("basis", basis, [*BASES, *_SHRINKING, *_OF_TWO_VARIABLES, "fs", "re"])
 
 
 def is_cycle(options: Mapping[str, Any]) -> bool:

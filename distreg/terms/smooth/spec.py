@@ -19,7 +19,8 @@ from distreg.formula import Node, PredictorSpec, Product, limits
 from distreg.formula.algebra import Expander
 from distreg.formula.expressions import Resolver, bind, is_number
 from distreg.formula.specs import columns_of, names_in
-from distreg.terms.contract import TermSpec
+from distreg.terms.contract import TermSpec, refuse_groups_as_numbers
+from distreg.terms.levels import bare
 from distreg.terms.smooth.block import is_banded
 from distreg.terms.smooth.options import (
     DEVIATIONS,
@@ -108,13 +109,7 @@ class SmoothSpec(TermSpec):
         return [product for size in range(len(by)) for product in combinations(by, size + 1)]
 
     def check_beside(self, others: Sequence[TermSpec], learner: Learner) -> None:
-        """Refuse to multiply a smooth by the numbers that name some groups."""
-        by, groups = self.by, {name for other in others for name in other.group_columns}
-        if by is not None and learner.kind(by) == "number" and by.value in groups:
-            raise by.error(
-                f"{by.text} names groups, but it holds numbers, so by={by.text} would multiply one "
-                f"curve by them. Write by=C({by.text}) for a curve in each group."
-            )
+        refuse_groups_as_numbers(self.by, others, learner)
 
     def fit(self, learner: Learner, part: PredictorSpec[TermSpec]) -> list[SmoothTerm]:
         """Name it as briefly as keeps it apart, and use its basis again in other parts."""
@@ -165,10 +160,6 @@ def _constants_are_elsewhere(
     spec: SmoothSpec, learner: Learner, part: PredictorSpec[TermSpec]
 ) -> bool:
     """Say whether another term has the main effect of the factor of ``s(x, g, bs='sz')``."""
-
-    def bare(node: Node) -> Node:
-        return node.args[0] if (node.kind, node.value) == ("call", "C") else node
-
     products = [*part.linear.products, *(own for term in part.terms for own in term.includes)]
     effects = [product[0] for product in products if len(product) == 1]
     earlier = takewhile(lambda other: other != spec, specs_among(part))

@@ -42,6 +42,20 @@ CASES = {
         "y ~ horseshoe(x + z) + spike_slab(w + n), sigma ~ r2d2(x + w)",
         {"method": "mcmc"},
     ),
+    "special smooths": (
+        "y ~ s(x, bs='ad', k=8, m=2, select=True) + s(z, g, bs='sz', k=4), "
+        "sigma ~ s(I(60 * w), I(300 * z), bs='sos', k=6)",
+        {},
+    ),
+    "processes": (
+        "y ~ gp(x) + gp(z, w, cov='exponential') + ar1(day, gr=g) + rw(n, order=2) + car(c, W)",
+        {"structures": {"W": {-1: [0], 0: [-1, 1], 1: [0], 2: []}}, "priors": {"sigma": 0.4}},
+    ),
+    "relatives": (
+        "y ~ (1 | p | gr(c, cov=A)) + (1 | mm(site, g, dist='student')) + s(x, site, bs='fs', k=4), "
+        "sigma ~ (1 | p | gr(c, cov=A)) + (1 | gr(g:site, by=g))",
+        {"structures": {"A": (np.eye(40) + 0.5, range(-1, 39))}},
+    ),
     "mixture": ("y ~ x, weight ~ z", {"family": distreg.mixture("gaussian", "student")}),
     "hmm": ("y ~ x", {"family": distreg.hmm("gaussian", 2, lags=2, sequence="g", time="w")}),
 }
@@ -53,6 +67,9 @@ GOLDEN = {
     "shrinkage": True,
     "hmm": True,
     "cells": True,
+    "special smooths": True,
+    "processes": True,
+    "relatives": True,
 }
 
 

@@ -3,6 +3,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.spatial.distance import cdist
 
 from distreg import datasets
 from distreg.errors import OptionError
@@ -55,6 +56,32 @@ def test_seattles_weather_follows_from_the_measurements():
     expected[(days.precipitation > 0) & (days.temp_min <= 0)] = "wintry"
     assert days.weather.tolist() == expected.tolist()
     assert pd.crosstab(days.date.dt.year, days.weather)["rain"].between(60, 120).all()
+
+
+def test_sids_adds_up_to_the_states_births_and_deaths():
+    totals = datasets.load("sids")[["births", "deaths", "later_births", "later_deaths"]].sum()
+    assert totals.tolist() == [329_962, 667, 422_392, 836]
+
+
+def test_outlines_are_closed_and_surround_their_counties():
+    counties, outlines = datasets.load("sids").set_index("county"), datasets.load("sids_outlines")
+    parts = outlines.groupby(["county", "part"], observed=True)
+    assert parts.first().equals(parts.last())
+    vertices = outlines.groupby("county", observed=True)[["lon", "lat"]]
+    places = counties[["lon", "lat"]].sort_index()
+    assert ((vertices.min() < places) & (places < vertices.max())).all(axis=None)
+
+
+def test_neighbours_are_listed_once_and_their_outlines_meet():
+    pairs = datasets.load("sids_neighbours").to_numpy()
+    assert len({frozenset(pair) for pair in pairs}) == len(pairs)
+    assert set(pairs.ravel()) == set(datasets.load("sids").county)
+    outlines = datasets.load("sids_outlines").groupby("county", observed=True)
+    vertices = {county: rows[["lon", "lat"]].to_numpy() for county, rows in outlines}
+    gaps = np.array([cdist(vertices[a], vertices[b]).min() for a, b in pairs])
+    # The source counts three pairs that only come close to each other.
+    assert (gaps > 0).sum() == 3
+    assert gaps.max() < 0.1
 
 
 def test_ranks_are_ordered():

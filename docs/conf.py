@@ -14,6 +14,7 @@ CONTENTS = {
         "tutorials/first-lab",
         "tutorials/centile-chart",
         "tutorials/counts",
+        "tutorials/disease-map",
         "tutorials/many-predictors",
         "tutorials/hidden-states",
     ],

@@ -23,7 +23,7 @@ from distreg.linalg.precision import lower_triangle
 _ASYMMETRY = 1e-6
 _GRAPH_FORMS = (
     "a DataFrame of two columns with one edge a row, a dict of neighbours, or a square DataFrame "
-    "with the labels as its index and its columns"
+    "with the labels as its index and its columns, which may hold weights"
 )
 _MATRIX_FORMS = (
     "a square DataFrame with the labels as its index and its columns, or (matrix, labels)"
@@ -89,8 +89,8 @@ class Structures:
             return given
         if isinstance(given, Mapping):
             labels, matrix = _from_neighbours(name, given)
-        elif _is_edge_list(given):
-            labels, matrix = _from_edges(name, as_frame(given))
+        elif (edges := _as_edges(given)) is not None:
+            labels, matrix = _from_edges(name, edges)
         else:
             labels, matrix = _from_square(name, given, _GRAPH_FORMS)
         if (matrix.data < 0).any():
@@ -133,12 +133,16 @@ def read_name(node: Node, example: str) -> Node:
     return Node("name", node.value, text=node.text, span=node.span)
 
 
-def _is_edge_list(given: Any) -> bool:
+def _as_edges(given: Any) -> pd.DataFrame | None:
+    """Return a table of two columns, or a list of pairs, unless it is a square of two labels."""
+    if isinstance(given, list) and given and all(np.shape(pair) == (2,) for pair in given):
+        return pd.DataFrame(given)
     if len(getattr(given, "columns", ())) != 2:
-        return False
-    if not isinstance(given, pd.DataFrame) or isinstance(given.index, pd.RangeIndex):
-        return True
-    return {*map(label_of, given.index)} != {*map(label_of, given.columns)}
+        return None
+    edges = as_frame(given)
+    labelled = not isinstance(edges.index, pd.RangeIndex)
+    square = labelled and {*map(label_of, edges.index)} == {*map(label_of, edges.columns)}
+    return None if square else edges
 
 
 def _numbered(name: str, values: Iterable[Any]) -> tuple[Indices, tuple[str, ...]]:
@@ -186,13 +190,15 @@ def _from_square(name: str, given: Any, forms: str) -> tuple[tuple[str, ...], sp
         values, rows, columns = given[0], list(given[1]), list(given[1])
     else:
         raise DataError(
-            f"The structure {name!r} is matched to the data by its labels, and a "
-            f"{type(given).__name__} has none. Give {forms}."
+            f"The structure {name!r} is matched to the data by its labels, and this "
+            f"{type(given).__name__} has none for its rows and columns. Give {forms}."
         )
     if np.shape(values) != (len(rows), len(rows)):
+        one_more = np.shape(values) == (len(rows), len(rows) + 1)
+        advice = " If its first column holds the labels, read it with index_col=0." * one_more
         raise DataError(
             f"The structure {name!r} has the shape {np.shape(values)}, for {len(rows):,} labels. "
-            f"Give {forms}. If its first column holds the labels, read it with index_col=0."
+            f"Give {forms}.{advice}"
         )
     (by_row, labels), (by_column, others) = _numbered(name, rows), _numbered(name, columns)
     if len(labels) < len(rows):

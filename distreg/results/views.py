@@ -65,6 +65,8 @@ def _facts(fit: Fitted, sampled: bool) -> dict[str, str]:
     groups = {name: sum(n for (g, _), n in counts.items() if g == name) for name, _ in counts}
     if groups:
         facts["Groups"] = ", ".join(f"{name} ({count:,})" for name, count in groups.items())
+    if told := dict.fromkeys(f"{term.name}: {term.facts}" for term in design.terms if term.facts):
+        facts["Structures"] = "; ".join(told)
     if design.dropped:
         facts["Empty cells"] = f"dropped {design.dropped}"
     edf = summaries.edf(fit)

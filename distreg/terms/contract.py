@@ -234,6 +234,11 @@ class Term(ABC):
         """Each name that takes a prior in ``priors=``, with the labels that it covers."""
         return {label: [label] for label in self.scale_labels}
 
+    @property
+    def facts(self) -> str:
+        """What the printed fit should say of it that its name does not, if anything."""
+        return ""
+
     def coefficients(self, parameter: str) -> Variable:
         """Return the variable that multiplies its columns. By default the summary leaves it out."""
         return Variable.coefficients(parameter, self.name, self.name, (), column=self.labels)

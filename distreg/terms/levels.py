@@ -19,11 +19,15 @@ from distreg.formula.functions import MATRICES
 class Levels:
     """The `labels` that the term of this `name` knows.
 
-    If they are those of a `structure`, no other label can have an effect.
+    If they are those of a `structure`, no other label can have an effect. `advice` says how to
+    add one.
     """
 
-    def __init__(self, name: str, labels: Sequence[str], structure: str | None = None) -> None:
+    def __init__(
+        self, name: str, labels: Sequence[str], structure: str | None = None, advice: str = ""
+    ) -> None:
         self._name, self._labels, self._structure = name, labels, structure
+        self._advice = advice
         self._places = {label: place for place, label in enumerate(labels)}
 
     @cached_property
@@ -50,11 +54,10 @@ class Levels:
 
     def _not_in_structure(self, unseen: Sequence[str]) -> DataError:
         twin = self._spellings.twin(unseen[0])
-        hint = f" It has {twin!r}." if twin else did_you_mean(unseen[0], self._labels)
+        hint = f" It spells that as {twin!r}." if twin else did_you_mean(unseen[0], self._labels)
         return DataError(
             f"{self._name}: the structure {self._structure!r} has no label {listing(unseen)}."
-            f"{hint} Its labels are {listing(self._labels)}. It needs every label that is fitted "
-            "or predicted, even one with no neighbours or relatives."
+            f"{hint} It needs every label that is fitted or predicted. {self._advice}".strip()
         )
 
 

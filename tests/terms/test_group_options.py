@@ -105,7 +105,7 @@ def linked(rough):
     rows = pd.DataFrame({"g": g, "y": rng.normal(u[:, 0], np.exp(u[:, 1]))})
     cor = "cor(mu:Intercept, sigma:Intercept | g)"
     free = rough("y ~ (1 | p | g), sigma ~ (1 | p | g)", rows, draws=100)
-    assert free.summary()["mean"]["mu", cor] == pytest.approx(0.8, abs=0.15)
+    assert free.summary()["mean"]["mu", cor] == pytest.approx(np.corrcoef(u.T)[0, 1], abs=0.15)
     sd = "sd(Intercept | g)"
     priors = {"mu": {"Intercept": 0, sd: 1.0, cor: 0.8}, "sigma": {"Intercept": 0, sd: 0.5}}
     return rough(free.model.formula, rows, priors=priors, draws=1000)

@@ -94,6 +94,7 @@ def test_the_order_of_rows_and_of_labels_changes_nothing(world, fit, assert_same
     assert_same_model(other)
 
 
+@pytest.mark.filterwarnings("ignore:.*repeat exactly")
 def test_a_weight_of_two_is_a_repeated_row(world, right, refit, new):
     rows = world.rows
     repeated = refit(rows.loc[rows.index.repeat(rows["count"])])

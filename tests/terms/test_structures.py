@@ -29,6 +29,7 @@ def graph_of(given):
         EDGES,
         pd.concat([EDGES, EDGES.set_axis(["to", "from"], axis=1)]),
         EDGES.fillna(10),
+        [(1, 2), (3, 2), (3, 4), (10, None)],
         SQUARE,
         (SQUARE + np.eye(5)).iloc[::-1].rename(columns=str),
         (sparse.csr_array(SQUARE.to_numpy()), LABELS),
@@ -105,7 +106,7 @@ def test_a_region_without_rows_follows_its_neighbours_and_a_stranger_is_refused(
     rows = ROWS.assign(y=ROWS.r.map({1: -5, 2: 0, 3: 5, 10: 0}) + ROWS.y / 10)
     fit = rough("y ~ car(r, W, type='icar')", rows, structures={"W": EDGES})
     near, without = fit.predict({"r": [3, 4]}).itertuples()
-    assert without.estimate == pytest.approx(near.estimate, abs=0.4) and without.sd > 5 * near.sd
+    assert near.estimate / 2 < without.estimate < near.estimate and without.sd > 5 * near.sd
     assert fit.group_effects("r").estimate.iloc[:4].sum() == pytest.approx(0, abs=1e-3)
     with pytest.raises(DataError, match="has no label '5'"):
         fit.predict({"r": [5]})
@@ -116,6 +117,7 @@ def test_a_region_without_rows_follows_its_neighbours_and_a_stranger_is_refused(
     [
         ("car(r)", "argument is missing"),
         ("car(W, gr=r)", r"Write car\(region, W\)"),
+        ("car(W, r)", "column comes first"),
         ("car(r, W, type='escar')", "Write 'proper'"),
         ("car(r, log(W))", "A name from structures="),
         ("gp(x, k=20)", "suit the length scale unasked"),

@@ -70,7 +70,7 @@ class Shear(NamedTuple):
 
     @classmethod
     def best(cls, x: Array, weights: Array, sigma: int) -> "Shear":
-        """Choose the sd, among the places before `sigma`, and the c that make the total steadiest."""
+        """Choose the sd, at a place before `sigma`, and the c that make the total steadiest."""
         tried = []
         for sd in range(sigma):
             log_c = _LOG_RATIOS[:, None] + 2 * weights @ (x[:, sigma] - x[:, sd])

@@ -152,7 +152,11 @@ class _Painter:
         count = min(len(order), MAX_INTERVALS)
         order = order[np.linspace(0, len(order) - 1, count).round().astype(int)]
         _intervals(ax, stats[order], [levels[i] for i in order])
-        many = f", {len(levels):,} groups in order" if count > canvas.MAX_TICKS else ""
+        many = (
+            f", {len(levels):,} {'groups' if term.grouped else 'levels'} in order"
+            if count > canvas.MAX_TICKS
+            else ""
+        )
         canvas.label(ax, f"Effect on {self.scale}", term.level_names[0] + many)
 
     def _paths(self, panel: PathsPanel, ax: Axes) -> None:

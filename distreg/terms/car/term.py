@@ -34,6 +34,7 @@ from distreg.terms.variables import TermDraws
 
 # Each part of two or more regions has a constraint, which is held as a dense row.
 MOST_PARTS = 100
+_ISLANDS = "An island is a row of edges with one label, or has an empty list of neighbours."
 _BRMS_TYPES = {"escar": " Write 'proper'.", "esicar": " Write 'icar'.", "bym": " Write 'bym2'."}
 
 
@@ -59,6 +60,8 @@ class CarSpec(TermSpec):
             advice = _BRMS_TYPES.get(kind) or did_you_mean(kind, PRIORS)
             raise bound["type"].error(f"type must be 'bym2', 'icar' or 'proper'.{advice}")
         graph = read_name(bound["W"], "car(region, W)")
+        if graph.value in resolver.columns and not names_in(bound["region"]) <= {*resolver.columns}:
+            raise call.error("The regions' column comes first, and then the graph: car(region, W).")
         return [cls(call, resolver.variable(bound["region"]), graph, kind)]
 
     @classmethod
@@ -82,7 +85,9 @@ class CarSpec(TermSpec):
         alike = [x for x in part.terms if isinstance(x, CarSpec) and x.region == self.region]
         name = self.source.text if len(alike) > 1 else f"car({region})"
         source, parts = group_source(self.region, learner), connected_parts(graph)
-        Levels(name, graph.labels, graph.name).find(labels_of(source, learner.witnesses(source)))
+        Levels(name, graph.labels, graph.name, _ISLANDS).find(
+            labels_of(source, learner.witnesses(source))
+        )
         if not len(graph.entries):
             raise DataError(f"{name}: the graph {graph.name!r} has no edges. Write (1 | {region}).")
         if (count := np.sum(np.bincount(parts) > 1)) > MOST_PARTS:
@@ -143,7 +148,7 @@ class CarTerm(SparseTerm):
 
     @cached_property
     def _known(self) -> Levels:
-        return Levels(self.name, self.levels, self.graph.name)
+        return Levels(self.name, self.levels, self.graph.name, _ISLANDS)
 
     def block(self, table: Table) -> Block:
         codes, _ = self._known.find(labels_of(self.source, table))
@@ -169,6 +174,14 @@ class CarTerm(SparseTerm):
 
     def level_effects(self, draws: TermDraws) -> tuple[Sequence[str], dict[str, Array]]:
         return self.levels, {self.name: draws.coefficients.sum(axis=2)}
+
+    @property
+    def facts(self) -> str:
+        sizes = np.bincount(self.parts)
+        counts = {"regions": len(self.levels), "edges": len(self.graph.entries)}
+        counts |= {"islands": np.sum(sizes == 1), "parts": np.sum(sizes > 1) * (sum(sizes > 1) > 1)}
+        shown = [f"{n:,} {noun[: -1 if n == 1 else None]}" for noun, n in counts.items() if n]
+        return ", ".join([self.kind, *shown])
 
     def panels(self, terms: Sequence[Term], overview: bool) -> Sequence[Panel]:
         return [LevelsPanel(self.name, (self.region,), 0)]

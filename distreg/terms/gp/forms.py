@@ -17,7 +17,7 @@ from distreg.arrays import Array
 from distreg.data.points import Points
 from distreg.formula import limits
 from distreg.terms.contract import Pilot, Term
-from distreg.terms.gp.neighbours import maximin
+from distreg.terms.gp.neighbours import maximin, most_exact, neighbour_count
 from distreg.terms.gp.places import SAME_PLACE, PlacesForm
 from distreg.terms.gp.process import Process, ProcessTerm, places_of
 from distreg.terms.gp.waves import Waves, WavesForm
@@ -40,6 +40,10 @@ _AT_WALL, _AT_MIRROR = 0.03, 0.01
 _WIDEST_MARGIN = 6.0
 # A box is kept while its margins are this share of those wanted.
 _ENOUGH_MARGIN = 0.7
+# The share of those margins that a box has where waves are scarce.
+_TIGHT_MARGIN = 0.5
+# Waves that can never be enough are kept unless they leave out this many times what others would.
+_WORSE = 2
 # Waves cost as much as n places in d variables if there are this many times the cube root of n d².
 _WAVES_FOR_PLACES = 40
 # Neighbours are chosen again if the ratios of the length scales are off by this factor.
@@ -51,10 +55,12 @@ _NO_NOISE, _PLACES_PER_WAVE = 1e5, 3
 _FREQUENCIES = np.append(0, np.geomspace(0.1, 1e5, 280))
 
 
-def _in_places(process: Process, points: Points, start: Array, metric: Array) -> "AdaptingPlaces":
+def _in_places(
+    process: Process, points: Points, start: Array, metric: Array, smooth: bool
+) -> "AdaptingPlaces":
     x = points.tally().gathered().x
     metric = metric * np.linalg.norm(np.ptp(x, axis=0) / metric)
-    order, neighbours = maximin((x - x[0]) / metric, SAME_PLACE)
+    order, neighbours = maximin((x - x[0]) / metric, SAME_PLACE, smooth)
     return AdaptingPlaces(process, start, x[order], metric, neighbours)
 
 
@@ -89,7 +95,8 @@ def first_form(process: Process, points: Points, most_rows: int) -> ProcessTerm:
     d = len(process.unit)
     if process.count <= MOST_PILOT_PLACES:
         start = process.spans * min(2 * process.count ** (-1 / d), 0.2)
-        return _in_places(process, points, start, process.unit * start)
+        # A pilot can do with the few neighbours of a rough kernel.
+        return _in_places(process, points, start, process.unit * start, smooth=False)
     cap = limits.BASIS if process.count > MOST_PLACES else None
     return _first_waves(process, min(_PILOT_WAVES[d], _most_waves(most_rows)), cap)
 
@@ -143,10 +150,13 @@ class _Needs:
         frequencies = np.pi * (np.array(next_ones) - 0.5) * self.short / waves.widths
         return self.left_out(np.linalg.norm(frequencies, axis=1).min())
 
-    def has_room(self, waves: Waves) -> bool:
-        """Say whether the walls are far enough from the data."""
-        margins = np.abs(waves.box - self._process.limits).min(axis=1)
-        return bool((margins > _ENOUGH_MARGIN * self.margins).all())
+    def margins_of(self, waves: Waves) -> Array:
+        """Return how far the walls of some waves are from the data."""
+        return np.abs(waves.box - self._process.limits).min(axis=1)
+
+    def has_room(self, waves: Waves, margins: Array) -> bool:
+        """Say whether the walls are nearly as far from the data as these."""
+        return bool((self.margins_of(waves) > _ENOUGH_MARGIN * margins).all())
 
     def waves(self, most: int, margin_share: float = 1.0) -> tuple[Waves, bool]:
         """Return the waves that suit, and whether `most` are enough."""
@@ -155,17 +165,27 @@ class _Needs:
         return _lowest_waves(box, self.short, next(enough, np.inf), most)
 
 
-def _suited(process: Process, needs: _Needs, slot: Slot, cap: int | None) -> ProcessTerm | None:
+def _suited(process: Process, needs: _Needs, slot: Slot, cap: int | None) -> WavesForm | None:
     """Return the waves that suit, unless a coefficient for each place is the better form."""
     most = _most_waves(max(slot.rows.gather(lambda rows: rows.n)))
     if cap is not None:
         waves, whole = needs.waves(min(most, cap))
         # Walls that are too near distort the edges a little. Missing waves distort all.
-        waves = waves if whole else needs.waves(min(most, cap), 0.5)[0]
+        waves = waves if whole else needs.waves(min(most, cap), _TIGHT_MARGIN)[0]
         return AdaptingWaves(process, needs.typical, waves, cap)
-    equal_cost = _WAVES_FOR_PLACES * np.cbrt(process.count * len(process.unit) ** 2)
+    d = len(process.unit)
+    equal_cost = _WAVES_FOR_PLACES * np.cbrt(process.count * d**2)
     waves, whole = needs.waves(min(most, int(equal_cost)))
+    # In several variables, neighbours serve a smooth kernel worse than waves do in a tight box.
+    if process.kernel.smooth and d > 1 and process.count > most_exact(True, d):
+        for margin_share in (1.0, _TIGHT_MARGIN):
+            waves, whole = (waves, whole) if whole else needs.waves(most, margin_share)
     return AdaptingWaves(process, needs.typical, waves, None) if whole else None
+
+
+def _at_places(process: Process, needs: _Needs, slot: Slot) -> ProcessTerm:
+    lengths = process.unit * needs.typical
+    return _in_places(process, places_of(slot), needs.typical, lengths, process.kernel.smooth)
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,10 +200,14 @@ class AdaptingPlaces(PlacesForm):
             return _first_waves(self.process, cap, cap)
         if waves := _suited(self.process, needs, slot, None):
             return waves
-        lengths = self.process.unit * needs.typical
-        if np.ptp(np.log(lengths / self.metric)) < np.log(_STRETCHED):
-            return self
-        return _in_places(self.process, places_of(slot), needs.typical, lengths)
+        wanted = neighbour_count(self.process.kernel.smooth, len(self.metric))
+        enough = self.neighbours is None or self.neighbours.shape[1] == wanted
+        stretch = np.ptp(np.log(self.process.unit * needs.typical / self.metric))
+        return (
+            self
+            if enough and stretch < np.log(_STRETCHED)
+            else _at_places(self.process, needs, slot)
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -198,13 +222,19 @@ class AdaptingWaves(WavesForm):
     def adapted(self, pilot: Pilot, slot: Slot) -> Term:
         needs, size = self._needs(pilot), len(self.labels)
         other = _suited(self.process, needs, slot, self.cap)
-        if needs.has_room(self.waves) and needs.left_out_by(self.waves) < _ENOUGH:
-            return other if other and len(other.labels) < size / 2 else self
         if other is None:
-            lengths = self.process.unit * needs.typical
-            return _in_places(self.process, places_of(slot), needs.typical, lengths)
-        at_limit = len(other.labels) == size and self.cap is not None
-        return self if at_limit else other
+            enough = (
+                needs.has_room(self.waves, needs.margins)
+                and needs.left_out_by(self.waves) < _ENOUGH
+            )
+            return self if enough else _at_places(self.process, needs, slot)
+        # It need be no better than the best that can be had.
+        margins = np.minimum(needs.margins, needs.margins_of(other.waves))
+        lacking = needs.left_out_by(self.waves) > max(
+            _ENOUGH, _WORSE * needs.left_out_by(other.waves)
+        )
+        wasteful = len(other.labels) < size / 2
+        return other if lacking or wasteful or not needs.has_room(self.waves, margins) else self
 
     def shortfall(self, pilot: Pilot, slot: Slot) -> str:
         if self._needs(pilot).left_out_by(self.waves) < _TOO_MUCH:

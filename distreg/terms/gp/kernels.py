@@ -21,10 +21,15 @@ class Kernel(NamedTuple):
 
     nu: float
 
+    @property
+    def smooth(self) -> bool:
+        """Whether it is the limit, whose functions have derivatives of every order."""
+        return math.isinf(self.nu)
+
     def correlation(self, r: Any) -> Any:
         """Return the correlation at distances `r` (array or variable)."""
         xp = namespace(r)
-        if math.isinf(self.nu):
+        if self.smooth:
             return xp.exp(-(r**2) / 2)
         s = math.sqrt(2 * self.nu) * r
         polynomial = 1.0 if self.nu < 1 else 1 + s if self.nu < 2 else 1 + s + s**2 / 3
@@ -43,14 +48,14 @@ class Kernel(NamedTuple):
 
     def share_above(self, frequency: Any, d: int) -> Array:
         """Return the share of the variance that is in waves of higher frequencies."""
-        if math.isinf(self.nu):
+        if self.smooth:
             return special.chdtrc(d, frequency**2)
         return special.fdtrc(d, 2 * self.nu, frequency**2 / d)
 
     def frequencies(self, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
         """Draw from the spectrum. The last axis is the variables."""
         z = rng.standard_normal(shape)
-        if math.isinf(self.nu):
+        if self.smooth:
             return z
         return z / np.sqrt(rng.gamma(self.nu, 1 / self.nu, (*shape[:-1], 1)))
 

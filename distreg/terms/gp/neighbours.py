@@ -8,8 +8,11 @@ from scipy.spatial import KDTree
 from distreg.arrays import Array, Indices
 from distreg.kernels.compiling import compiled
 
-# By the number of variables. More would move a posterior mean by a few hundredths of its sd.
-NEIGHBOURS = {1: 12, 2: 24, 3: 30}
+# By the number of variables: the neighbours that a place needs, and up to how many places the exact
+# process costs no more than that.
+_NEEDS = {1: (12, 150), 2: (24, 500), 3: (30, 600)}
+# Near places screen off far ones least under an infinitely smooth kernel, which needs more.
+_NEEDS_IF_SMOOTH = {1: (24, 250), 2: (48, 1000), 3: (60, 1500)}
 # Distances that agree to this many digits are a tie, which the order of the places settles.
 _DIGITS = 9
 # Each shell is this many times as large as all before it, and the inner ones give fewer neighbours.
@@ -48,14 +51,26 @@ def _maximin(x: Any, first: int, closest: float, most: int) -> tuple[Any, Any]:
     return order, neighbours
 
 
-def maximin(x: Array, closest: float) -> tuple[Indices, Indices]:
+def neighbour_count(smooth: bool, d: int) -> int:
+    """Return how many neighbours a place needs, in `d` variables."""
+    return (_NEEDS_IF_SMOOTH if smooth else _NEEDS)[d][0]
+
+
+def most_exact(smooth: bool, d: int) -> int:
+    """Return the most places that are better off with all the others as neighbours."""
+    return (_NEEDS_IF_SMOOTH if smooth else _NEEDS)[d][1]
+
+
+def maximin(x: Array, closest: float, smooth: bool) -> tuple[Indices, Indices | None]:
     """Order places so that each is as far as it can be from all before it, the middle one first.
 
     Those within `closest` of an earlier one are left out. Also return each one's nearest earlier
-    ones, by their ranks, after a -1 for each that it lacks.
+    ones, by their ranks, after a -1 for each that it lacks; or None if it may as well have all.
     """
+    n, d = x.shape
     first = np.square(x - x.mean(axis=0)).sum(axis=1).round(_DIGITS).argmin()
-    return _maximin(np.asfortranarray(x), first, closest, min(NEIGHBOURS[x.shape[1]], len(x) - 1))
+    order, neighbours = _maximin(np.asfortranarray(x), first, closest, neighbour_count(smooth, d))
+    return order, None if n <= most_exact(smooth, d) else neighbours
 
 
 class Shells:

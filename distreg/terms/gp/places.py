@@ -1,39 +1,28 @@
-"""A Gaussian process as its values at the rows' distinct places, with a sparse precision.
+"""A Gaussian process as its values at the rows' distinct places, and at others by kriging."""
 
-The joint density is a product of conditionals, each of one place given those before it. Vecchia
-(1988) keeps only the nearest few of those. With the places in *maximin* order, each as far as it
-can be from all before it, that is nearly exact at any length scale (Guinness 2018).
-
-If u is the last row of the inverse Cholesky factor of a place's neighbours and itself, that
-place adds uu' to the precision. A new place is predicted from its neighbours, by kriging.
-"""
-
-# Term, TermPrior and Block document the methods.
+# Term and Block document the methods.
 # ruff: noqa: D102
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pytensor.tensor as pt
 from scipy.spatial import KDTree
 
 from distreg.arrays import Array, Indices, Mask, Positions
-from distreg.priors.field import FieldPrior
 from distreg.priors.scales import ScalesDefault
-from distreg.priors.term import Choice, TermPrior, namespace
+from distreg.priors.term import TermPrior
 from distreg.terms.blocks import Block
 from distreg.terms.contract import SparseTerm
 from distreg.terms.contributions import Contribution, KnownLevels, Randomness
-from distreg.terms.gp.neighbours import NEIGHBOURS, Shells, add_conditionals
-from distreg.terms.gp.process import FreshProcess, Process, ProcessBlock, ProcessPrior, ProcessTerm
+from distreg.terms.gp.conditionals import JITTER, ExactPrior, NeighboursPrior
+from distreg.terms.gp.neighbours import Shells, neighbour_count
+from distreg.terms.gp.process import FreshProcess, Process, ProcessBlock, ProcessTerm
 from distreg.terms.slots import PriorSlot
 from distreg.terms.variables import TermDraws
 
-# This share of the variance is added to each place's own, so that close places can be factored.
-JITTER = 1e-8
 # Places nearer than this, in the `metric`, are one.
 SAME_PLACE = 1e-9
 # Kriging weights change slowly with the length scales. So the draws are sorted into about this many
@@ -73,15 +62,15 @@ class PlacesForm(ProcessTerm, SparseTerm):
         In maximin order.
     metric : array (d,)
         What each variable is divided by, to judge which places are near.
-    neighbours : array of int (n, most)
-        Each place's nearest earlier ones, and -1 where there are too few.
+    neighbours : array of int (n, most), or None
+        Each place's nearest earlier ones, and -1 where there are too few. None stands for all.
     """
 
     process: Process
     start: Array
     places: Array
     metric: Array
-    neighbours: Indices
+    neighbours: Indices | None
 
     @cached_property
     def levels(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -90,6 +79,10 @@ class PlacesForm(ProcessTerm, SparseTerm):
     @property
     def labels(self) -> tuple[str, ...]:
         return ("value",)
+
+    @property
+    def facts(self) -> str:
+        return f"{self.process.cov}, at {len(self.places):,} places"
 
     def measured(self, x: Array) -> Array:
         """Return places in the `metric`."""
@@ -102,14 +95,19 @@ class PlacesForm(ProcessTerm, SparseTerm):
     @cached_property
     def shells(self) -> Shells:
         """Finds the neighbours of new places."""
-        return Shells(self.measured(self.places), NEIGHBOURS[len(self.metric)])
+        return Shells(
+            self.measured(self.places),
+            neighbour_count(self.process.kernel.smooth, len(self.metric)),
+        )
 
     def block_at(self, x: Array, by: Array) -> ProcessBlock:
         distances, codes = self._tree.query(self.measured(x))
         return PlacesBlock(x, by, codes, (distances > 2 * SAME_PLACE) & (by != 0), x)
 
     def prior(self, default: ScalesDefault, slot: PriorSlot) -> TermPrior:
-        return PlacesPrior(self, default, slot.chosen)
+        if self.neighbours is None:
+            return ExactPrior(self.places, self, default, slot.chosen)
+        return NeighboursPrior(self.places, self.neighbours, self, default, slot.chosen)
 
     def contribution(self, block: Block, draws: TermDraws, randomness: Randomness) -> Contribution:
         assert isinstance(block, PlacesBlock)
@@ -123,51 +121,6 @@ class PlacesForm(ProcessTerm, SparseTerm):
 
     def coarsened(self, coefficients: Callable[[], Array], days: float) -> dict[int, Any]:
         return {}
-
-
-class PlacesPrior(ProcessPrior, FieldPrior):
-    """The product of each place's conditional given its neighbours."""
-
-    def __init__(
-        self, term: PlacesForm, default: ScalesDefault, chosen: Mapping[str, Choice]
-    ) -> None:
-        super().__init__(term, default, chosen)
-        self.size = n = len(term.places)
-        self.shape, self._sets = (n, 1), np.column_stack([term.neighbours, np.arange(n)])
-        # Each pair within a set gets its place among the distinct pairs, or -1 if one is missing.
-        first, second = (self._sets[:, at] for at in np.tril_indices(self._sets.shape[1], -1))
-        low, high = np.minimum(first, second), np.maximum(first, second)
-        keys, places = np.unique((n * low + high)[low >= 0], return_inverse=True)
-        self._entries = np.full(low.shape, -1, np.int32)
-        self._entries[low >= 0], self.pairs = places, np.array(np.divmod(keys, n))[::-1].copy()
-        self._squares = np.square(np.subtract(*term.places[self.pairs])).T
-
-    def spreads(self, hypers: Any) -> Any:
-        return hypers[..., :1]
-
-    def _correlations(self, hypers: Any) -> Any:
-        """Return those of the `pairs` (array or variable)."""
-        squared = self._process.lengths(hypers) ** -2 @ self._squares
-        return self._process.kernel.correlation(namespace(hypers).sqrt(squared))
-
-    def precision(self, hypers: Array) -> tuple[Array, Array, Array]:
-        count, variances = len(hypers), hypers[:, :1] ** 2
-        diagonal, entries = np.zeros((count, self.size)), np.zeros((count, self.pairs.shape[1]))
-        log_determinant = -self.size * np.log(variances[:, 0])
-        given = self._sets, self._entries, self._correlations(hypers), 1 + JITTER
-        add_conditionals(*given, diagonal, entries, log_determinant)
-        return diagonal / variances, entries / variances, log_determinant
-
-    def log_density(self, b: Any, hypers: Any) -> Any:
-        """Write the same conditionals as a batch of Cholesky factors, which PyTensor can follow."""
-        width = self._sets.shape[1]
-        places = np.full((self.size, width, width), -1)
-        places[(slice(None), *np.tril_indices(width, -1))] = self._entries
-        below = pt.concatenate([self._correlations(hypers), pt.zeros(1)])[places]
-        roots = pt.linalg.cholesky(below + below.mT + (1 + JITTER) * np.eye(width))
-        values = b[self._sets] * (self._sets >= 0) / hypers[0]
-        z = pt.linalg.solve_triangular(roots, values, lower=True, b_ndim=1)[:, -1]
-        return -(z**2).sum() / 2 - pt.log(hypers[0] * roots[:, -1, -1]).sum()
 
 
 def _similar_draws(lengths: Array) -> list[Indices]:

@@ -93,6 +93,10 @@ class WavesForm(ProcessTerm):
     def labels(self) -> tuple[str, ...]:
         return tuple(f"{self.name}[{j + 1}]" for j in range(len(self.waves.counts)))
 
+    @property
+    def facts(self) -> str:
+        return f"{self.process.cov}, {len(self.labels):,} basis functions"
+
     def block_at(self, x: Array, by: Array) -> ProcessBlock:
         return WavesBlock(self.waves, x, by)
 

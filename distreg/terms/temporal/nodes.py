@@ -13,6 +13,9 @@ from distreg.terms.blocks import Block
 ROUNDING = 1e-7
 # Gaps within this of a whole number of steps lie on a grid, as months typed as 0.083 years do not.
 _ON_GRID = 1e-5
+# Where rows come in bursts the median gap is far from typical. The step is at least this share of
+# the mean gap.
+_LEAST_SHARE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +28,7 @@ class Nodes:
     series : array of int
         The series of each time.
     step : float
-        The median gap within a series.
+        The typical gap within a series.
     reach : float
         A row belongs to the last node before it, if that is nearer than this.
     """
@@ -45,7 +48,7 @@ class Nodes:
         noise = 8 * np.spacing(np.abs(times).max())
         if not len(real := gaps[(gaps > noise) & np.isfinite(gaps)]):
             return None
-        step = float(np.quantile(real, 0.5, method="lower"))
+        step = float(max(np.quantile(real, 0.5, method="lower"), _LEAST_SHARE * real.mean()))
         reach, keep, last = max(closest * step, noise), np.ones(len(times), bool), 0
         for at in (1 + np.flatnonzero(gaps < reach)).tolist():
             last = at - 1 if keep[at - 1] else last

@@ -188,6 +188,11 @@ class ProcessTerm(SparseTerm):
         assert isinstance(block, TimeBlock)
         return ProcessPaths(block, self.nodes, draws.coefficients, self.dynamics(draws), randomness)
 
+    @property
+    def facts(self) -> str:
+        series = f" in {len(self.series):,} series by {self.group}" if self.group else ""
+        return f"{len(self.nodes.times):,} times{series}"
+
     def panels(self, terms: Sequence[Term], overview: bool) -> Sequence[Panel]:
         return [PathsPanel(self.name, self.columns, self.time, self._paths, self.group)]
 

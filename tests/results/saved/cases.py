@@ -52,7 +52,8 @@ CASES = {
         {"structures": {"W": {-1: [0], 0: [-1, 1], 1: [0], 2: []}}, "priors": {"sigma": 0.4}},
     ),
     "relatives": (
-        "y ~ (1 | p | gr(c, cov=A)) + (1 | mm(site, g, dist='student')) + s(x, site, bs='fs', k=4), "
+        "y ~ (1 | p | gr(c, cov=A)) + (1 | mm(site, g, dist='student')) "
+        "+ s(x, site, bs='fs', k=4), "
         "sigma ~ (1 | p | gr(c, cov=A)) + (1 | gr(g:site, by=g))",
         {"structures": {"A": (np.eye(40) + 0.5, range(-1, 39))}},
     ),

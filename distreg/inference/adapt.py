@@ -7,8 +7,9 @@ from functools import partial, reduce
 import numpy as np
 
 from distreg.errors import DataWarning, DistregError, warn
-from distreg.inference.approximation.scale_draws import draw_scales
-from distreg.inference.pilot import pilot_mode, settle
+from distreg.inference.approximation.nested import approximate
+from distreg.inference.memory import check_matrices
+from distreg.inference.pilot import settle
 from distreg.model.defaults import Choices, Defaults, prior_slot
 from distreg.model.observed import Observed
 from distreg.model.posterior import Posterior
@@ -47,9 +48,8 @@ def _pilots(
     """Describe each term that adapts. One that stands in several parameters must suit them all."""
     if not (parts := [part for part in posterior.parts if part.term.adapts]):
         return {}
-    surrogate, t = pilot_mode(posterior)
-    if len(posterior.priors.scale_places):
-        t = draw_scales(surrogate, t, np.random.default_rng(0)).t
+    check_matrices(posterior.parts)
+    surrogate, _, t, *_ = approximate(posterior, np.random.default_rng(0), rough=True)
     hypers, information = posterior.priors.hypers.evaluate(t)[0], surrogate.information_diagonal
     pilots: dict[Term, tuple[Pilot, Slot]] = {}
     for term in dict.fromkeys(part.term for part in parts):

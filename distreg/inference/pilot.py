@@ -27,8 +27,7 @@ _MOST_ROUNDS = 12
 _SKETCH_DRAWS, _SKETCH_NUMBERS = 200, 2_000_000
 
 
-def pilot_mode(posterior: Posterior) -> tuple[Surrogate, Array]:
-    """Return the expansion at the best mode, and its coordinates."""
+def _pilot(posterior: Posterior) -> tuple[Surrogate, Array]:
     check_matrices(posterior.parts)
     surrogate, t, _ = locate(posterior)
     require_noise(surrogate)
@@ -86,7 +85,7 @@ def _widenings(observed: Observed, surrogate: Surrogate, t: Array) -> Defaults:
 def _resume(wider: Posterior, surrogate: Surrogate, t: Array) -> tuple[Surrogate, Array]:
     """Run the pilot under wider priors, from where it was."""
     if is_crowded(wider):
-        return pilot_mode(wider)
+        return _pilot(wider)
     before, b = surrogate.posterior, surrogate.reference.copy()
     for new, old in zip(wider.parts, before.parts, strict=True):
         b[:, new.coefficients] = new.prior.converted(old.prior, b[:, old.coefficients])
@@ -109,7 +108,7 @@ def settle(observed: Observed, choices: Choices, defaults: Defaults) -> Posterio
     first = posterior = Posterior(observed, fixed, defaults)
     if posterior.size and any(guess.yields for guess in observed.guesses.values()):
         try:
-            surrogate, t = pilot_mode(posterior)
+            surrogate, t = _pilot(posterior)
             for _ in range(_MOST_ROUNDS):
                 if not (wider := _widenings(observed, surrogate, t)):
                     break
@@ -129,7 +128,7 @@ def sketch(posterior: Posterior, variables: Sequence[Variable]) -> Draws:
 
     They come in opposite pairs, so that their mean is the mode itself.
     """
-    surrogate, t = pilot_mode(posterior)
+    surrogate, t = _pilot(posterior)
     pairs = int(np.clip(_SKETCH_NUMBERS // posterior.size, 2, _SKETCH_DRAWS)) // 2
     z = np.random.default_rng(0).standard_normal((pairs, 1, posterior.size))
     b = surrogate.given(t).at_many(np.concatenate([z, -z]))[:, 0]

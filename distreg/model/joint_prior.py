@@ -183,6 +183,14 @@ class JointPrior:
             log_determinant += own
         return ConditionalPrior(links, mean, diagonal, off, firmness, log_determinant / 2, values)
 
+    def loosened(self, prior: ConditionalPrior) -> ConditionalPrior:
+        """Return a prior in which each term that has a `loose_precision` has only that."""
+        diagonal, off = prior.diagonal.copy(), prior.off.copy()
+        for part in self._varying:
+            if (loose := part.prior.loose_precision(prior.hypers[:, part.hypers])) is not None:
+                diagonal[:, part.span], off[:, self.links.entries[part]] = loose, 0.0
+        return prior._replace(diagonal=diagonal, off=off)
+
     def redrawn(self, t: Array, b: Array, rng: np.random.Generator) -> Array:
         """Return `t` with its mixing coordinates drawn afresh, given `b` and the others."""
         t = t.copy()

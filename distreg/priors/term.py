@@ -214,6 +214,14 @@ class TermPrior:
         logs = np.broadcast_to(np.log(diagonal), (len(hypers), self.size))
         return diagonal, 0.0, logs.sum(axis=-1)
 
+    def loose_precision(self, hypers: Array) -> Array | None:
+        """Return a precision of each coefficient that stands for the prior at any length scale.
+
+        Only a prior needs one in which a step of a hyperparameter can change the precision by many
+        orders of magnitude. The engines use it to judge what curvature is negligible.
+        """
+        return None
+
     def constraint_scales(self, hypers: Any) -> Any:
         """Return the typical size of the effects that each constraint averages."""
         raise NotImplementedError

@@ -8,6 +8,9 @@ surrogate of the log likelihood, whose equations are in `surrogate`. It is made 
 2. Unless the rows are very many, move it from the mode to the mean: `variational`.
 3. With few rows to a group, correct its curvature in a dispersion such as sigma: `dispersion`.
 4. Draw t from the marginal: `scale_draws`. A draw of b is then one from the Gaussian at that t.
+
+A gaussian model in which a process could fit every row takes another way after step 2, which is
+exact: `ridge_draws`.
 """
 
 from collections.abc import Sequence
@@ -17,10 +20,12 @@ import numpy as np
 
 from distreg.arrays import Array
 from distreg.errors import DataError
+from distreg.inference.approximation import ridge
 from distreg.inference.approximation.components import best_numbered_mode
 from distreg.inference.approximation.dispersion import holds_at, with_dispersion_curvature
 from distreg.inference.approximation.modes import Located, best_mode, mean_is_mode
 from distreg.inference.approximation.newton import approach
+from distreg.inference.approximation.ridge_draws import FINE, ROUGH, RidgeDraws, draw_ridge
 from distreg.inference.approximation.scale_draws import draw_scales
 from distreg.inference.approximation.scales import axes_of
 from distreg.inference.approximation.surrogate import Surrogate
@@ -55,6 +60,8 @@ class Approximation(NamedTuple):
         The coefficients at other modes of similar weight.
     narrow, effective
         As for `ScaleDraws`.
+    exact : RidgeDraws or None
+        If set, the draws come from these, and not from the surrogate.
     """
 
     surrogate: Surrogate
@@ -63,9 +70,12 @@ class Approximation(NamedTuple):
     rivals: list[Array]
     narrow: bool = False
     effective: float = np.inf
+    exact: RidgeDraws | None = None
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Return `count` draws of b and of t. Values of t are used again if there are too few."""
+        if self.exact:
+            return self.exact.draw(self.surrogate, count, rng)
         t, size = self.coordinates[:count], self.surrogate.posterior.size
         rounds = -(-count // len(t))
         repeated = np.tile(t, (rounds, 1))[:count]
@@ -96,11 +106,16 @@ class Approximation(NamedTuple):
         return b
 
 
-def approximate(posterior: Posterior, rng: np.random.Generator) -> Approximation:
-    """Fit the nested Laplace approximation."""
+def approximate(
+    posterior: Posterior, rng: np.random.Generator, rough: bool = False
+) -> Approximation:
+    """Fit the nested Laplace approximation. A `rough` one may have fewer draws of the scales."""
     surrogate, t, rivals = _at_the_mean(posterior, rng)
     if not (len(posterior.priors.scale_places) or posterior.priors.with_mixing):
         return Approximation(surrogate, t, t.copy(), rivals)
+    on_ridge = has_ridge(posterior) and _has_process(posterior) and not rivals
+    if on_ridge and (exact := draw_ridge(surrogate, t, ROUGH if rough else FINE, rng)):
+        return Approximation(surrogate, t, exact.t, rivals, False, exact.effective, exact)
     corrected = with_dispersion_curvature(surrogate, t)
     drawn = draw_scales(corrected, t, rng)
     if corrected is surrogate or drawn.narrow or holds_at(corrected, surrogate, drawn.t):
@@ -114,6 +129,19 @@ def is_crowded(posterior: Posterior) -> bool:
     """Say whether coefficients are so many that the mode underrates the noise."""
     several = len(posterior.parameters) > 1
     return several and not posterior.latent and posterior.size > posterior.nobs / CROWDED_ROWS
+
+
+def has_ridge(posterior: Posterior) -> bool:
+    """Say whether a model is crowded, and has few enough other unknowns for a `ridge`."""
+    return is_crowded(posterior) and ridge.is_small(posterior)
+
+
+def _has_process(posterior: Posterior) -> bool:
+    """Say whether some prior is more than independent groups, for which step 3 does well."""
+    linked = any(not part.term.sparse.independent for part in posterior.parts if part.term.sparse)
+    return (
+        linked or any(part.term.adapts for part in posterior.parts)
+    ) and not posterior.priors.with_mixing
 
 
 def locate(posterior: Posterior) -> Located:

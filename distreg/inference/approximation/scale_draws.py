@@ -76,13 +76,13 @@ def draw_scales(surrogate: Surrogate, mode: Array, rng: np.random.Generator) -> 
     narrow = sd.max(initial=0) < _NARROW_SD and len(sd) <= _MOST_NARROW_SCALES
     if narrow and surrogate.expensive and not mixing:
         return ScaleDraws(_from_normal(surrogate, mode, slope, sd, rng), narrow=True)
-    sample, ceiling = _from_profiles(surrogate, mode, sd, rng)
+    sample, bounds = _from_profiles(surrogate, mode, sd, rng)
     steps = proposals(surrogate.posterior.priors.scale_places, sample)
     affordable = _ENTRIES_PER_SWEEP // (surrogate.entries * max(len(steps), 1))
     chains = int(np.clip(affordable, _FEWEST_CHAINS, _MOST_CHAINS))
     if len(sd) == 1 and not mixing:
         return ScaleDraws(sample[: _DRAWS_PER_CHAIN * chains])
-    kept = _run_chains(surrogate, mode, sample[:chains], steps, ceiling, rng)
+    kept = _run_chains(surrogate, mode, sample[:chains], steps, bounds, rng)
     # The chains are independent, so the spread of their means gives the error of the overall mean.
     moving = kept[:, :, slice(None) if mixing else surrogate.posterior.priors.scale_places]
     effective = chains * moving.var(axis=(0, 1)) / moving.mean(axis=0).var(axis=0, ddof=1)
@@ -110,17 +110,17 @@ def _from_normal(
     return mode + (z.T + (slope * sd) @ root) @ root @ axes
 
 
-def _false_rise(surrogate: Surrogate, t: Array, heights: Array, peak: int) -> int | None:
+def _false_rise(surrogate: Surrogate, t: Array, heights: Array) -> int | None:
     """Return where the marginal, along the rows of `t`, turns up towards a summit that is not real.
 
-    Row `peak` is the mode. The surrogate is linear in how log sigma follows the coefficients. On
+    Row 0 is the mode. The surrogate is linear in how log sigma follows the coefficients. On
     few rows it therefore promises that a rough curve would leave next to no noise, which the
     likelihood itself denies.
     """
-    if not len(rises := peak + 1 + np.flatnonzero(np.diff(heights[peak + 1 :]) > 0)):
+    if not len(rises := 1 + np.flatnonzero(np.diff(heights[1:]) > 0)):
         return None
     summit = rises[0] + heights[rises[0] :].argmax()
-    here, there = surrogate.log_weight(surrogate.given(t[[peak, summit]]).centre)
+    here, there = surrogate.log_weight(surrogate.given(t[[0, summit]]).centre)
     return None if here - there < _BROKEN_PROMISE else int(rises[0])
 
 
@@ -129,16 +129,20 @@ def _from_profiles(
 ) -> tuple[Array, Array]:
     """Draw each scale by itself from the marginal along its axis, long tails included.
 
-    Also return the coordinates beyond which the surrogate is not to be believed.
+    Also return the least and the greatest coordinates, beyond which the surrogate is misleading.
     """
     count, scales = _DRAWS_PER_CHAIN * _MOST_CHAINS, surrogate.posterior.priors.scale_places
-    sample, ceiling = mode.repeat(count, axis=0), np.full(mode.shape[1], np.inf)
+    sample, bounds = mode.repeat(count, axis=0), np.outer([-np.inf, np.inf], np.ones(mode.size))
     for at, axis, width in zip(scales, axes_of(surrogate, mode), sd, strict=True):
         grid = width * _GRID
         along = mode + grid[:, None] * axis
         heights = surrogate.marginal(along)
-        if last := _false_rise(surrogate, along, heights, int(np.abs(grid).argmin())):
-            grid, heights, ceiling[at] = grid[: last + 1], heights[: last + 1], along[last, at]
+        peak, kept = int(np.abs(grid).argmin()), np.ones(len(grid), bool)
+        # An sd makes a curve rougher as it grows, and a length scale as it shrinks.
+        for side, outwards in enumerate([np.arange(peak, -1, -1), np.arange(peak, len(grid))]):
+            if last := _false_rise(surrogate, along[outwards], heights[outwards]):
+                kept[outwards[last + 1 :]], bounds[side, at] = False, along[outwards[last], at]
+        grid, heights = grid[kept], heights[kept]
         fine = np.linspace(grid[0], grid[-1], _FINE_POINTS)
         logs = PchipInterpolator(grid, np.maximum(heights - heights.max(), _FLOOR))(fine)
         cdf = np.exp(logs).cumsum()
@@ -147,7 +151,7 @@ def _from_profiles(
         if len(scales) > 1:
             levels = rng.permutation(levels)
         sample[:, at] += np.interp(cdf[-1] * levels, cdf, fine)
-    return sample, ceiling
+    return sample, bounds
 
 
 def _run_chains(
@@ -155,7 +159,7 @@ def _run_chains(
     mode: Array,
     starts: Array,
     steps: list[Proposal],
-    ceiling: Array,
+    bounds: Array,
     rng: np.random.Generator,
 ) -> Array:
     """Sample the marginal by Metropolis-Hastings. Return (sweeps, chains, coordinates)."""
@@ -171,7 +175,7 @@ def _run_chains(
             here[:] = surrogate.marginal(t)
         for step in steps:
             proposed, correction = step.propose(t, rng)
-            beyond = (proposed > ceiling).any(axis=1)
+            beyond = ((proposed < bounds[0]) | (proposed > bounds[1])).any(axis=1)
             there = np.where(beyond, -np.inf, surrogate.marginal(proposed))
             accept, probability = metropolis(there - here + correction, rng)
             t[accept], here[accept] = proposed[accept], there[accept]

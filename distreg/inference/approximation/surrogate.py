@@ -83,6 +83,19 @@ class Surrogate(NamedTuple):
         """Return the `conditional` at each row of coordinates."""
         return self.conditional(self.posterior.priors.given(t))
 
+    def given_others(self, system: System, b: Array) -> "Surrogate":
+        """Return the surrogate of some parameters, for each row's values of the others.
+
+        It is expanded about this one's reference. Were it to depend on the present values of its
+        own coefficients, a move that used it would not be reversible.
+        """
+        if system is self.system:
+            return self
+        b = b.copy()
+        b[:, system.index] = self.reference[:, system.index]
+        gradient, information = self.posterior.expand(system, b, average=False, rough=True)
+        return Surrogate(self.posterior, system, b, gradient, information(1.0))
+
     def whiten(self, prior: ConditionalPrior, conditional: Conditional, b: Array) -> Array:
         """Invert `conditional.at`, for the system's part of all coefficients `b`."""
         index, gap = self.system.index, np.zeros(b.shape)
@@ -185,7 +198,8 @@ def fit_surrogate(posterior: Posterior, b: Array, t: Array, cautious: bool = Fal
     if cautious:
         information = expansion.information(1.0)
     else:
-        information = _never_negative(system, expansion, posterior.priors.given(t))
+        prior = posterior.priors.loosened(posterior.priors.given(t))
+        information = _never_negative(system, expansion, prior)
     return Surrogate(posterior, system, b.mean(axis=0)[None], expansion.gradient, information)
 
 

@@ -9,7 +9,8 @@ A draw b from the approximation has the log importance weight f(b) - s(b), where
 3. Otherwise exact chains start from the approximation, and show whether they drift away: `drift`.
 
 The first two test the surrogate. They take the draws of the scales to follow its marginal, and
-would not see a fault in how those were drawn.
+would not see a fault in how those were drawn. Draws along a `ridge` rest on no approximation, and
+need no check.
 """
 
 import numpy as np
@@ -42,6 +43,8 @@ def check(approximation: Approximation, rng: np.random.Generator, strict: bool =
     A `strict` check, as `auto` makes, tries to tell whether the fit is `close`, and not only
     whether to warn. It may therefore take longer.
     """
+    if approximation.exact:
+        return Check(approximation.effective**-0.5)  # that of Monte Carlo
     surrogate, nobs = approximation.surrogate, approximation.surrogate.posterior.nobs
     large = nobs > LARGE_ROWS or strict
     b, _ = approximation.draw(_FIRST_DRAWS if nobs < _MANY_ROWS else _FIRST_DRAWS_OF_MANY_ROWS, rng)

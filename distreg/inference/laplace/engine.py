@@ -51,7 +51,7 @@ def sample(run: Run, approximation: Approximation, checked: Check) -> Draws:
     problems = []
     if checked.fault:
         problems.append(f"The Laplace approximation {checked.fault}.")
-        if any(part.levels for part in run.posterior.parts):
+        if any(part.term.grouped for part in run.posterior.parts):
             problems[0] += " Few groups, or few rows in each, often cause that."
         problems[0] += " Fit again with method='mcmc' for the exact posterior."
     scale_ess = approximation.effective if approximation.effective < len(t) else None

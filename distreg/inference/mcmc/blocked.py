@@ -143,7 +143,7 @@ class Move:
 
     def _whitened(self, chains: Chains, joint: Surrogate, tuning_rate: float) -> Whitened:
         """Update any local scales, and then whiten the block's coefficients."""
-        surrogate = self._surrogate_given_others(joint, chains.b)
+        surrogate = joint.given_others(self._system, chains.b)
         for update in self._local_scales:
             update(chains, surrogate, tuning_rate)
         conditional = surrogate.conditional(chains.prior)
@@ -163,20 +163,8 @@ class Move:
             walk.record(*self._try_with_z_held(chains, block, surrogate, chains.b, t), tuning_rate)
         for walk in self._intercept_walks:
             b = walk.propose(chains.b, rng)
-            there = self._surrogate_given_others(block.joint, b)
+            there = block.joint.given_others(self._system, b)
             walk.record(*self._try_with_z_held(chains, block, there, b, chains.t), tuning_rate)
-
-    def _surrogate_given_others(self, joint: Surrogate, b: Array) -> Surrogate:
-        """Return the block's surrogate, for each chain's values of the other coefficients.
-
-        It is expanded about the joint reference. Were it to depend on the block's own present
-        values, the move would not be reversible.
-        """
-        if self._system is joint.system:
-            return joint
-        b = self._with_block(b, joint.reference[:, self._system.index])
-        gradient, information = self._posterior.expand(self._system, b, average=False, rough=True)
-        return Surrogate(self._posterior, self._system, b, gradient, information(1.0))
 
     def _with_block(self, b: Array, own: Array) -> Array:
         """Return all coefficients `b`, with the block's replaced by `own`."""

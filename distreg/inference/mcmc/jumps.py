@@ -14,7 +14,7 @@ from scipy.special import softmax
 from distreg.arrays import Array
 from distreg.inference.approximation.surrogate import Surrogate
 from distreg.inference.mcmc.chains import Chains
-from distreg.inference.mcmc.mixture import StudentMixture, truncated_weights
+from distreg.inference.mixture import StudentMixture, truncated_weights
 
 # Beyond this many unknowns, importance weights are too uneven for any jump to be taken.
 MOST_UNKNOWNS = 32

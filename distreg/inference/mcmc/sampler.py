@@ -22,12 +22,12 @@ import numpy as np
 
 from distreg.arrays import Array, Mask
 from distreg.errors import InferenceError
-from distreg.inference.approximation.nested import CROWDED_ROWS, Approximation
+from distreg.inference.approximation.nested import CROWDED_ROWS, Approximation, has_ridge
 from distreg.inference.approximation.surrogate import fit_surrogate
 from distreg.inference.mcmc.blocked import FIRST_SCALE_STEP, MOST_STEPS, QUARTER_TURN, Move
 from distreg.inference.mcmc.chains import Chains
 from distreg.inference.mcmc.jumps import MOST_UNKNOWNS, Jumps
-from distreg.inference.mcmc.leaps import Leaps, can_leap
+from distreg.inference.mcmc.leaps import Leaps
 from distreg.inference.proposal import GuidedWalk, metropolis
 
 # The joint move struggles once a quarter turn takes four steps. If it takes more than about one,
@@ -103,8 +103,8 @@ class Sampler:
         self._blocks: list[Move] = []
         local_scales = sum(part.prior.size for part in posterior.priors.with_local_scales)
         self._joint_is_cheap = local_scales <= _MOST_JOINT_LOCAL_SCALES
-        self._leaps = Leaps(posterior, self._sample_of_t, rng) if can_leap(posterior) else None
-        self._only_leaps = False
+        self._leaps = Leaps(approximation, rng) if has_ridge(posterior) else None
+        self._only_leaps = bool(self._leaps and self._leaps.sufficient and not self._rivals)
         self.add_blocks_if_needed()
 
     def sweep(self, tuning_rate: float = 0.0) -> Array:

@@ -246,6 +246,9 @@ class ProcessPrior(TermPrior):
             range(1, len(self.hypers)), _SCANNED
         )
 
+    def loose_precision(self, hypers: Array) -> Array:
+        return hypers[:, :1] ** -2
+
     def widened(self, estimate: Estimate) -> tuple[float, ScalesDefault]:
         return self._default.widened(self.hypers, estimate)
 

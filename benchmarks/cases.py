@@ -6,13 +6,16 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+from scipy import ndimage, spatial, stats
+from scipy.cluster import hierarchy
 
 
 @dataclass(frozen=True)
 class Case:
     """A model, and the same in each peer's words, with the data called ``d``.
 
-    `data` is the name of a CSV file, or makes the data.
+    `data` is the name of a CSV file, or makes the data. `structures` makes each graph or matrix,
+    which R gets under its name: a graph as its matrix of neighbours.
     """
 
     formula: str
@@ -20,6 +23,7 @@ class Case:
     data: str | Callable[[], pd.DataFrame]
     peers: dict[str, str] = field(default_factory=dict)
     smooth: bool = False
+    structures: dict[str, Callable[[], pd.DataFrame]] = field(default_factory=dict)
 
 
 def _beta() -> pd.DataFrame:
@@ -61,6 +65,58 @@ def simulate(
     return pd.DataFrame({"a": a, "y": rng.normal(mean + effects), **codes})
 
 
+def _edges(height: int, width: int) -> pd.DataFrame:
+    """Join the cells of a lattice to their six neighbours, as many as a county has on average."""
+    at = np.arange(height * width).reshape(height, width)
+    pairs = [(at[:-1], at[1:]), (at[:, :-1], at[:, 1:]), (at[:-1, :-1], at[1:, 1:])]
+    ends = np.hstack([[first.ravel(), second.ravel()] for first, second in pairs])
+    return pd.DataFrame(ends.T, columns=["a", "b"]).map("r{:05}".format)
+
+
+def _map(height: int, width: int) -> pd.DataFrame:
+    rng, n = np.random.default_rng(0), height * width
+    smooth = ndimage.gaussian_filter(rng.normal(size=(height, width)), 3).ravel()
+    effects = 0.3 * stats.zscore(smooth) + rng.normal(0, 0.2, n)
+    rows = pd.DataFrame({"region": [f"r{i:05}" for i in range(n)], "x": rng.normal(size=n)})
+    expected = rng.uniform(3, 30, n)
+    return rows.assign(e=expected, y=rng.poisson(expected * np.exp(effects + 0.2 * rows.x)))
+
+
+def _tree() -> pd.DataFrame:
+    """Return the correlations of 200 species, from the tree that clusters some random points."""
+    points = np.random.default_rng(0).normal(size=(200, 3))
+    depths = spatial.distance.squareform(hierarchy.cophenet(hierarchy.average(points)))
+    labels = [f"s{i:03}" for i in range(200)]
+    return pd.DataFrame(1 - depths / depths.max(), labels, labels)
+
+
+def _species() -> pd.DataFrame:
+    rng, tree = np.random.default_rng(1), _tree()
+    x, effects = rng.normal(size=200), np.linalg.cholesky(tree) @ rng.normal(size=200)
+    return pd.DataFrame({"species": tree.index, "x": x, "y": rng.normal(x + effects, 0.5)})
+
+
+def _process() -> pd.DataFrame:
+    rng = np.random.default_rng(0)
+    x = rng.random(200)
+    covariance = np.exp(-((x - x[:, None]) ** 2) / (2 * 0.15**2)) + 0.3**2 * np.eye(200)
+    return pd.DataFrame({"x": x, "y": np.linalg.cholesky(covariance) @ rng.normal(size=200)})
+
+
+def _curves(groups: int) -> pd.DataFrame:
+    rng, g = np.random.default_rng(0), np.arange(groups).repeat(30)
+    x, (level, height, phase) = rng.random(len(g)), rng.normal(0, [[0.5], [0.3], [9]], (3, groups))
+    mean = np.sin(5 * x) + level[g] + height[g] * np.sin(6 * x + phase[g])
+    return pd.DataFrame({"x": x, "g": [f"g{i}" for i in g], "y": rng.normal(mean, 0.3)})
+
+
+def _map_case(height: int, width: int, kind: str = "bym2", **peers: str) -> Case:
+    formula = f"y ~ x + offset(log(e)) + car(region, W, type='{kind}')"
+    graph = {"W": partial(_edges, height, width)}
+    return Case(formula, "poisson", partial(_map, height, width), peers, structures=graph)
+
+
+_CURVES = "y ~ s(x) + s(x, g, bs='fs')"
 _CENTILES = "s(age_cbrt, k=23, bs='ps')"
 
 SMALL = {
@@ -164,4 +220,35 @@ LARGE = {
     ),
 }
 
-CASES = SMALL | LARGE
+STRUCTURED = {
+    "map_100": _map_case(
+        10,
+        10,
+        brms="list(bf(y ~ x + offset(log(e)) + car(W, gr = region, type = 'bym2'), "
+        "family = poisson()), data2 = list(W = W))",
+    ),
+    "map_1000": _map_case(
+        25,
+        40,
+        mgcv="gam(y ~ x + offset(log(e)) + s(region, bs = 'mrf', "
+        "xt = list(penalty = diag(rowSums(W)) - W)), poisson(), d, method = 'REML')",
+    ),
+    "map_10000": _map_case(100, 100),
+    "phylogeny": Case(
+        "y ~ x + (1 | gr(species, cov=A))",
+        "gaussian",
+        _species,
+        {"brms": "list(bf(y ~ x + (1 | gr(species, cov = A))), data2 = list(A = A))"},
+        structures={"A": _tree},
+    ),
+    "gp": Case("y ~ gp(x)", "gaussian", _process, {"brms": "bf(y ~ gp(x))"}),
+    "curves_100": Case(
+        _CURVES,
+        "gaussian",
+        partial(_curves, 100),
+        {"mgcv": "suppressWarnings(gam(y ~ s(x) + s(x, g, bs = 'fs'), data = d, method = 'REML'))"},
+    ),
+    "curves_2000": Case(_CURVES, "gaussian", partial(_curves, 2000)),
+}
+
+CASES = SMALL | LARGE | STRUCTURED

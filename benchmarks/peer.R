@@ -1,8 +1,18 @@
-# Time one fit: Rscript peer.R PACKAGE CALL DATA.csv REPEATS. The last line printed is JSON.
+# Time one fit: Rscript peer.R PACKAGE CALL DATA.csv REPEATS [NAME.csv ...]. The last line printed
+# is JSON. Each further file is a graph's edges or a labelled matrix, which the call knows by name.
 arguments <- commandArgs(TRUE)
 package <- arguments[1]
 call <- str2lang(arguments[2])
 d <- read.csv(arguments[3], stringsAsFactors = TRUE)
+for (file in arguments[-(1:4)]) {
+  given <- read.csv(file, row.names = 1, check.names = FALSE)
+  if (ncol(given) == 2) {
+    labels <- sort(unique(unlist(given)))
+    once <- unclass(table(factor(given[[1]], labels), factor(given[[2]], labels), dnn = NULL))
+    given <- once + t(once)
+  }
+  assign(tools::file_path_sans_ext(basename(file)), as.matrix(given))
+}
 suppressMessages(library(package, character.only = TRUE))
 set.seed(1)
 cpu <- function() sum(proc.time()[c(1, 2, 4, 5)])

@@ -16,7 +16,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from cases import CASES, LARGE
+from cases import CASES, LARGE, STRUCTURED
 
 HERE = Path(__file__).parent
 PEERS = ("mgcv", "gamlss", "lme4", "glmmTMB", "depmixS4", "brms", "bambi")
@@ -82,11 +82,16 @@ class Bench:
     def measure(self, name: str, peers: list[str]) -> dict[str, dict[str, float]]:
         """Run distreg and the chosen peers on one case."""
         case, path, repeats = CASES[name], self.csv(name), 3 if name in LARGE else 5
+        # These take minutes, on one side or the other.
+        once = name in ("map_1000", "map_10000", "curves_100", "curves_2000")
+        structures = [self.scratch / f"{key}.csv" for key in case.structures]
+        for file, make in zip(structures, case.structures.values(), strict=True):
+            make().to_csv(file)
         ours, results = [sys.executable, HERE / "fit_distreg.py", name], {}
         if name != "horseshoe":
-            results["laplace"] = run(*ours, "laplace", path, repeats)
+            results["laplace"] = run(*ours, "laplace", path, 1 if once else repeats)
         if name not in LARGE:
-            results["mcmc"] = run(*ours, "mcmc", path, 3)
+            results["mcmc"] = run(*ours, "mcmc", path, 1 if once else 3)
         for peer, call in case.peers.items():
             if peer == "bambi" and peer in peers:
                 # Twice, so that its compiled code is on disk, as ours is.
@@ -96,7 +101,9 @@ class Bench:
                 results["cold"] = run(*ours, "auto", path, 0, NUMBA_CACHE_DIR=empty)
                 results["warm"] = run(*ours, "auto", path, 0, NUMBA_CACHE_DIR=empty)
             elif peer in peers:
-                results[peer] = run(*self.r, HERE / "peer.R", peer, call, path, repeats)
+                results[peer] = run(
+                    *self.r, HERE / "peer.R", peer, call, path, 1 if once else repeats, *structures
+                )
         print(name, json.dumps(results), file=sys.stderr, flush=True)
         return results
 
@@ -106,6 +113,26 @@ def table(header: str, rows: list[list[str]]) -> None:
     if rows:
         lines = [header.split(" | "), ["---"] * len(rows[0]), *rows]
         print("\n".join(f"| {' | '.join(line)} |" for line in lines), end="\n\n")
+
+
+def _structured(name: str, found: dict[str, dict[str, float]]) -> list[str]:
+    """Return a row that compares with brms by effective draws, and with mgcv by time."""
+    mcmc, laplace, cells = found["mcmc"], found["laplace"], ["", ""]
+    if brms := found.get("brms"):
+        ratio = mcmc["ess"] / mcmc["seconds"] / (brms["ess"] / brms["seconds"])
+        cells = [
+            f"brms {brms['seconds']:.0f} s, ESS {brms['ess']:,.0f}",
+            f"{ratio:,.0f} times its rate",
+        ]
+    elif mgcv := found.get("mgcv"):
+        shares = (f"{x['seconds'] / mgcv['seconds']:.2g}" for x in (mcmc, laplace))
+        cells = [f"mgcv {mgcv['seconds']:.0f} s", f"{' and '.join(shares)} of its time"]
+    warns = [", warns" * bool(x["warned"]) for x in (mcmc, laplace)]
+    own = (
+        f"{mcmc['seconds']:.1f} s, ESS {mcmc['ess']:,.0f}{warns[0]}",
+        f"{laplace['seconds']:.2g} s{warns[1]}",
+    )
+    return [name, *own, f"{max(mcmc['megabytes'], laplace['megabytes']):,.0f} MB", *cells]
 
 
 def report(results: dict[str, dict[str, dict[str, float]]]) -> None:
@@ -119,6 +146,8 @@ def report(results: dict[str, dict[str, dict[str, float]]]) -> None:
 
     exact, approximate, starts, smooths, times = [], [], [], [], []
     for name, found in results.items():
+        if name in STRUCTURED:
+            continue
         if "mcmc" in found:
             rivals = [found[p] for p in SAMPLERS[: 2 - CASES[name].smooth] if p in found]
             ratio = rate(found["mcmc"]) / max(map(rate, rivals)) if rivals else None
@@ -144,6 +173,8 @@ def report(results: dict[str, dict[str, dict[str, float]]]) -> None:
     table("Model | mcmc | brms | Bambi | Times the effective draws a second", exact)
     table("Model | laplace | Peak memory | Peer | Time over the peer's", approximate)
     table("Model | Cache warm | Cache cold | Bambi | Time over Bambi's", starts)
+    structured = [_structured(name, found) for name, found in results.items() if name in STRUCTURED]
+    table("Model | mcmc | laplace | Peak memory | Peer | Ratio", structured)
     for label, ratios in (("mcmc over brms, smooths", smooths), ("laplace, small models", times)):
         if ratios:
             print(f"Geometric mean of {label}: {np.exp(np.log(ratios).mean()):.3g}")

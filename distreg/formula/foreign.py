@@ -22,7 +22,10 @@ def slip_for(name: str, choices: Iterable[str]) -> str:
         if sorted(typed) == sorted(choice):
             return True
         likeness = SequenceMatcher(None, typed, choice).ratio()
-        return len(typed) > 2 and abs(len(typed) - len(choice)) <= 2 and likeness >= _LEAST_LIKENESS
+        # Two letters more or fewer make another word of a name of three.
+        spare = 1 if min(len(typed), len(choice)) <= 3 else 2
+        alike = abs(len(typed) - len(choice)) <= spare and likeness >= _LEAST_LIKENESS
+        return len(typed) > 2 and alike
 
     return did_you_mean(name, [x for x in choices if is_near(name.casefold(), x.casefold())])
 
@@ -81,10 +84,10 @@ FUNCTIONS = by_name(
         "supported. For gamlss's cubic spline, write s(x, bs='cr').",
         # Groups
         "random re": "Write (1 | g) for a group effect.",
-        "gr": "gr() belongs after the bar of a group term, alone: (1 | gr(g, by=arm)).",
+        "gr": "Write gr() alone after the bar of a group term: (1 | gr(g, by=arm)).",
         "us": "Write (1 + x | g) for correlated group effects.",
         "diag": "Write (1 + x || g) for uncorrelated group effects.",
-        "mm": "mm() belongs after the bar of a group term, alone: (1 | mm(g1, g2)).",
+        "mm": "Write mm() alone after the bar of a group term: (1 | mm(g1, g2)).",
         "mmc": "A slope's variable cannot differ between a row's groups. Write (1 + x | mm(a, b)).",
         "ou": "Write ar1(time, gr=g), which takes uneven times.",
         "mat gau": "Write gp(x, z, scale=False), with cov='matern32' or another kernel.",

@@ -11,8 +11,13 @@ from distreg.priors.hyper import Hyper
 from distreg.priors.prior import Description, Prior
 from distreg.priors.term import Choice, Estimate
 
-# Flat near zero, so that it neither invents variation nor removes it, and with a heavy tail.
-HALF_T = Prior("HalfStudentT", nu=3, sigma=1)
+
+def half_t() -> Prior:
+    """Return the default prior of an sd, in its units.
+
+    It is flat near zero, so that it neither invents variation nor removes it, and has a heavy tail.
+    """
+    return Prior("HalfStudentT", nu=3, sigma=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +39,7 @@ class ScalesDefault:
     @classmethod
     def of(cls, units: Sequence[float], *others: Prior) -> "ScalesDefault":
         """Give each sd a half-t prior in its units."""
-        return cls((*[HALF_T] * len(units), *others), np.array(units), np.ones(len(units)))
+        return cls((*[half_t()] * len(units), *others), np.array(units), np.ones(len(units)))
 
     def sds(self, labels: Sequence[str], chosen: Mapping[str, Choice]) -> list[Hyper]:
         """Return the sds, under the user's priors where there are any."""

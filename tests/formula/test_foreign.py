@@ -9,9 +9,9 @@ from distreg.terms import parse
 
 # The vocabularies of brms 2.23, mgcv 1.9, gamlss 5.5, glmmTMB 1.1 and Bambi 0.21.
 FUNCTIONS = """
-    t2 gp cs cse mo me mi mm mmc gr ar ma arma cosy unstr sar car fcor mvbind cbind Surv
+    t2 cs cse mo me mi mm mmc gr ar ma arma cosy unstr sar fcor mvbind cbind Surv
     pb pbm pbc pbz pvc ps cy lo fp random re ri
-    diag us ar1 ou gau mat toep rr homdiag propto hetar1 homcs homtoep equalto numFactor
+    diag us ou gau mat toep rr homdiag propto hetar1 homcs homtoep equalto numFactor
     counts censored constrained truncated weighted exp2 B binary p prop proportion S T hsgp
 """
 RESPONSE_TERMS = "vreal vint mi bhaz dec index subset thres se rate cat resp_se resp_cens"
@@ -49,12 +49,11 @@ def message(formula):
     [
         ("y ~ x + {}(z)", FUNCTIONS),
         ("{}(y, z) ~ x", FUNCTIONS),
-        ("y ~ (1 | {}(g))", "gr mm"),
         ("y | {}(z) ~ x", RESPONSE_TERMS),
         ("y ~ s(x, bs='{}')", BASES),
         ("y ~ te(x, z, {}=2)", SMOOTH_OPTIONS),
     ],
-    ids=["terms", "responses", "groups", "response terms", "bases", "options"],
+    ids=["terms", "responses", "response terms", "bases", "options"],
 )
 def test_another_packages_word_gets_our_spelling_or_a_plain_no(template, names):
     for name in names.split():
@@ -78,8 +77,7 @@ def test_another_packages_word_gets_our_spelling_or_a_plain_no(template, names):
         ("y ~ splines::ns(x, 3)", "Leave out 'splines::'"),
         ("y ~ {x + z}", r"I\(x \+ z\)"),
         ("y ~ diag(1 + x | g)", r"\(1 \+ x \|\| g\)"),
-        ("y ~ exp(pos + 0 | g)", "covariance .* not supported"),
-        ("y ~ (1 | ID | g)", "not supported"),
+        ("y ~ exp(pos + 0 | g)", r"Write gp\(x, z"),
         ("y ~ C(g, Treatment('b'))", "ref='b'"),
         ("y ~ C(g, contr.sum)", "not supported"),
         ("y ~ bs(x, df=5, intercept=True)", "not supported"),

@@ -125,7 +125,7 @@ def test_the_whole_grammar():
         ("y ~ s(x):g", "s(x)", "by=g"),
         ("y ~ s(x) + s(x)", "s(x)", "repeats"),
         ("y ~ x + 1 | g", "x + 1 | g", "own brackets"),
-        ("y ~ (1 | p | g)", "1 | p | g", "one bar"),
+        ("y ~ (1 | p | q | g)", "1 | p | q | g", "one bar"),
         ("y ~ (g | 1)", "1", "after the bar"),
         ("y ~ (0 | g)", "0", "Nothing is left"),
         ("y ~ (s(x) | g)", "s(x)", "group effect"),

@@ -30,7 +30,7 @@ from distreg.families.distributions import real
 from distreg.results.storage import FORMAT_VERSION, FileFormatError, netcdf
 from distreg.results.storage.codec import RECORDS, Decoder, Encoder
 from distreg.results.storage.tables import pack_frame, unpack_frame
-from distreg.terms import GroupedTerm, Term
+from distreg.terms import Term
 from distreg.terms.variables import Variable
 
 SAVED = Path(__file__).with_name("saved")
@@ -136,10 +136,13 @@ def test_every_class_that_a_design_can_hold_is_a_record():
         todo += [arg for arg in typing.get_args(kind) if not isinstance(arg, list)]
         if isinstance(kind, typing.TypeAliasType):
             todo.append(kind.__value__)
-        if is_dataclass(kind) or kind in (Term, GroupedTerm):
+        if is_dataclass(kind) or (isinstance(kind, type) and issubclass(kind, Term)):
             todo += [*typing.get_type_hints(kind).values(), *kind.__subclasses__()]
     ours = {kind for kind in found if is_dataclass(kind) and kind.__module__.startswith("distreg")}
-    assert ours == set(RECORDS.values())
+    # A base that only its subclasses complete is never saved itself.
+    bases = {kind for kind in ours if kind.__subclasses__() and kind not in RECORDS.values()}
+    assert {kind.__name__ for kind in bases} == {"ProcessTerm", "PlacesForm", "WavesForm"}
+    assert ours - bases == set(RECORDS.values())
 
 
 def test_xarray_opens_the_draws_as_idata_has_them(fits, path):

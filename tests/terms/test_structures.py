@@ -136,7 +136,7 @@ def test_a_region_without_rows_follows_its_neighbours_and_a_stranger_is_refused(
         ("(1 | gr(r, x))", "one group"),
         ("(1 | mm(r))", "2 to 20"),
         ("(1 | mm(r, x, weights=[1, 2, 3]))", "a list of 2"),
-        ("gr(r)", "belongs after the bar"),
+        ("gr(r)", "alone after the bar"),
         ("(1 || p || r)", "two with a tag"),
         ("(1 | p | r), sigma ~ (1 | p | x)", "the same must come after their last bar"),
         ("(1 | p | gr(r, dist='student')), sigma ~ (1 | p | r)", "the same must come"),

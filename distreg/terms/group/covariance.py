@@ -14,7 +14,7 @@ from distreg.errors import OptionError
 from distreg.priors import yielding
 from distreg.priors.hyper import Hyper, raw_of_each, write_each
 from distreg.priors.prior import Description, Prior
-from distreg.priors.scales import HALF_T
+from distreg.priors.scales import half_t
 from distreg.priors.spread import bulk
 from distreg.priors.term import Choice, Estimate, namespace
 
@@ -68,7 +68,7 @@ def learn_group(points: Points, unit: float, centred: bool, robust: bool = True)
         if found := bulk(column, np.array([[units[j] / unit]]), centred):
             centre[j], units[j] = found[0].item(), units[j] * found[1].item()
     # An eta of 1 is uniform. More would pull a strong correlation in, and distort the sds with it.
-    return GroupDefault(centre, units, np.ones(len(units)), HALF_T, 1.0)
+    return GroupDefault(centre, units, np.ones(len(units)), half_t(), 1.0)
 
 
 def joint_default(defaults: Sequence[GroupDefault]) -> GroupDefault:

@@ -96,14 +96,16 @@ class Stratum:
         return self.by.evaluate(table) == self.by.levels.index(self.level)
 
 
-@dataclass(frozen=True, eq=False)
 class UnknownGroups(Term):
-    """The columns that give a row's variance between groups, whichever groups it is in."""
+    """The columns that give a row's variance between groups, whichever groups it is in.
 
-    name: str
-    effects: LinearTerm
-    membership: Membership | None
-    stratum: Stratum | None
+    It is made when it is needed, and is never saved.
+    """
+
+    def __init__(
+        self, name: str, effects: LinearTerm, membership: Membership | None, stratum: Stratum | None
+    ) -> None:
+        self.name, self.effects, self.membership, self.stratum = name, effects, membership, stratum
 
     @property
     def columns(self) -> tuple[str, ...]:

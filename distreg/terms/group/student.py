@@ -26,8 +26,8 @@ from distreg.terms.group.effects import GroupEffects
 from distreg.terms.group.prior import GroupPrior
 from distreg.terms.variables import TermDraws
 
-# That of Juárez and Steel (2010), which brms has too. At 1 or below the effects would have no mean.
-_DF_PRIOR, _DF_DOMAIN, _DF_START = Prior("Gamma", alpha=2, beta=0.1), (1.0, np.inf), 10.0
+# At 1 degree of freedom or below, the effects would have no mean.
+_DF_DOMAIN, _DF_START = (1.0, np.inf), 10.0
 # The sds of the Metropolis steps of log(df - 1) in each sweep, for few groups and for many.
 _DF_STEPS = (1.5, 0.5, 0.15)
 
@@ -39,7 +39,9 @@ class StudentPrior(GroupPrior):
         self, covariance: Covariance, levels: int, label: str, chosen: Choice | None
     ) -> None:
         super().__init__(covariance, levels)
-        self._df = Hyper(label, _DF_PRIOR, start=_DF_START, domain=_DF_DOMAIN).chosen(chosen)
+        # The default of Juárez and Steel (2010), which brms has too.
+        default = Prior("Gamma", alpha=2, beta=0.1)
+        self._df = Hyper(label, default, start=_DF_START, domain=_DF_DOMAIN).chosen(chosen)
         # Their density depends on df, and so is added to the log determinant.
         weights = Hyper("weights", Prior("HalfFlat"), start=1.0, count=levels)
         self._at, self.mixing = len(covariance.hypers), 1 + levels

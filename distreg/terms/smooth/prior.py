@@ -13,10 +13,10 @@ from distreg.priors.prior import Description, Prior
 from distreg.priors.spread import BULK_SHARE
 from distreg.priors.term import SLOPE_SCALE, Choice, Estimate, TermPrior
 
-# The default for the scales of a smooth that can vanish. Its spike at zero is sharper than the
+# The Weibull of the scales of a smooth that can vanish. Its spike at zero is sharper than the
 # usual one, and takes a needless smooth from about 1.2 degrees of freedom to 0.8. A shape of 1/4
 # would leave 0.6, but doubles the time of sampling.
-VANISHING_SCALE = Prior("Weibull", alpha=1 / 3, beta=1)
+VANISHING_SHAPE = 1 / 3
 
 
 def scale_labels(name: str, margins: Sequence[str], count: int) -> list[str]:

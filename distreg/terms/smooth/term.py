@@ -24,6 +24,7 @@ from distreg.data.table import Table
 from distreg.data.text import join_names
 from distreg.errors import DataError
 from distreg.formula.specs import columns_of
+from distreg.priors.prior import Prior
 from distreg.priors.term import TermPrior
 from distreg.terms import rank
 from distreg.terms.blocks import Block
@@ -36,7 +37,7 @@ from distreg.terms.slots import PriorSlot, Slot
 from distreg.terms.smooth.beyond import Continuation, distances
 from distreg.terms.smooth.block import Place, SmoothBlock, arguments_of
 from distreg.terms.smooth.prior import (
-    VANISHING_SCALE,
+    VANISHING_SHAPE,
     SmoothDefault,
     SmoothPrior,
     learn_smooth,
@@ -287,7 +288,9 @@ class SelectedTerm(SmoothTerm):
         return np.vstack([self.smooth.penalties, free * np.sum(self.smooth.root[:, free] ** 2)])
 
     def default_prior(self, slot: PriorSlot) -> SmoothDefault:
-        return replace(super().default_prior(slot), scale=VANISHING_SCALE)
+        return replace(
+            super().default_prior(slot), scale=Prior("Weibull", alpha=VANISHING_SHAPE, beta=1)
+        )
 
     @property
     def scale_labels(self) -> tuple[str, ...]:

@@ -42,3 +42,10 @@ def test_every_family_has_data_of_every_shape(family):
         case = simulate(family, predictor, 0, SEED)
         assert case.data["y"].nunique() > 1 or family == "bernoulli"
         assert case.slopes or len(case.curve) == len(case.data)
+
+
+@pytest.mark.slow
+def test_default_fits_of_structured_effects_cover_their_truths():
+    kinds = "car", "ar1", "rw", "gp", "known covariance", "several groups a row"
+    fits = pd.DataFrame([audit("poisson", kind, 0, SEED) for kind in kinds])
+    assert not fits["gross"].any() and not report.undercovers(fits["effects"])

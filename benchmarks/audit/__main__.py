@@ -1,6 +1,6 @@
 """Fit data sets of known truth by default, in every family and with every shape of predictor.
 
-    python -m benchmarks.audit [FAMILY ...]
+    python -m benchmarks.audit [FAMILY ...] [--structured]
 
 Prints Markdown tables. Fails if a family or a shape is significantly under 90% coverage, or a pair
 of them that had a gross miss is when it is run again, or if more than 2% of the fits warn.
@@ -18,7 +18,7 @@ from tqdm import tqdm
 
 from ..calibration.report import publish
 from ..calibration.store import remembered
-from . import report
+from . import report, structured
 from .cases import PREDICTORS, TYPICAL
 from .study import audit
 
@@ -35,6 +35,7 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("families", nargs="*", choices=TYPICAL, help="default: all")
     parser.add_argument("--replicates", type=int, default=4, help="of each family and shape")
     parser.add_argument("--again", type=int, default=50, help="of a pair with a gross miss")
+    parser.add_argument("--structured", action="store_true", help="audit the structured effects")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--jobs", type=int, default=1, help="processes")
     parser.add_argument("--cache", type=Path, default=HERE / "cache")
@@ -45,7 +46,11 @@ def arguments() -> argparse.Namespace:
 def main() -> int:
     """Run what is not on disk yet, and report."""
     args = arguments()
-    run = joblib.delayed(remembered(audit, args.cache, [HERE / "cases.py", HERE / "study.py"]))
+    run = joblib.delayed(
+        remembered(
+            audit, args.cache, [HERE / f"{name}.py" for name in ("cases", "structured", "study")]
+        )
+    )
 
     def study(pairs: Iterable[tuple[str, str]], indices: range) -> pd.DataFrame:
         cases = itertools.product(indices, pairs)
@@ -53,11 +58,20 @@ def main() -> int:
         results = joblib.Parallel(args.jobs, return_as="generator", batch_size=1)(tasks)
         return pd.DataFrame(tqdm(results, total=len(tasks), mininterval=30))
 
-    fits = study(itertools.product(args.families or TYPICAL, PREDICTORS), range(args.replicates))
+    title, families, kinds = "audit", TYPICAL, PREDICTORS
+    if args.structured:
+        title, families, kinds = "structured audit", structured.FAMILIES, structured.STRUCTURES
+    fits = study(itertools.product(args.families or families, kinds), range(args.replicates))
     fits.to_csv(args.cache / "fits.csv", index=False)
-    publish("audit", report.overall(fits), args.docs)
-    for column in ("predictor", "family"):
-        publish(f"audit by {column}", report.rows_by(fits, [column]), args.docs)
+    if args.structured:
+        rows = report.rows_by(pd.concat([fits, fits.assign(model="all")]), ["model"])
+        for row in rows:
+            del row["Largest distance"]
+        publish(title, rows, args.docs)
+    else:
+        publish(title, report.overall(fits), args.docs)
+        for column in ("predictor", "family"):
+            publish(f"audit by {column}", report.rows_by(fits, [column]), args.docs)
     failures = report.failures(fits, ["family"]) + report.failures(fits, ["predictor"])
     if fits["warned"].mean() > report.MOST_WARNINGS:
         failures.append(f"{fits['warned'].mean():.1%} of the fits warned")
@@ -67,7 +81,7 @@ def main() -> int:
     again = study(missed, range(args.replicates, args.replicates + args.again))
     if len(again):
         again.to_csv(args.cache / "again.csv", index=False)
-        publish("audit again", report.rows_by(again, pair), args.docs)
+        publish(f"{title} again", report.rows_by(again, pair), args.docs and not args.structured)
         failures += report.failures(again, pair)
         seconds += again["seconds"].sum()
     print(f"{seconds / 60:.1f} CPU minutes of default fits", *failures, sep="\n")

@@ -50,7 +50,7 @@ class Case(NamedTuple):
     slopes, others : dict
         True rows of the summary: the slopes in x, and the constant parameters and group sds.
     curve : array or None
-        In a model with a smooth, the first parameter's predictor at each row.
+        With a smooth or a structured effect, the first parameter's predictor at each row.
     step : float
         A typical distance in x.
     """
@@ -63,6 +63,7 @@ class Case(NamedTuple):
     others: dict[tuple[str, str], float]
     curve: Array | None
     step: float
+    structures: dict | None = None
 
 
 def _choose(rng: Generator, chances: dict) -> object:
@@ -82,7 +83,7 @@ def _reach(family: distreg.Family, parameter: str) -> float:
     return np.inf if support.discrete or link == "identity" else 2.5
 
 
-def _line(x: Array, effect: float, reach: float) -> tuple[float, Array]:
+def line_of(x: Array, effect: float, reach: float) -> tuple[float, Array]:
     """Return a slope, and its line through zero at the median of x."""
     centred = x - np.median(x)
     slope = min(effect / np.median(np.abs(centred[centred != 0])), reach / np.abs(centred).max())
@@ -91,7 +92,7 @@ def _line(x: Array, effect: float, reach: float) -> tuple[float, Array]:
 
 def _wave(x: Array, height: float) -> Array:
     """Return a rise and fall across the bulk of x, which levels off far from it."""
-    return height * np.sin(2.5 * np.arctan(_line(x, 0.7, np.inf)[1]))
+    return height * np.sin(2.5 * np.arctan(line_of(x, 0.7, np.inf)[1]))
 
 
 def simulate(name: str, predictor: str, index: int, seed: int) -> Case:
@@ -120,7 +121,7 @@ def simulate(name: str, predictor: str, index: int, seed: int) -> Case:
     elif predictor == "dates":
         data["x"] = pd.Timestamp("2010-01-01") + pd.to_timedelta(x, "D")
 
-    slope, line = _line(x, size, reach)
+    slope, line = line_of(x, size, reach)
     slopes, curve = {(first, label): sign * slope}, None
     if model == "curve" and predictor == "rare level":
         data["z"], terms = rng.normal(size=rows), "x + s(z)"
@@ -133,7 +134,7 @@ def simulate(name: str, predictor: str, index: int, seed: int) -> Case:
 
     if model == "two lines":
         second = str(rng.choice(seconds))
-        slope, line = _line(x, EFFECTS[effect] / 2, _reach(family, second))
+        slope, line = line_of(x, EFFECTS[effect] / 2, _reach(family, second))
         eta[second], slopes[second, label] = eta[second] + line, slope
         terms += f", {second} ~ x"
         del others[second, "Intercept"]
@@ -160,5 +161,5 @@ def simulate(name: str, predictor: str, index: int, seed: int) -> Case:
         if curve is not None:
             curve = curve - np.mean(curve - sign * line * (predictor == "rare level"))
     left = f"y | trials({trials})" if trials else "y"
-    step = 1 / _line(x, 1.0, np.inf)[0]
+    step = 1 / line_of(x, 1.0, np.inf)[0]
     return Case(model, effect, f"{left} ~ {terms}", data.assign(y=y), slopes, others, curve, step)

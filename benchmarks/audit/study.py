@@ -9,6 +9,7 @@ import pandas as pd
 
 import distreg
 
+from . import structured
 from .cases import Case, simulate
 
 # A miss is gross at this many posterior sd outside the interval, or if a band misses half the rows.
@@ -25,7 +26,8 @@ _FLAT_RUN = {"draws": 250, "method": "mcmc"}
 def _fit(case: Case, family: str, **options: Any) -> tuple[distreg.Fit, list[str]]:
     """Return a fit, and the names of the categories of its warnings."""
     with warnings.catch_warnings(record=True, action="always") as caught:
-        fit = distreg.fit(case.formula, case.data, family, seed=1, progress=False, **options)
+        options |= {"structures": case.structures, "seed": 1, "progress": False}
+        fit = distreg.fit(case.formula, case.data, family, **options)
     return fit, [warning.category.__name__ for warning in caught]
 
 
@@ -54,10 +56,11 @@ def _distance_from_flat(case: Case, family: str, summary: pd.DataFrame) -> float
 def audit(family: str, predictor: str, index: int, seed: int, flat: bool = True) -> dict[str, Any]:
     """Fit one data set by default, and return a row of results.
 
-    `effects` and `others` are the shares of true values inside their 95% intervals. The rows of a
-    curve together count as one value.
+    `predictor` is a shape of x, or a kind of structured effect. `effects` and `others` are the
+    shares of true values inside their 95% intervals. The rows of a curve together count as one.
     """
-    case, start = simulate(family, predictor, index, seed), time.process_time()
+    make = structured.simulate if predictor in structured.STRUCTURES else simulate
+    case, start = make(family, predictor, index, seed), time.process_time()
     row = {"family": family, "predictor": predictor, "index": index, "model": case.model}
     row |= {"effect": case.effect, "rows": len(case.data)}
     try:

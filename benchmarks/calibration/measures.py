@@ -16,6 +16,7 @@ KEPT = 99
 """The number of draws that a truth is ranked among."""
 # In posterior sd: an error above SERIOUS must warn, and one below NEGLIGIBLE should not.
 NEGLIGIBLE, SERIOUS = 0.2, 0.5
+_LOGGED = "sd(", "lengthscale("
 _BATCHES, _MARGIN, _MOST_ROWS = 20, 2.0, 3000
 
 
@@ -40,6 +41,9 @@ def predictors(model: distreg.Model, values: Values) -> Values:
     """Return each parameter's linear predictor, offsets aside, at up to 3,000 of the rows."""
     eta = {}
     for parameter, predictor in model.structure.predictors.items():
+        if parameter in values:  # A truth that has no coefficients gives it as it is.
+            eta[parameter] = values[parameter]
+            continue
         own = [values[t.coefficients(parameter).name] for t in predictor.terms if t.labels]
         coefficients = np.hstack([x.reshape(len(x), -1) for x in own])
         eta[parameter] = coefficients @ _design(model, parameter).T
@@ -47,12 +51,14 @@ def predictors(model: distreg.Model, values: Values) -> Values:
 
 
 def summary_rows(model: distreg.Model, values: Values) -> Values:
-    """Return the draws of each row of the summary, with standard deviations on the log scale."""
+    """Return the draws of each row of the summary, with sds and lengths on the log scale."""
     rows = {}
-    for variable in model.variables:
+    for variable in (variable for variable in model.variables if variable.rows):
         x = values[variable.name]
         for row, draws in zip(variable.rows, x.reshape(len(x), -1).T, strict=False):
-            rows[f"{variable.parameter} {row}"] = np.log(draws) if row.startswith("sd(") else draws
+            rows[f"{variable.parameter} {row}"] = (
+                np.log(draws) if row.startswith(_LOGGED) else draws
+            )
     return rows
 
 

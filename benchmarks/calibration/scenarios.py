@@ -1,7 +1,7 @@
 """The models of the study, with truths drawn from their priors by hand.
 
 Calibration needs the prior of the fit to be the one that made the truth, so no prior here depends
-on y, and no basis may grow. Truths, responses and log likelihoods come from NumPy and SciPy, not
+on y, and no spline may grow. Truths, responses and log likelihoods come from NumPy and SciPy, not
 from distreg's densities.
 """
 
@@ -49,6 +49,15 @@ class Beta(positive.Beta):
         return [PROPORTION, PRECISION]
 
 
+class Poisson(counts.Poisson):
+    """The poisson family, likewise."""
+
+    name = "fixed_poisson"
+
+    def defaults(self, sample: Sample) -> list[Default]:  # noqa: D102
+        return [RATE]
+
+
 class Inflated(inflated.ZeroInflated):
     """The zero-inflated negative binomial family, likewise."""
 
@@ -70,6 +79,10 @@ def _gaussian(mu: Array, sigma: Array) -> Mixed:
 
 def _beta(mu: Array, phi: Array) -> Mixed:
     return [(1.0, stats.beta(special.expit(mu) * np.exp(phi), special.expit(-mu) * np.exp(phi)))]
+
+
+def _poisson(mu: Array) -> Mixed:
+    return [(1.0, stats.poisson(np.exp(mu)))]
 
 
 def _inflated(mu: Array, alpha: Array, zi: Array) -> Mixed:
@@ -134,6 +147,52 @@ def _slopes(rng: Generator, model: distreg.Model) -> Values:
     }
 
 
+def _neighbours() -> pd.DataFrame:
+    """Return a map of 6 by 6 regions, and an island."""
+    cells = np.array(np.divmod(np.arange(36), 6)).T
+    return pd.DataFrame(np.pad(np.abs(cells - cells[:, None]).sum(axis=2) == 1, (0, 1)))
+
+
+def _map(rng: Generator, model: distreg.Model) -> Values:
+    w = _neighbours().to_numpy(float)[:36, :36]
+    spatial = np.linalg.pinv(np.diag(w.sum(axis=1)) - w, rtol=1e-10)
+    field = rng.multivariate_normal(np.zeros(36), spatial / stats.gmean(np.diag(spatial)))
+    sd, rho = RATE.unit * np.abs(rng.standard_t(3)), rng.random()
+    both = np.column_stack([np.append(field, rng.normal()), rng.normal(size=37)])
+    return {
+        "mu_coef": _linear(rng, RATE),
+        "mu_car(g)": sd * np.sqrt([rho, 1 - rho]) * both,
+        "mu_sd(car(g))": np.array(sd),
+        "mu_rho(car(g))": np.array(rho),
+    }
+
+
+def _process(rng: Generator, model: distreg.Model) -> Values:
+    """Draw the exact process, and so test the choice of its basis too."""
+    x, level = model.data.x.to_numpy(), _linear(rng, LOCATION)
+    span = min(np.ptp(x), 4 * stats.iqr(x))
+    sd, length = LOCATION.unit * np.abs(rng.standard_t(3)), 0.2 * span * rng.lognormal(0, 1.15)
+    covariance = np.exp(-(((x - x[:, None]) / length) ** 2) / 2)
+    return {
+        "mu": level + sd * rng.multivariate_normal(0 * x, covariance, method="eigh"),
+        "mu_coef": level,
+        "mu_sd(gp(x))": np.array(sd),
+        "mu_lengthscale(gp(x))": np.array(length),
+        "sigma_coef": _linear(rng, SCALE),
+    }
+
+
+def _linked(rng: Generator, model: distreg.Model) -> Values:
+    sd, cor = [LOCATION.unit, SCALE.unit] * np.abs(rng.standard_t(3, 2)), rng.uniform(-1, 1)
+    root = sd[:, None] * [[1, 0], [cor, np.sqrt(1 - cor**2)]]
+    effects = rng.standard_normal((model.data.g.nunique(), 2)) @ root.T
+    values = {"mu_cor(mu:Intercept, sigma:Intercept | g)": np.array(cor)}
+    for j, (name, default) in enumerate({"mu": LOCATION, "sigma": SCALE}.items()):
+        values |= {f"{name}_coef": _linear(rng, default), f"{name}_(1 | g)": effects[:, [j]]}
+        values[f"{name}_sd(Intercept | g)"] = sd[j]
+    return values
+
+
 def _zero_inflated(rng: Generator, model: distreg.Model) -> Values:
     return {
         "mu_coef": _linear(rng, RATE, model.data.x),
@@ -184,6 +243,10 @@ def _five_groups(rng: Generator, rows: int) -> pd.DataFrame:
     return _one_covariate(rng, rows).assign(g=rng.permutation(np.resize(list("abcde"), rows)))
 
 
+def _in_groups(count: int, rng: Generator, rows: int) -> pd.DataFrame:
+    return pd.DataFrame({"g": np.arange(rows) % count})
+
+
 def _correlated_columns(rng: Generator, rows: int) -> pd.DataFrame:
     x = 1 + rng.standard_normal((rows, COLUMNS)) + rng.standard_normal((rows, 1))
     return pd.DataFrame(x).add_prefix("x")
@@ -216,10 +279,13 @@ class Scenario:
     limits: tuple[float, float] = (-1e3, 1e3)
     relabel: Callable[[Values], Values] = dict
     methods: tuple[str, ...] = ("mcmc", "laplace")
+    structures: Mapping[str, Any] | None = None
 
     def model(self, data: pd.DataFrame) -> distreg.Model:
         """Return the model on some data."""
-        return distreg.Model(self.formula, data, self.family, priors=self.priors)
+        return distreg.Model(
+            self.formula, data, self.family, priors=self.priors, structures=self.structures
+        )
 
     def simulate(self, rng: Generator) -> tuple[distreg.Model, Values]:
         """Return the model on new data, and the truth behind them as a single draw."""
@@ -268,6 +334,24 @@ SCENARIOS = {
         _horseshoe,
         _gaussian,
         methods=("mcmc",),
+    ),
+    "map": Scenario(
+        "y ~ car(g, W)",
+        Poisson,
+        37,
+        partial(_in_groups, 37),
+        _map,
+        _poisson,
+        structures={"W": _neighbours()},
+    ),
+    "gp": Scenario("y ~ gp(x)", Gaussian, 60, _one_covariate, _process, _gaussian),
+    "linked": Scenario(
+        "y ~ (1 | p | g), sigma ~ (1 | p | g)",
+        Gaussian,
+        120,
+        partial(_in_groups, 12),
+        _linked,
+        _gaussian,
     ),
     # The search for modes takes its starts from the family's defaults, so this family is the
     # ordinary one, and every prior that would depend on y is given.

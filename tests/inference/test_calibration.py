@@ -66,7 +66,9 @@ def test_the_check_is_right_on_large_data(name):
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_the_simulator_and_the_fit_have_one_model(name):
     model, truth, _ = simulated(name, 0, SEED)
-    assert truth.keys() == {variable.name for variable in model.variables}
+    # A truth that gives a predictor as it is needs no coefficients for its process.
+    needed = {v.name for v in model.variables if v.rows or v.parameter not in truth}
+    assert truth.keys() - {*model.family.parameters} == needed
     y, eta = model.data.y.to_numpy(), predictors(model, truth)
     theirs = model.family.kernel(Response(y)).log_density(list(eta.values())).sum()
     assert SCENARIOS[name].log_likelihood(y, eta) == pytest.approx(theirs)

@@ -195,10 +195,10 @@ def _from_square(name: str, given: Any, forms: str) -> tuple[tuple[str, ...], sp
         )
     if np.shape(values) != (len(rows), len(rows)):
         one_more = np.shape(values) == (len(rows), len(rows) + 1)
-        advice = " If its first column holds the labels, read it with index_col=0." * one_more
+        advice = " If its first column holds the labels, read it with index_col=0."
         raise DataError(
             f"The structure {name!r} has the shape {np.shape(values)}, for {len(rows):,} labels. "
-            f"Give {forms}.{advice}"
+            f"Give {forms}.{advice if one_more else ''}"
         )
     (by_row, labels), (by_column, others) = _numbered(name, rows), _numbered(name, columns)
     if len(labels) < len(rows):

@@ -178,8 +178,8 @@ class Design:
             notes = list(dict.fromkeys(table.beyond))
             errors.warn(
                 f"Extrapolating beyond the data of the fit: {'; '.join(notes[:5])}"
-                f"{'; and more' if len(notes) > 5 else ''}. Curves continue there as "
-                "straight lines.",
+                f"{'; and more' if len(notes) > 5 else ''}. A smooth has no data "
+                "there, and only continues its trend at the edge.",
                 errors.DataWarning,
             )
         return rows

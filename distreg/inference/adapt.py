@@ -6,8 +6,8 @@ from functools import partial, reduce
 
 import numpy as np
 
-from distreg.errors import DataWarning, DistregError, warn
-from distreg.inference.approximation.nested import approximate
+from distreg.errors import DataError, DataWarning, DistregError, warn
+from distreg.inference.approximation.nested import approximate, locate
 from distreg.inference.memory import check_matrices
 from distreg.inference.pilot import settle
 from distreg.model.defaults import Choices, Defaults, prior_slot
@@ -49,7 +49,11 @@ def _pilots(
     if not (parts := [part for part in posterior.parts if part.term.adapts]):
         return {}
     check_matrices(posterior.parts)
-    surrogate, _, t, *_ = approximate(posterior, np.random.default_rng(0), rough=True)
+    try:
+        surrogate, _, t, *_ = approximate(posterior, np.random.default_rng(0), rough=True)
+    except DataError:
+        # A term that passes through every row leaves no noise. The mode shows it that it must not.
+        surrogate, t, _ = locate(posterior)
     hypers, information = posterior.priors.hypers.evaluate(t)[0], surrogate.information_diagonal
     pilots: dict[Term, tuple[Pilot, Slot]] = {}
     for term in dict.fromkeys(part.term for part in parts):

@@ -250,6 +250,8 @@ class Population(Conditional):
         unbounded = any(np.ndim(x) for x in reach.values())
         sums: dict[str, Array] = {}
         weights: dict[str, Array] = {}
+        # The integral of the function's size: a mean near zero is no sign of divergence.
+        size = np.zeros(0)
         for node in self._nodes(steps, reach):
             value, parts = function(self._at(node, shifts)), {"all": node.weight}
             if unbounded:
@@ -262,11 +264,15 @@ class Population(Conditional):
                 weights[part][node.draws] += weight
                 own = _shaped_like(weight, value)
                 term = own * value
-                sums[part][node.draws] += np.where(own > 0, term, 0.0) if unbounded else term
+                term = np.where(own > 0, term, 0.0) if unbounded else term
+                sums[part][node.draws] += term
+                if unbounded and part == "all":
+                    size = size if size.size else np.zeros(sums[part].shape)
+                    size[node.draws] += np.abs(term)
         means = {part: x / _shaped_like(weights[part], x) for part, x in sums.items()}
         if not unbounded:
             return means["all"]
-        settled = np.abs(sums["edge"]) <= DIVERGENT_SHARE * np.abs(sums["all"])
+        settled = np.abs(sums["edge"]) <= DIVERGENT_SHARE * size
         settled &= np.isfinite(sums["all"])
         if settled.mean(axis=0).min() < 0.5:
             warn(

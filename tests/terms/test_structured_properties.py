@@ -208,6 +208,6 @@ def test_mcmc_agrees_with_nuts(trusted, world, right, assert_agree):
     ours = trusted(formula, world.rows, structures=world.used(formula))
     # The reference's own verdict is stricter than the comparison, which allows for its error.
     with warnings.catch_warnings(action="ignore", category=distreg.InferenceWarning):
-        reference = ours.model.fit(method="nuts", seed=1, progress=False)
+        reference = ours.model.fit(method="nuts", draws=1000, seed=1, progress=False)
     assert reference.summary().ess.min() > 100
     assert_agree(ours, reference)

@@ -40,7 +40,7 @@ _LOG_RATIOS = np.arange(-8, 4, 0.1)
 def is_small(posterior: Posterior) -> bool:
     """Say whether the scales and the coefficients outside the first parameter are few enough."""
     priors = posterior.priors
-    if priors.with_local_scales or posterior.distributed:
+    if priors.with_local_scales:
         return False
     first = posterior.family.parameters[posterior.parameters[0]]
     others = [part for part in posterior.parts if part.parameter != first]
@@ -179,7 +179,7 @@ class Ridge:
         effective = 1 / (weights @ weights)
         self.rounds = [*self.rounds[1 - _ROUNDS_POOLED :], (x[possible], effective * weights)]
         self.mixture = self._fitted(known, rng)
-        return effective > _EVEN_ENOUGH * len(weights)
+        return bool(effective > _EVEN_ENOUGH * len(weights))
 
     def _fitted(self, known: Array, rng: np.random.Generator) -> Mixture:
         total = sum(weights.sum() for _, weights in self.rounds) or 1.0

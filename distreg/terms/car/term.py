@@ -178,8 +178,9 @@ class CarTerm(SparseTerm):
     @property
     def facts(self) -> str:
         sizes = np.bincount(self.parts)
+        islands, parts = int(np.sum(sizes == 1)), int(np.sum(sizes > 1))
         counts = {"regions": len(self.levels), "edges": len(self.graph.entries)}
-        counts |= {"islands": np.sum(sizes == 1), "parts": np.sum(sizes > 1) * (sum(sizes > 1) > 1)}
+        counts |= {"islands": islands, "parts": parts if parts > 1 else 0}
         shown = [f"{n:,} {noun[: -1 if n == 1 else None]}" for noun, n in counts.items() if n]
         return ", ".join([self.kind, *shown])
 

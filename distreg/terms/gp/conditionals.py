@@ -15,16 +15,20 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from scipy.linalg import lapack
+from scipy.linalg import lapack, solve_triangular
 
 from distreg.arrays import Array, Indices
-from distreg.priors.field import FieldPrior
-from distreg.priors.term import namespace
+from distreg.priors.field import FieldPrior, joined
+from distreg.priors.term import Hint, namespace
 from distreg.terms.gp.neighbours import add_conditionals
 from distreg.terms.gp.process import ProcessPrior
 
 # This share of the variance is added to each place's own, so that close places can be factored.
 JITTER = 1e-8
+# Given its neighbours, a value's sd changes by orders of magnitude with the length scale: a funnel
+# that NUTS cannot enter. Writing the values as L z removes it. But z then costs a factorisation
+# for each draw in `Fit.idata`, so that is done for at most so many places.
+_MOST_UNCENTRED = 300
 
 
 class ExactPrior(ProcessPrior, FieldPrior):
@@ -65,23 +69,53 @@ class ExactPrior(ProcessPrior, FieldPrior):
         self._invert(self._correlations(hypers), diagonal, entries, logs := np.zeros(count))
         return diagonal / variances, entries / variances, logs - self.size * np.log(variances[:, 0])
 
-    def _whitened(self, values: Any, places: Indices, hypers: Any) -> tuple[Any, Any]:
-        """Return the z-scores and sds of the conditionals of sets of values, as PyTensor variables.
+    def _roots(self, places: Indices, hypers: Any) -> Any:
+        """Return the Cholesky factors of the covariances of some sets (array or variable).
 
         `places` says where each set's pairs are among the `pairs`, below its diagonal.
         """
-        below = pt.concatenate([self._correlations(hypers), pt.zeros(1)])[places]
-        roots = hypers[0] * pt.linalg.cholesky(
-            below + below.mT + (1 + JITTER) * np.eye(places.shape[-1])
-        )
+        below = joined(self._correlations(hypers), np.zeros(1))[places]
+        correlations = below + below.mT + (1 + JITTER) * np.eye(places.shape[-1])
+        return hypers[0] * namespace(hypers).linalg.cholesky(correlations)
+
+    def _whitened(self, values: Any, places: Indices, hypers: Any) -> tuple[Any, Any]:
+        """Return the z-scores and sds of the conditionals of sets of values, as variables."""
+        roots = self._roots(places, hypers)
         z = pt.linalg.solve_triangular(roots, values, lower=True, b_ndim=1)
         return z, pt.diagonal(roots, axis1=-2, axis2=-1)
 
-    def log_density(self, b: Any, hypers: Any) -> Any:
+    def _all_places(self) -> Indices:
         places = np.full((self.size, self.size), -1)
         places[*self.pairs] = np.arange(self.pairs.shape[1])
-        z, sd = self._whitened(b, places, hypers)
+        return places
+
+    def log_density(self, b: Any, hypers: Any) -> Any:
+        z, sd = self._whitened(b, self._all_places(), hypers)
         return -(z**2 / 2 + pt.log(sd)).sum()
+
+    @property
+    def _uncentred(self) -> bool:
+        """Whether the PyMC form is the covariance's factor times standard normals."""
+        return self.size <= _MOST_UNCENTRED
+
+    def to_pymc(self, name: str, hypers: Any, hint: Hint) -> Any:
+        if not self._uncentred:
+            return super().to_pymc(name, hypers, hint)
+        import pymc as pm
+
+        z = pm.Normal(name, shape=self.size)
+        z.tag.start = self.raw(name, hint.coefficients[None], hint.hypers[None], hint)[name][0]
+        return self._roots(self._all_places(), hypers) @ z
+
+    def raw(self, name: str, b: Array, hypers: Array, hint: Hint) -> dict[str, Array]:
+        if not self._uncentred:
+            return super().raw(name, b, hypers, hint)
+        places = self._all_places()
+        z = [
+            solve_triangular(self._roots(places, own), values, lower=True)
+            for values, own in zip(b, hypers, strict=True)
+        ]
+        return {name: np.array(z)}
 
 
 class NeighboursPrior(ExactPrior):
@@ -90,6 +124,10 @@ class NeighboursPrior(ExactPrior):
     def __init__(self, places: Array, neighbours: Indices, *shared: Any) -> None:
         self._sets = np.column_stack([neighbours, np.arange(len(places))])
         super().__init__(places, *shared)
+
+    @property
+    def _uncentred(self) -> bool:
+        return False
 
     def _linked(self) -> Indices:
         """Also give each pair within a set its place among these, or -1 if one is missing."""

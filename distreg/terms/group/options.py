@@ -51,7 +51,10 @@ def read_options(node: Node, expander: Expander) -> tuple[list[Product], Options
         groups = [tuple(map(resolver.variable, unnamed))]
     student = "dist" in bound and _is_student(bound["dist"], resolver)
     known = [name for name in ("cov", "prec") if name in bound]
-    if len(clash := known + ["by"] * ("by" in bound) + ["dist"] * student) > 1 and known:
+    clash = [name for name in (*known, "by", "dist") if name in bound]
+    if "dist" in clash and not student:
+        clash.remove("dist")
+    if known and len(clash) > 1:
         raise bound[clash[1]].error(f"{clash[0]}= and {clash[1]}= cannot be used together.")
     if "id" in bound and bound["id"].kind not in ("name", "literal"):
         raise bound["id"].error("id= takes a tag, as in id='p'.")

@@ -18,7 +18,7 @@ CONTENTS = {
         "tutorials/many-predictors",
         "tutorials/hidden-states",
     ],
-    "Models": ["formulas", "data", "families", "priors", "mixtures", "hidden-markov", "engines"],
+    "Models": ["formulas", "structured", "data", "families", "priors", "mixtures", "hidden-markov", "engines"],
     "After the fit": ["results", "checks", "plots", "effects", "comparing", "saving"],
     "Reference": ["api/index", "extras", "datasets", "large-data", "limits", "changelog"],
     "Evidence and design": ["calibration", "benchmarks", "architecture"],

@@ -3,11 +3,28 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from distreg.arrays import Array, Mask
 from distreg.covariates.expressions import Expression
 from distreg.terms.variables import TermDraws
+
+_LOGARITHMS = ("log", "log1p", "log2", "log10")
+# A plot's grid may pass a level's own range by this share of it, so that a curve reaches its ends.
+_SHOWN_BEYOND = 0.01
+
+
+def is_logarithmic(argument: Expression) -> bool:
+    """Say whether a term's argument is the logarithm of something."""
+    return getattr(argument, "operations", ("",))[0] in _LOGARITHMS
+
+
+def beyond(x: Array, limits: Array) -> Mask:
+    """Mark the rows of `x` that a curve does not reach. `limits` is (variables, 2)."""
+    low, high = limits.T
+    slack = _SHOWN_BEYOND * np.where(np.isinf(low), 0.0, high - low)
+    return ~((x >= low - slack) & (x <= high + slack)).all(axis=1)
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,8 @@ def draw_surface(
     marks = rows[canvas.some(len(rows), 1000)].T
     ax.plot(*map(canvas.position, shown, marks), ".", color="black", markersize=2, alpha=0.4)
     sd = sd[~np.isnan(estimate)]
-    text = f"{text}\n(sd {sd.min():.2g} to {sd.max():.2g})"
+    least, most = (float(f"{x:.2g}") for x in (sd.min(), sd.max()))
+    text = f"{text}\n(sd {least:g} to {most:g})"
     ax.figure.colorbar(filled, ax=ax).set_label(text, parse_math=False)
     pair[0].label(ax.xaxis)
     pair[1].label(ax.yaxis)

@@ -71,21 +71,34 @@ class _Painter:
                 return 0.0
             first = {i.name: grids.values_at(i, 0) for i in infos if i.levels is not None}
             return columns(grids.make_grid(self.design, first | lowest, self.term.columns))
-        rows = self.data
+        return columns(self._centring_rows(panel, None)).mean(axis=0)
+
+    def _centring_rows(self, panel: EffectPanel, level: tuple[str, str] | None) -> pd.DataFrame:
+        """Return some of the training rows, or of one level's; or else a grid over their range."""
+        rows, infos = self.data, [self.design.columns[name] for name in panel.along]
         if rows is None:
+            infos.sort(key=lambda info: info.levels is not None)
             spans = {
                 info.name: grids.values_at(info, grids.span(self.design, info, _CENTRING_POINTS))
                 for info in infos[:2]
             }
             rows = grids.make_grid(self.design, spans, panel.along)
-        return columns(self._completed(rows.iloc[canvas.some(len(rows))], panel.along)).mean(axis=0)
+        else:
+            rows = rows[self._of_level(level)]
+        return self._completed(rows.iloc[canvas.some(len(rows))], panel.along)
 
-    def _describe(self, curve: Curve, given: dict[str, Any], centre: Any) -> Array:
+    def _describe(
+        self, panel: EffectPanel, curve: Curve, given: dict[str, Any], centre: Any
+    ) -> Array:
         frame = grids.make_grid(self.design, given, self.term.columns)
         terms = self.design.predictors[self.parameter].terms
         draws = self._draws(next(term for term in terms if term.name == curve.term))
         if curve.draws:
             effects = curve.draws(frame, draws)
+            if panel.centred:
+                effects -= curve.draws(self._centring_rows(panel, curve.level), draws).mean(
+                    axis=1, keepdims=True
+                )
         else:
             assert curve.columns
             own = draws.coefficients[:, curve.coefficients or slice(None)]
@@ -98,11 +111,14 @@ class _Painter:
         """Return a column of the training rows, or of those of one level, if they are at hand."""
         if self.data is None:
             return np.empty(0)
-        numbers = info.to_numbers(self.data[info.name])
+        return info.to_numbers(self.data[info.name])[self._of_level(level)]
+
+    def _of_level(self, level: tuple[str, str] | None) -> Any:
+        """Select the training rows that have a level of a column, or all of them."""
         by = self.design.columns.get(level[0]) if level else None
-        if level is None or by is None or not by.levels:
-            return numbers
-        return numbers[by.to_numbers(self.data[by.name]) == by.to_numbers([level[1]])]
+        if self.data is None or level is None or by is None or not by.levels:
+            return slice(None)
+        return by.to_numbers(self.data[by.name]) == by.to_numbers([level[1]])
 
     def _effect(self, panel: EffectPanel, ax: Axes) -> None:
         rulers = [self._ruler(self.design.columns[name]) for name in panel.along]
@@ -111,7 +127,7 @@ class _Painter:
         rulers.sort(key=lambda side: side.shown.levels is not None)  # numbers first
         centre = self._centre(panel, rulers)
         if len(rulers) > 1 and rulers[1].shown.levels is None:
-            self._surface(panel.curves[0], [side.info for side in rulers[:2]], centre, ax)
+            self._surface(panel, [side.info for side in rulers[:2]], centre, ax)
         else:
             self._curves(panel, rulers, centre, ax)
         if held := grids.typical_text(self.design, [side.info.name for side in rulers[2:]]):
@@ -129,7 +145,7 @@ class _Painter:
             ]
         entries = []
         for i, (curve, fixed, text) in enumerate(series):
-            stats = self._describe(curve, {x.info.name: x.values, **fixed}, centre)
+            stats = self._describe(panel, curve, {x.info.name: x.values, **fixed}, centre)
             entries.append((canvas.band(ax, x.shown, x.at, stats, i, len(series)), text))
         if x.shown.levels is None:
             canvas.rug(ax, x.shown, x.place(self._numbers(x.info)))
@@ -139,9 +155,9 @@ class _Painter:
         canvas.label(ax, y=f"Effect on {self.scale}{per_unit}")
         x.label(ax.xaxis)
 
-    def _surface(self, curve: Curve, infos: list[ColumnInfo], centre: Any, ax: Axes) -> None:
-        pair = [self._ruler(info, maps.POINTS) for info in infos]
-        stats = self._describe(curve, {side.info.name: side.values for side in pair}, centre)
+    def _surface(self, panel: EffectPanel, infos: list[ColumnInfo], centre: Any, ax: Axes) -> None:
+        curve, pair = panel.curves[0], [self._ruler(info, maps.POINTS) for info in infos]
+        stats = self._describe(panel, curve, {side.info.name: side.values for side in pair}, centre)
         rows = np.column_stack([self._numbers(info, curve.level) for info in infos])
         maps.draw_surface(ax, pair, stats, rows, f"Effect on {self.scale}")
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from distreg.arrays import Array
+from distreg.arrays import Array, Mask
 from distreg.covariates.expressions import Expression, Factor, checked
 from distreg.data.frames import as_frame
 from distreg.data.points import Points, Weighted
@@ -27,7 +27,7 @@ from distreg.terms.blocks import Block
 from distreg.terms.contract import Term
 from distreg.terms.contributions import Randomness
 from distreg.terms.gp.kernels import KERNELS, Kernel
-from distreg.terms.panels import Curve, EffectPanel, Panel
+from distreg.terms.panels import Curve, EffectPanel, Panel, beyond, is_logarithmic
 from distreg.terms.rows import Rows
 from distreg.terms.slots import PriorSlot, Slot
 from distreg.terms.variables import TermDraws
@@ -207,6 +207,9 @@ class ProcessTerm(Term):
             (*self.columns, *(term.name for term in together)),
             along,
             tuple(term._curve(by) for term in together),
+            # Its level trades off against the intercept, which would swamp the band of its shape.
+            centred=by is None or process.level is not None,
+            logarithmic=is_logarithmic(process.arguments[0]),
             legend=by,
             per_unit_of=by if process.level is None and len(along) == 1 else None,
         )
@@ -215,18 +218,25 @@ class ProcessTerm(Term):
     def _curve(self, by: str | None) -> Curve:
         arguments, level = self.process.arguments, self.process.level
 
+        def places(frame: pd.DataFrame) -> tuple[Array, Array]:
+            return read_rows(
+                arguments, None, None, Table.of(as_frame(frame), columns_of(arguments))
+            )
+
+        def hidden(frame: pd.DataFrame) -> Mask:
+            return beyond(places(frame)[0], self.process.limits)
+
         def draws(frame: pd.DataFrame, own: TermDraws) -> Array:
-            table = Table.of(as_frame(frame), columns_of(arguments))
-            block = self.block_at(*read_rows(arguments, None, None, table))
+            block, n = self.block_at(*places(frame)), len(frame)
             drawn = self.contribution(block, own, Randomness([0, 0], True))
-            total = np.zeros((len(own.coefficients), table.n))
+            total = np.zeros((len(own.coefficients), n))
             if drawn.product:
                 total = block.add_to(total, own.coefficients)
-            pieces = [slice(at, at + _PLOTTED_ROWS) for at in range(0, table.n, _PLOTTED_ROWS)]
+            pieces = [slice(at, at + _PLOTTED_ROWS) for at in range(0, n, _PLOTTED_ROWS)]
             return np.hstack([drawn.add_rest(total[:, rows], rows) for rows in pieces])
 
         rows = (by, level) if by and level else None
-        return Curve(self.name, label=level or "", level=rows, draws=draws)
+        return Curve(self.name, hidden=hidden, label=level or "", level=rows, draws=draws)
 
 
 class ProcessPrior(TermPrior):

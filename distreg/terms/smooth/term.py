@@ -31,7 +31,7 @@ from distreg.terms.blocks import Block
 from distreg.terms.contract import Term
 from distreg.terms.contributions import Contribution, Randomness
 from distreg.terms.linear.term import LinearTerm
-from distreg.terms.panels import Curve, EffectPanel, Panel
+from distreg.terms.panels import Curve, EffectPanel, Panel, beyond, is_logarithmic
 from distreg.terms.rows import Rows
 from distreg.terms.slots import PriorSlot, Slot
 from distreg.terms.smooth.beyond import Continuation, distances
@@ -47,9 +47,6 @@ from distreg.terms.smooth.shapes import ShapePrior
 from distreg.terms.variables import TermDraws, Variable
 
 _BASIS_NOISE = 1e-8  # the error of a column that came out of a decomposition
-_LOGARITHMS = ("log", "log1p", "log2", "log10")
-# A plot's grid may pass a level's own range by this share of it, so that a curve reaches its ends.
-_SHOWN_BEYOND = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -221,15 +218,11 @@ class SmoothTerm(Term):
             (*self.columns, *(term.name for term in together)),
             along,
             tuple(term._curve() for term in together),
-            logarithmic=self._is_logarithmic,
+            logarithmic=is_logarithmic(self.arguments[0]),
             legend=self.by,
             per_unit_of=self.by if self.level is None and len(along) == 1 else None,
         )
         return [panel]
-
-    @property
-    def _is_logarithmic(self) -> bool:
-        return getattr(self.arguments[0], "operations", ("",))[0] in _LOGARITHMS
 
     def _panel_of_levels(self, factor: Factor) -> Panel:
         """Show the departure of each level, over the range of all levels' rows."""
@@ -243,7 +236,7 @@ class SmoothTerm(Term):
             Curve(self.name, partial(columns, code), label=level)
             for code, level in enumerate(factor.levels)
         )
-        logarithmic = self._is_logarithmic
+        logarithmic = is_logarithmic(self.arguments[0])
         return EffectPanel(
             self.name, self.columns, along, curves, logarithmic=logarithmic, legend=factor.label
         )
@@ -253,9 +246,7 @@ class SmoothTerm(Term):
             return self.smooth.evaluate(self.covariates(frame))
 
         def hidden(frame: pd.DataFrame) -> Mask:
-            x, (low, high) = self.covariates(frame), self.smooth.limits.T
-            slack = _SHOWN_BEYOND * np.where(np.isinf(low), 0.0, high - low)
-            return ~((x >= low - slack) & (x <= high + slack)).all(axis=1)
+            return beyond(self.covariates(frame), self.smooth.limits)
 
         level = (self.by, self.level) if self.by and self.level else None
         return Curve(self.name, columns, hidden=hidden, label=self.level or "", level=level)

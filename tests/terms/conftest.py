@@ -79,3 +79,12 @@ KINDS = {
 def right(request):
     """The right of a formula with one kind of structured effect."""
     return KINDS[request.param]
+
+
+# NUTS takes minutes on these, and their priors are those of other kinds in the list.
+LONG_FOR_NUTS = ("gp by", "rw of order 2 by group")
+
+
+def pytest_itemcollected(item):
+    if item.name in [f"test_mcmc_agrees_with_nuts[{kind}]" for kind in LONG_FOR_NUTS]:
+        item.add_marker(pytest.mark.study)

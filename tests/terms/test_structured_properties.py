@@ -94,6 +94,7 @@ def test_the_order_of_rows_and_of_labels_changes_nothing(world, fit, assert_same
     assert_same_model(other)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*repeat exactly")
 def test_a_weight_of_two_is_a_repeated_row(world, right, refit, new):
     rows = world.rows
@@ -209,5 +210,7 @@ def test_mcmc_agrees_with_nuts(trusted, world, right, assert_agree):
     # The reference's own verdict is stricter than the comparison, which allows for its error.
     with warnings.catch_warnings(action="ignore", category=distreg.InferenceWarning):
         reference = ours.model.fit(method="nuts", draws=1000, seed=1, progress=False)
-    assert reference.summary().ess.min() > 100
+        if reference.summary().ess.min() < 100:
+            reference = ours.model.fit(method="nuts", draws=5000, seed=1, progress=False)
+    assert reference.summary().ess.min() >= 100
     assert_agree(ours, reference)

@@ -13,6 +13,8 @@ from distreg.model.posterior import Posterior
 
 # Components of counts are compared at one number of trials, large enough to show their spreads.
 _NOMINAL_TRIALS = 100.0
+# A mixture's likelihood may curve upwards, which counts as next to no information.
+_LEAST_INFORMATION = 1e-100
 
 
 class Labels:
@@ -83,14 +85,22 @@ class Labels:
                 result[:, into.coefficients] += matrix[new, old] * b[:, source.coefficients]
         return result
 
-    def constraints(self, b: Array) -> Array:
+    def _of_all_groups(self, parameters: Sequence[int]) -> Any:
+        """Return the places of the coefficients that are not a group's own."""
+        parts = [p for k in parameters for p in self._parts(k) if not p.term.grouped]
+        return np.concatenate([np.arange(p.coefficients.start, p.coefficients.stop) for p in parts])
+
+    def constraints(self, b: Array, information: Array) -> Array:
         """Return, for each of `pairs`, the direction in which draws `b` tell them apart.
 
         A point is on the positive side of all of them if no swap brings it nearer to the draws.
+        A coefficient that only its prior holds tight is free at other scales. So none counts as
+        surer than the likelihood's `information` about it would make it.
         """
-        constraints, mean, variance = [], b.mean(axis=0), b.var(axis=0)
+        variance = np.maximum(b.var(axis=0), 1 / np.maximum(information, _LEAST_INFORMATION))
+        constraints, mean = [], b.mean(axis=0)
         for i, j in self.pairs:
-            first, second = self._dense(self._own[i]), self._dense(self._own[j])
+            first, second = (self._of_all_groups(self._own[at]) for at in (i, j))
             direction = np.zeros(b.shape[1])
             direction[first] = (mean[first] - mean[second]) / (variance[first] + variance[second])
             direction[second] = -direction[first]

@@ -9,6 +9,7 @@ from scipy import integrate, special
 from scipy.spatial.distance import cdist
 
 import distreg
+from distreg.inference.approximation.nested import approximate
 from distreg.terms.gp import forms
 from distreg.terms.gp.kernels import KERNELS
 
@@ -211,3 +212,16 @@ def test_places_are_not_shared_unasked(rough, tmp_path):
     assert not any(
         x.tobytes() in content or repr(float(x)).encode() in content for x in rows.a.to_numpy()
     )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("term", ["gp(a)", "rw(round(30 * a))"])
+def test_the_numbering_of_a_mixture_cuts_nothing_from_its_posterior(term):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"a": rng.random(240)})
+    rows["y"] = rng.choice([-2, 2], 240) * np.sin(6 * rows.a) + rng.normal(0, 0.3, 240)
+    model = distreg.Model(f"y ~ {term}", rows, distreg.mixture("gaussian", 2))
+    approximation = approximate(model.posterior, rng)
+    constraints = approximation.surrogate.posterior.label_constraints
+    assert len(constraints) == 1
+    assert (approximation.draw(400, rng)[0] @ constraints.T > 0).mean() > 0.98

@@ -85,6 +85,6 @@ def best_numbered_mode(posterior: Posterior, rng: np.random.Generator) -> Locate
     ordered = _in_order(surrogate, t, labels, rng)
     if not np.array_equal(ordered, surrogate.reference):
         surrogate, t, _ = Mode.above(posterior, ordered)
-    constraints = labels.constraints(_draws(surrogate, t, rng))
+    constraints = labels.constraints(_draws(surrogate, t, rng), surrogate.information_diagonal)
     surrogate = surrogate._replace(posterior=posterior.constrained(constraints))
     return Located(surrogate, t, [labels.aligned(b, constraints) for b in rivals])

@@ -25,21 +25,21 @@ _MOST_ROUNDS = 5
 @np.errstate(all="ignore")
 def adapt(observed: Observed, choices: Choices, defaults: Defaults) -> tuple[Observed, Posterior]:
     """Return the model whose terms suit their scales, and its posterior as `settle` gives it."""
-    for rounds_left in reversed(range(_MOST_ROUNDS)):
+    for _ in range(_MOST_ROUNDS):
         posterior = settle(observed, choices, defaults)
         try:
             pilots = _pilots(observed, choices, posterior)
         except DistregError:
-            break  # It can still be inspected. Fitting it gives the error.
+            return observed, posterior  # It can still be inspected. Fitting it gives the error.
         new = {term: term.adapted(*found) for term, found in pilots.items()}
-        if not rounds_left or all(term is old for old, term in new.items()):
-            if messages := [
-                text for term, found in pilots.items() if (text := term.shortfall(*found))
-            ]:
-                warn(" ".join(messages), DataWarning)
-            break
+        if all(term is old for old, term in new.items()):
+            shortfalls = (term.shortfall(*found) for term, found in pilots.items())
+            if message := " ".join(filter(None, shortfalls)):
+                warn(message, DataWarning)
+            return observed, posterior
         observed = _with_terms(observed, new)
-    return observed, posterior
+    # Pilots can differ enough to go to and fro between two forms. Each suits the pilot before it.
+    return observed, settle(observed, choices, defaults)
 
 
 def _pilots(

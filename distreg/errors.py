@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
+import numpy as np
+
 
 def _width(text: str) -> int:
     """Return the columns that text takes in a terminal, where a character such as 年 takes two."""
@@ -84,9 +86,9 @@ def warn(message: str, category: type[Warning]) -> None:
     """Raise a warning that points at the user's own line."""
     if _SILENCED.get():
         return
-    warnings.warn(
-        message, category, stacklevel=2, skip_file_prefixes=(f"{Path(__file__).parent}{os.sep}",)
-    )
+    # NumPy's own frames come between ours where its errstate is a decorator.
+    folders = tuple(f"{Path(file).parent}{os.sep}" for file in (__file__, np.__file__))
+    warnings.warn(message, category, stacklevel=2, skip_file_prefixes=folders)
 
 
 def did_you_mean(name: object, choices: Iterable[str]) -> str:

@@ -1,6 +1,7 @@
 """Draw from a gaussian model that has a `ridge`, by importance sampling of its points.
 
-Sigma is then treated as one more scale, as INLA does. The only error is that of Monte Carlo.
+Sigma is then treated as one more scale, as INLA does. The only error is that of Monte Carlo,
+as long as the sampling finds every mode.
 """
 
 from typing import NamedTuple
@@ -17,6 +18,11 @@ _EXACT = 1e-2
 # The first mixture is fitted to so many guesses, whose log scales vary by at most this sd, and
 # whose other unknowns vary by so many standard errors of a mean.
 _GUESSES, _WIDEST_GUESS, _STANDARD_ERRORS = 200, 1.0, 2.0
+# One guess in so many has log scales of this sd instead, so that a second mode is found: a faint
+# process may well be none, at any length scale.
+_SCOUT_EVERY, _SCOUT_SD = 2, 2.0
+# Weights can be even within one mode before another has been learnt.
+_FEWEST_ROUNDS = 3
 # The effective points that are wanted: by a pilot, and by a fit. With the second, a mean has an
 # error of 0.05 sd. At most so many rounds are spent on them.
 ROUGH, FINE, _MOST_FINAL_ROUNDS = 60, 400, 8
@@ -40,7 +46,9 @@ class RidgeDraws(NamedTuple):
             conditional = self.ridge.conditional(joint, given[batch], t[batch])
             z = rng.standard_normal((len(b), *conditional.centre.shape))
             b[:, batch, index] = conditional.at_many(z)
-        return b.reshape(-1, b.shape[2])[:count], np.tile(t, (len(b), 1))[:count]
+        # In their cycle, every k-th draw could come from a few points only.
+        order = rng.permutation(count)
+        return b.reshape(-1, b.shape[2])[order], t[order % len(t)]
 
 
 def draw_ridge(
@@ -61,10 +69,12 @@ def draw_ridge(
         _STANDARD_ERRORS * posterior.units[posterior.parameters[1]] / np.sqrt(posterior.nobs),
     )
     sd[: len(curvature)] = np.maximum(curvature, _WIDEST_GUESS**-2) ** -0.5
-    known, state = rng.normal(centre, sd, (_GUESSES, centre.size)), (b, mode, z[:1])
+    sd = np.tile(sd, (_GUESSES, 1))
+    sd[::_SCOUT_EVERY, : len(curvature)] = _SCOUT_SD
+    known, state = rng.normal(centre, sd), (b, mode, z[:1])
     try:
-        for _ in range(2 * MOST_ROUNDS):
-            if ridge.add_round(joint, state, known, rng):
+        for count in range(1, 2 * MOST_ROUNDS + 1):
+            if ridge.add_round(joint, state, known, rng) and count >= _FEWEST_ROUNDS:
                 break
             known = known[: len(known) // 2]  # Guesses count for less as more is learnt.
         kept = ridge.rounds[-1:]

@@ -115,3 +115,17 @@ def test_few_groups_give_laplace_no_wild_draws(monkeypatch, fewest_groups):
     model, _, key = simulated("slopes", 55, 1)
     ours, exact = (quiet_fit(model, method, key).summary() for method in ("laplace", "mcmc"))
     assert (ours["sd"] / exact["sd"]).between(0.8, 1.25).all()
+
+
+@pytest.mark.slow
+def test_laplace_finds_that_a_faint_process_may_be_none():
+    """In this replicate, a fifth of the posterior is a second mode, of long length scales."""
+    model, _, _ = simulated("gp", 94, SEED)
+
+    def share_of_long(method, seed):
+        lengths = quiet_fit(model, method, [seed]).draws.values["mu_lengthscale(gp(x))"]
+        return (lengths > 0.3).mean()
+
+    exact = share_of_long("mcmc", 0)
+    assert exact > 0.15
+    assert np.mean([share_of_long("laplace", seed) for seed in range(10)]) > exact / 2

@@ -49,7 +49,8 @@ def parquet(data, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    # Without a dashboard it would still serve on port 8787, and warn if that is taken.
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
     with (
         warnings.catch_warnings(action="ignore", category=ResourceWarning),
         LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,

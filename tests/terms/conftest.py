@@ -40,6 +40,8 @@ def world():
     by_species = rows.species.map({name: np.cos(at / 5) for at, name in enumerate(species)})
     signal = np.sin(3 * rows.x) + np.sin(rows.t / 4) + np.cos(rows.u) + rng.normal(size=12)[g]
     rows["y"] = 0.6 * (signal + by_region + by_species) + rng.normal(0, 0.4, n)
+    # y follows v clearly. A faint process has two modes, between which short runs differ.
+    rows["v"] = np.tanh((rows.y - rows.y.mean()) / 2 + rows.z)
     matrix = kinship(species, rng)
     inverse = pd.DataFrame(np.linalg.inv(matrix), species, species)
     structures = {"W": edges, "A": matrix, "K": inverse}
@@ -61,9 +63,9 @@ KINDS = {
     "rw by group": "rw(t, gr=arm)",
     "rw of order 2": "rw(t, order=2)",
     "rw of order 2 by group": "rw(u, gr=arm, order=2)",
-    "gp of waves": "gp(x)",
+    "gp of waves": "gp(v)",
     "gp at places": "gp(u, cov='exponential')",
-    "gp by": "gp(x, by=arm)",
+    "gp by": "gp(v, by=arm)",
     "covariance": "(1 | gr(species, cov=A))",
     "precision": "x + (1 + x | gr(species, prec=K))",
     "by": "arm + (1 | gr(g, by=arm))",

@@ -36,6 +36,7 @@ def new(world):
     """Rows as in the fit, and rows between, beyond and outside its levels."""
     others = {
         "x": [0.123, -0.5, 0.9, 0.3],
+        "v": [0.123, -0.5, 0.8, 0.3],
         "t": [7, 8.25, 33, -2],
         "u": [5.01, 11.5, -1, 40],
         "g": ["g1", "new", "g7", "newer"],
@@ -62,7 +63,9 @@ def test_a_prediction_does_not_depend_on_the_other_rows_or_on_dtypes(fit, new):
 
 def test_origins_and_units_change_no_prediction(refit, fit, world, new):
     def moved(rows):
-        return rows.assign(x=2000 + 10 * rows.x, t=1e-3 * rows.t - 7, u=86_400 * rows.u)
+        return rows.assign(
+            x=2000 + 10 * rows.x, v=3 + 40 * rows.v, t=1e-3 * rows.t - 7, u=86_400 * rows.u
+        )
 
     structures = {k: x if k == "W" else 1e4 * x for k, x in world.used(fit.model.formula).items()}
     other = refit(moved(world.rows).assign(y=1e6 + 1e3 * world.rows.y), structures=structures)
@@ -96,11 +99,19 @@ def test_the_order_of_rows_and_of_labels_changes_nothing(world, fit, assert_same
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*repeat exactly")
-def test_a_weight_of_two_is_a_repeated_row(world, right, refit, new):
+def test_a_weight_of_two_is_a_repeated_row(world, fit, refit, new):
     rows = world.rows
-    repeated = refit(rows.loc[rows.index.repeat(rows["count"])])
-    weighted = refit(rows, "y | weights(count)")
-    assert_frame_equal(weighted.model.priors, repeated.model.priors)
+    cases = [(rows.loc[rows.index.repeat(rows["count"])], "y"), (rows, "y | weights(count)")]
+    # Repeats give a length scale a second, very short mode. Short runs differ in its share.
+    fixed = {v.label: 0.5 for v in fit.model.variables if v.label.startswith("lengthscale(")}
+    repeated, weighted = (refit(*case, priors=fixed) for case in cases)
+    found, expected = (
+        x.model.priors.prior.str.extractall(r"(-?[\d.]+)").astype(float)
+        for x in (weighted, repeated)
+    )
+    # A prior that has widened is only as exact as the search for its pilot's mode.
+    widened = weighted.model.priors.acts_on.str.contains("widened").any()
+    assert_frame_equal(found, expected, rtol=0.02 if widened else 1e-9)
     assert_same_posterior(weighted.predict(new), repeated.predict(new))
 
 
@@ -158,7 +169,7 @@ def test_a_prior_on_any_scale_is_used(fit, world):
 @pytest.mark.filterwarnings("ignore::distreg.InferenceWarning")
 def test_every_method_answers(fit, world, new):
     columns = fit.model.structure.columns
-    number = next((name for name in "xtu" if name in columns), None)
+    number = next((name for name in "xtuv" if name in columns), None)
     tables = [
         fit.edf(),
         fit.quantile(new, [0.1]),

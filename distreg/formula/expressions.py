@@ -15,6 +15,12 @@ CONSTANTS = {"pi": math.pi, "np.pi": math.pi, **dict.fromkeys(["Inf", "inf", "np
 _COUNTS = {"df": limits.BASIS, "degree": limits.DEGREE}
 
 
+def split_arguments(call: Node) -> tuple[list[Node], Node]:
+    """Return a call's unnamed arguments, and the call with only its named ones, for `bind`."""
+    named = tuple(arg for arg in call.args if arg.kind == "keyword")
+    return [arg for arg in call.args if arg.kind != "keyword"], replace(call, args=named)
+
+
 def bind(call: Node, names: Sequence[str], *, required: int, positional: int) -> dict[str, Node]:
     """Match a call's arguments to `names`, of which the first few may go without a keyword."""
     bound: dict[str, Node] = {}

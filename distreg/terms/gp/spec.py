@@ -4,7 +4,7 @@
 # ruff: noqa: D102
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self
 
@@ -18,7 +18,7 @@ from distreg.data.table import Table
 from distreg.errors import DataError, did_you_mean
 from distreg.formula import Node, PredictorSpec
 from distreg.formula.algebra import Expander
-from distreg.formula.expressions import bind
+from distreg.formula.expressions import bind, split_arguments
 from distreg.formula.specs import columns_of, names_in
 from distreg.terms.contract import Term, TermSpec, refuse_groups_as_numbers
 from distreg.terms.gp.forms import first_form
@@ -48,13 +48,13 @@ class GaussianProcessSpec(TermSpec):
 
     @classmethod
     def read(cls, call: Node, expander: Expander) -> list[Self]:
-        resolver, unnamed = expander.resolver, [x for x in call.args if x.kind != "keyword"]
+        resolver = expander.resolver
+        unnamed, keywords = split_arguments(call)
         variables = tuple(map(resolver.variable, unnamed))
         if not 1 <= len(variables) <= MOST_VARIABLES or len(set(variables)) < len(variables):
             raise call.error(
                 f"gp() takes 1 to {MOST_VARIABLES} different variables, as in gp(x, z)."
             )
-        keywords = replace(call, args=tuple(arg for arg in call.args if arg.kind == "keyword"))
         bound = bind(keywords, ["cov", "by", "scale", "iso"], required=0, positional=0)
         cov = resolver.constant(bound["cov"]) if "cov" in bound else "exp_quad"
         if cov not in KERNELS:

@@ -23,7 +23,7 @@ from distreg.covariates.learner import Learner, naming
 from distreg.data.table import Table
 from distreg.formula import Node, PredictorSpec, Product, limits
 from distreg.formula.algebra import Expander
-from distreg.formula.expressions import bind, is_number, whole
+from distreg.formula.expressions import bind, is_number, split_arguments, whole
 from distreg.formula.specs import columns_of, names_in
 from distreg.formula.syntax import with_basis
 from distreg.priors.prior import Description
@@ -54,10 +54,10 @@ class CurvesSpec(TermSpec):
 
     @classmethod
     def read(cls, call: Node, expander: Expander) -> list[Self]:
-        resolver, unnamed = expander.resolver, [x for x in call.args if x.kind != "keyword"]
+        resolver = expander.resolver
+        unnamed, keywords = split_arguments(call)
         if len(unnamed) != 2:
             raise call.error("bs='fs' takes one number and one group, as in s(x, g, bs='fs').")
-        keywords = replace(call, args=tuple(arg for arg in call.args if arg.kind == "keyword"))
         bound = bind(keywords, ["bs", "k", "period"], required=1, positional=0)
         options: dict[str, Any] = {}
         if "k" in bound:

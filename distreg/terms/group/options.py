@@ -1,11 +1,11 @@
 """Read what follows the bar of a group term: groups, ``gr(g, ...)`` or ``mm(g1, g2, ...)``."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from distreg.covariates.structures import read_name
 from distreg.formula import Node, Product
 from distreg.formula.algebra import Expander
-from distreg.formula.expressions import Resolver, bind
+from distreg.formula.expressions import Resolver, bind, split_arguments
 from distreg.formula.specs import columns_of
 
 _SHARED = ("cov", "prec", "dist", "cor", "id")
@@ -38,8 +38,8 @@ def read_options(node: Node, expander: Expander) -> tuple[list[Product], Options
     """Return the variables of each group, and any options."""
     if node.kind != "call" or node.value not in _OPTIONS:
         return _read_groups(node, expander), None
-    resolver, unnamed = expander.resolver, [arg for arg in node.args if arg.kind != "keyword"]
-    keywords = replace(node, args=tuple(arg for arg in node.args if arg.kind == "keyword"))
+    resolver = expander.resolver
+    unnamed, keywords = split_arguments(node)
     bound = bind(keywords, _OPTIONS[node.value], required=0, positional=0)
     if node.value == "gr":
         if len(unnamed) != 1:

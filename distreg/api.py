@@ -9,10 +9,20 @@ import numpy as np
 from distreg.design import Design
 from distreg.errors import DataWarning, InferenceWarning, OptionError, check_choice, warn
 from distreg.families import Family
-from distreg.inference import METHODS, Run, adapt, check_memory, hint_at_mode, infer, settle, sketch
+from distreg.inference import (
+    METHODS,
+    Run,
+    adapt,
+    at_best_mode,
+    check_memory,
+    hint_at_mode,
+    infer,
+    settle,
+    sketch,
+)
 from distreg.model.adequacy import Verdict, complaints, with_verdicts
 from distreg.model.adequacy.growth import Pilot, grow
-from distreg.model.defaults import Choices, Defaults
+from distreg.model.defaults import Choices, Defaults, learn_defaults
 from distreg.model.observed import Observed
 from distreg.model.posterior import Posterior
 from distreg.model.pymc_model import vague_hint, write
@@ -56,6 +66,9 @@ class Model(Specification):
     def _settle(
         self, observed: Observed, choices: Choices, defaults: Defaults
     ) -> tuple[Design, Posterior, list[Verdict]]:
+        if observed.design.nonlinear.trees:
+            observed = at_best_mode(observed, choices)
+            defaults = learn_defaults(observed, choices)
         adapted, posterior = adapt(observed, choices, defaults)
 
         def settled(model: Observed, choices: Choices, defaults: Defaults) -> Posterior:

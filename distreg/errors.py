@@ -53,6 +53,10 @@ class DataError(DistregError, ValueError):
     """Data that the model cannot use."""
 
 
+class ColumnError(FormulaError, DataError):
+    """A column that a formula names is absent or unfit. Either of the two may be at fault."""
+
+
 class OptionError(DistregError, ValueError):
     """An unknown or invalid family, prior, method or other argument."""
 

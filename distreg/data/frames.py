@@ -8,11 +8,7 @@ import pandas as pd
 
 from distreg.data.arrow import Unread, from_arrow, is_arrow, names_of, opened, without_views
 from distreg.data.text import fold, is_plain_number, listing
-from distreg.errors import DataError, FormulaError, did_you_mean
-
-
-class UnknownColumnError(FormulaError, DataError):
-    """A formula names a column that the data lacks. Either of the two may be at fault."""
+from distreg.errors import DataError, did_you_mean
 
 
 def is_partitioned(data: Any) -> bool:

@@ -12,7 +12,6 @@ import pandas as pd
 from distreg.covariates.learner import Learner
 from distreg.covariates.structures import Structures
 from distreg.data.frames import (
-    UnknownColumnError,
     as_frame,
     as_table,
     check_layout,
@@ -23,19 +22,19 @@ from distreg.data.frames import (
 from distreg.data.pieces import Pieces
 from distreg.data.table import Table
 from distreg.data.totals import check_totals
+from distreg.design.assignment import Assigned, assign_parts, parse_for
 from distreg.design.design import Design, Predictor
 from distreg.design.identification import Anchored, check_design
+from distreg.design.nonlinear import LINEAR, Nonlinear, fit_tree
 from distreg.design.predictors import fit_predictor
-from distreg.design.response import fit_response
-from distreg.errors import DataError, DataWarning, did_you_mean, warn
+from distreg.design.response import ResponseTerm, fit_response
+from distreg.errors import ColumnError, DataError, DataWarning, warn
 from distreg.families import Family, Hidden
 from distreg.families.response import INTERVAL, LEFT, RIGHT
-from distreg.formula import Formula, LinearSpec, Node, PredictorSpec, pointing_into
+from distreg.formula import Formula, pointing_into
 from distreg.formula.specs import columns_of
-from distreg.terms import Rows, TermSpec, parse
+from distreg.terms import Rows, TermSpec
 from distreg.terms.linear.cells import drop_aliased, with_typical_cell
-
-_CONSTANT = PredictorSpec[TermSpec](None, Node("literal", 1), "1", LinearSpec(True, ()))
 
 
 def build_design(
@@ -66,17 +65,19 @@ def build_design(
         The training rows: those with no missing value, and a weight above zero.
     """
     data = as_table(data)
-    spec = parse(formula, column_names(data))
+    spec = parse_for(family, formula, column_names(data))
     with pointing_into(formula):
         learner, dropped = _complete_rows(spec, data, family)
         learner.structures = Structures(structures)
         response = fit_response(spec.response, family, learner)
         if response.levels is not None:
             family = family.bind(response.levels)
-        predictors = _fit_predictors(spec, family, learner)
+        assigned = _modelled(spec, family, response)
+        nonlinear = _fit_nonlinear(assigned, family, response, learner)
+        predictors = _fit_predictors(spec, assigned, nonlinear, family, learner)
     learner.structures.require_all_used()
     columns = {name: learner.describe(name) for name in learner.example.series}
-    design = Design(formula, response, predictors, columns)
+    design = Design(formula, response, predictors, columns, nonlinear=nonlinear)
     anchored = anchors(design, family) if anchors else dict.fromkeys(predictors, frozenset[str]())
     design = _without_aliases(design, family, learner, anchored)
     rows = learner.tables.map(partial(_training_rows, design, family)).kept()
@@ -120,7 +121,7 @@ def _count_censored(rows: Rows) -> Any:
 
 
 def _training_rows(design: Design, family: Family, table: Table) -> Rows:
-    rows = design.rows(table, design.predictors, response="steps", groups=True)
+    rows = design.rows(table, None, response="steps", groups=True)
     assert rows.response is not None
     family.validate(rows.response, design.response.name)
     return rows
@@ -133,7 +134,7 @@ def _tables(spec: Formula[TermSpec], data: Any, used: Sequence[str]) -> Pieces[T
     for name, span in spec.mentions.items():
         if name not in present:
             head = data.partitions[0].compute() if remote else as_frame(data)
-            raise UnknownColumnError(explain_absence(head, name), span=span)
+            raise ColumnError(explain_absence(head, name), span=span)
     data = data if remote else as_frame(data, set(used))
     check_layout(data._meta if remote else data, [x for x in used if x not in spec.mentions])
     if remote:
@@ -181,46 +182,67 @@ def _complete_rows(spec: Formula[TermSpec], data: Any, family: Family) -> tuple[
     return learner, report
 
 
-def assign_parts(spec: Formula[TermSpec], family: Family) -> dict[str, PredictorSpec[TermSpec]]:
-    """Give each parameter the part that names it most narrowly."""
-    targets = {name: (name,) for name in family.parameters} | dict(family.aliases)
-    parts = {family.first: spec.parts[0]}
-    for part in spec.parts[1:]:
-        assert part.parameter is not None
-        name = part.parameter.value
-        if name not in targets:
-            raise part.parameter.error(
-                f"The {family.name} family has no parameter {name!r}.{did_you_mean(name, targets)} "
-                f"Its parameters are {', '.join(targets)}."
-            )
-        if name in parts:
-            owner = "The first part" if name == family.first else "An earlier part"
-            raise part.parameter.error(f"{owner} already models {name}. Put its terms in one part.")
-        parts[name] = part
-    widest_first = sorted(parts, key=lambda name: (name in family.aliases, len(targets[name])))[
-        ::-1
-    ]
-    owners = {parameter: name for name in widest_first for parameter in targets[name]}
-    for name, part in parts.items():
-        if name not in owners.values() and part.text != "1":
+def _modelled(
+    spec: Formula[TermSpec], family: Family, response: ResponseTerm
+) -> dict[str, Assigned]:
+    """Return the part of each parameter and quantity, but for a scale that known errors fix."""
+    assigned, y, known = assign_parts(spec, family), spec.response.y, response.errors
+    for part in spec.parts:
+        if len(y.columns) == 1 and y.columns[0] in part.columns:
+            raise part.source.error(f"The response {y.columns[0]!r} cannot be its own predictor.")
+    if known and not known.residual:
+        uses = [x.part for x in assigned.values() if known.scale in x.renamed.values()]
+        for part in [assigned.pop(known.scale).part, *uses]:
+            if part in spec.parts:
+                raise part.source.error(
+                    f"se({known.values.label}) is the whole of {known.scale}, which leaves nothing "
+                    f"to model. For a residual beside it, write se({known.values.label}, sigma=True)."
+                )
+    return assigned
+
+
+def _fit_nonlinear(
+    assigned: Mapping[str, Assigned], family: Family, response: ResponseTerm, learner: Learner
+) -> Nonlinear:
+    trees, links, aliases = {}, {}, dict[str, tuple[str, ...]]()
+    for name, (part, number, renamed) in assigned.items():
+        if name not in family.parameters:
+            links[name], typed = part.link, name.removesuffix(number)
+            aliases |= {typed: (*aliases.get(typed, ()), name)} if number else {}
+        if part.expression is None:
+            continue
+        if name in family.intercept_in.values():
             raise part.source.error(
-                f"These terms model nothing: other parts replace them in every {name}."
+                f"{name} is another parameter's intercept, so it cannot be nl()."
             )
-    return {p: parts[owners[p]] if p in owners else _CONSTANT for p in family.parameters}
+        if response.weighting and response.weighting.columns_of(name):
+            raise part.source.error(
+                f"Precision weights multiply {name}, so it cannot be nl(). Drop weights(), and put "
+                "their column in the expression."
+            )
+        trees[name] = fit_tree(part.expression, learner, renamed)
+    return Nonlinear(trees, links, aliases) if trees else LINEAR
 
 
 def _fit_predictors(
-    spec: Formula[TermSpec], family: Family, learner: Learner
+    spec: Formula[TermSpec],
+    assigned: Mapping[str, Assigned],
+    nonlinear: Nonlinear,
+    family: Family,
+    learner: Learner,
 ) -> dict[str, Predictor]:
     terms = [term for part in spec.parts for term in part.terms]
     for term in terms:
         term.check_beside(terms, learner)
-    y = spec.response.y
+    order: list[str] = []
+    for parameter in filter(assigned.__contains__, family.parameters):
+        # Its quantities stand in its place, as their parts do in the formula.
+        quantities = [x for x in nonlinear.reached([parameter]) if x in nonlinear.links]
+        order += [*sorted(quantities, key=lambda x: assigned[x].part.source.span), parameter]
     predictors: dict[str, Predictor] = {}
     fitted: dict[tuple[int, bool], Predictor] = {}
-    for name, part in assign_parts(spec, family).items():
-        if len(y.columns) == 1 and y.columns[0] in part.columns:
-            raise part.source.error(f"The response {y.columns[0]!r} cannot be its own predictor.")
+    for name in (name for name in dict.fromkeys(order) if name not in nonlinear.trees):
+        part = assigned[name].part
         implied = name in family.intercept_in
         if implied and not part.linear.intercept:
             raise part.source.error(

@@ -13,6 +13,7 @@ from distreg.data.columns import ColumnInfo
 from distreg.data.frames import as_frame, column_names
 from distreg.data.table import Table
 from distreg.data.text import join_names
+from distreg.design.nonlinear import LINEAR, Nonlinear
 from distreg.design.response import ResponseTerm
 from distreg.formula.specs import columns_of
 from distreg.kernels.threads import one_thread
@@ -78,11 +79,13 @@ class Design:
     formula : str
     response : ResponseTerm
     predictors : dict of str to Predictor
-        One for every parameter, in the family's order.
+        One for every parameter, in the family's order. In the place of a parameter that is an
+        ``nl()`` stand its quantities.
     columns : dict of str to ColumnInfo
         Each data column that the formula uses.
     coarse : bool
         Whether its knots, ranges and typical values have been moved off those of the rows.
+    nonlinear : Nonlinear
     """
 
     formula: str
@@ -90,6 +93,21 @@ class Design:
     predictors: dict[str, Predictor]
     columns: dict[str, ColumnInfo]
     coarse: bool = False
+    nonlinear: Nonlinear = LINEAR
+
+    def sources(self, names: Iterable[str] | None = None) -> list[str]:
+        """Name the predictors that some parameters or quantities depend on; by default all."""
+        reached = self.predictors if names is None else self.nonlinear.reached(names)
+        return [name for name in self.predictors if name in reached]
+
+    def inputs(self, names: Iterable[str] | None = None) -> list[Expression]:
+        """Return what their ``nl()`` take from the data; by default, what any does."""
+        return self.nonlinear.inputs(self.nonlinear.trees if names is None else names)
+
+    def columns_read(self, names: Iterable[str] | None = None) -> tuple[str, ...]:
+        """Return the data columns that they depend on; by default, those right of any ``~``."""
+        names = None if names is None else list(names)
+        return columns_of([*self.inputs(names), *map(self.predictors.get, self.sources(names))])
 
     @property
     def terms(self) -> list[Term]:
@@ -111,7 +129,7 @@ class Design:
 
     def group_terms(self, parameters: Iterable[str] | None = None) -> list[GroupedTerm]:
         """Return the group terms of some parameters, by default of all."""
-        predictors = [self.predictors[name] for name in parameters or self.predictors]
+        predictors = [self.predictors[name] for name in self.sources(parameters)]
         return [term.grouped for own in predictors for term in own.terms if term.grouped]
 
     @one_thread
@@ -147,11 +165,15 @@ class Design:
         """
         errors.check_choice("response", response, ("none", "aux", "all", "steps"))
         response = "all" if response == "steps" and not self.response.series else response
-        frame, names = as_frame(data), list(self.predictors if parameters is None else parameters)
-        needed: list[str] = []
-        weighting = self.response.weighting
+        known, weighting = self.response.errors, self.response.weighting
+        for name in parameters or ():
+            every = [*self.predictors, *self.nonlinear.trees, *([known.scale] if known else [])]
+            errors.check_choice("parameter", name, every)
+        frame, names = as_frame(data), self.sources(parameters)
+        needed = list(columns_of(self.inputs(parameters)))
+        if known and (parameters is None or known.scale in {*parameters} - {*names}):
+            needed += known.columns if set(known.columns) <= set(column_names(frame)) else ()
         for name in names:
-            errors.check_choice("parameter", name, self.predictors)
             predictor = self.predictors[name]
             terms = [_as_used(term, groups, column_names(frame)) for term in predictor.terms]
             needed += columns_of([*terms, *predictor.offsets])
@@ -173,7 +195,7 @@ class Design:
         if skip_empty_cells:
             table = table.take(~in_empty_cell(linears, table))
         refuse_empty_cells(linears, table)
-        rows = self.rows(table, names, response=response, groups=groups)
+        rows = self.rows(table, parameters, response=response, groups=groups)
         if warn and table.beyond:
             notes = list(dict.fromkeys(table.beyond))
             errors.warn(
@@ -185,12 +207,12 @@ class Design:
         return rows
 
     def rows(
-        self, table: Table, parameters: Iterable[str], *, response: str, groups: Groups
+        self, table: Table, parameters: Sequence[str] | None, *, response: str, groups: Groups
     ) -> Rows:
         """Return the arrays for a table of complete rows: the one path for fits and predictions."""
         made: dict[Term, Block | None] = {}
         blocks, offsets, weighting = {}, {}, self.response.weighting
-        for name in parameters:
+        for name in self.sources(parameters):
             predictor = self.predictors[name]
             for term in predictor.terms:
                 if term not in made:
@@ -206,4 +228,7 @@ class Design:
             read = self.response.read_steps(table)
         elif response != "none":
             read = self.response.read(table, observed=response != "aux")
-        return Rows(table.keep, table.n, read, blocks, offsets)
+        inputs = {x: self.nonlinear.read(x, table) for x in self.inputs(parameters)}
+        if (known := self.response.errors) and table.series.keys() >= set(known.columns):
+            inputs[known.values] = known.read(table)
+        return Rows(table.keep, table.n, read, blocks, offsets, inputs)

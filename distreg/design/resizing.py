@@ -5,10 +5,10 @@ from dataclasses import replace
 from functools import partial
 
 from distreg.data.pieces import Pieces
-from distreg.design.build import assign_parts
+from distreg.design.assignment import assign_parts, parse_for
 from distreg.design.design import Design
 from distreg.families import Family
-from distreg.terms import Rows, parse
+from distreg.terms import Rows
 from distreg.terms.smooth.block import Place, SmoothBlock, arguments_of, smooth_block
 from distreg.terms.smooth.spec import SmoothSpec, specs_among
 from distreg.terms.smooth.term import SmoothTerm, smooths_among
@@ -26,7 +26,9 @@ def smooths_of(design: Design) -> dict[Place, SmoothTerm]:
 def specs_of(design: Design, family: Family) -> dict[SmoothTerm, SmoothSpec]:
     """Return what the formula says of each smooth."""
     specs: dict[SmoothTerm, SmoothSpec] = {}
-    for parameter, part in assign_parts(parse(design.formula, [*design.columns]), family).items():
+    assigned = assign_parts(parse_for(family, design.formula, [*design.columns]), family)
+    for parameter in design.predictors:
+        part = assigned[parameter].part
         fitted: dict[str, list[SmoothTerm]] = {}
         for term in smooths_among(design.predictors[parameter].terms).values():
             fitted.setdefault(term.title, []).append(term)

@@ -13,6 +13,7 @@ from distreg.data.columns import label_of
 from distreg.data.frames import as_frame
 from distreg.data.table import Table
 from distreg.data.text import fold, is_plain_number, listing
+from distreg.design.known_errors import KnownErrors, fit_errors
 from distreg.design.series import SeriesTerm, fit_series
 from distreg.design.weights import Weighting, fit_weights, read_weights
 from distreg.errors import DataError
@@ -44,6 +45,7 @@ class ResponseTerm:
     weighting : Weighting or None
     censored : tuple of int or None
         How many training rows are left-, right- and interval-censored. Format version 1 lacks it.
+    errors : KnownErrors or None
     """
 
     y: Expression
@@ -57,6 +59,7 @@ class ResponseTerm:
     series: SeriesTerm | None
     weighting: Weighting | None
     censored: tuple[int, ...] | None = None
+    errors: KnownErrors | None = None
 
     @property
     def name(self) -> str:
@@ -89,6 +92,7 @@ class ResponseTerm:
         known = columns_of([self.trials, self.lower_bound, self.upper_bound])
         if not observed:
             return known
+        known += columns_of([self.errors])
         if isinstance(self.censoring, str):
             return (*self.y.columns, *known, self.censoring)
         return (*self.y.columns, *known, *columns_of([self.censoring]))
@@ -230,6 +234,7 @@ def fit_response(spec: ResponseSpec, family: Family, learner: Learner) -> Respon
         number(spec.upper_bound),
         fit_series(family, learner) if isinstance(family, Hidden) else None,
         weighting,
+        errors=fit_errors(spec, family, learner),
     )
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from distreg.arrays import Array, Mask, Positions
 from distreg.design import Design
+from distreg.design.composition import Composition, Inputs
 from distreg.terms import Block, Rows
 from distreg.terms.blocks import linear_predictor
 from distreg.terms.contributions import Contribution, Randomness
@@ -77,8 +78,17 @@ class Predictions:
                 yield rows, self._at(rows, {name: x[own] for name, x in columns.items()})
 
     def at(self, rows: Positions) -> dict[str, Array]:
-        """Return each parameter on the link scale: (draws, rows), or (draws, 1) if constant."""
+        """Return each linear predictor: (draws, rows), or (draws, 1) if constant."""
         return self._at(rows, self._columns(rows))
+
+    def inputs(self, rows: Positions) -> Inputs:
+        """Return what else the rows' parameters depend on."""
+        return self._rows.inputs_at(rows)
+
+    def parameters(self, composition: Composition, rows: Positions) -> dict[str, Array]:
+        """Return the family's parameters on their link scales, each within its range."""
+        inputs = self.inputs(rows)
+        return composition.parameters(composition.linked(self.at(rows), inputs), inputs)
 
     def spread(self, rows: Positions) -> dict[tuple[str, str], Array]:
         """Return the covariance between groups of the averaged parameters, shaped as in `at`.

@@ -161,6 +161,11 @@ class Family:
         return dict(self.distribution.aliases)
 
     @property
+    def synonyms(self) -> dict[str, str]:
+        """Other names by which a prediction may ask for a parameter."""
+        return {}
+
+    @property
     def first(self) -> str:
         """The parameter or alias that the first part of a formula models."""
         first = self.parameters[0]
@@ -183,10 +188,8 @@ class Family:
 
     @property
     def log_locations(self) -> tuple[str, ...]:
-        """The parameters that locate log y, in the family or in its numbered components."""
-        parts = enumerate(getattr(self, "components", ()), 1)
-        numbered = [f"{name}{i}" for i, part in parts for name in part.log_locations]
-        return (*self.distribution.log_locations, *numbered)
+        """The parameters that locate log y."""
+        return self.distribution.log_locations
 
     @property
     def exponential(self) -> tuple[str, ...]:
@@ -197,7 +200,7 @@ class Family:
     def scale_of(self, parameter: str) -> str | None:
         """Return the scale that goes with a location, if their links are log and identity."""
         scale = self.distribution.scales.get(parameter, "")
-        usual = self.links[parameter] == "identity" and self.links.get(scale) == "log"
+        usual = self.links.get(parameter) == "identity" and self.links.get(scale) == "log"
         return scale if usual else None
 
     def link(self, parameter: str) -> Link:

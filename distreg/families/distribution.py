@@ -51,6 +51,8 @@ class Distribution:
     precision_powers: Mapping[str, float] = MappingProxyType({})
     # The scale of each location, if the distribution has both.
     scales: Mapping[str, str] = MappingProxyType({"mu": "sigma"})
+    # The scale that known standard errors enter, if the family takes se().
+    error_scale: str | None = None
     # The parameters in which the log density has a corner, and so no curvature in most rows.
     kinked: tuple[str, ...] = ()
     # The probability of the quantile that the family exists to estimate, if there is one.

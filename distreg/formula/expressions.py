@@ -9,7 +9,7 @@ import numpy as np
 
 from distreg.formula import foreign, limits
 from distreg.formula import functions as fn
-from distreg.formula.specs import Node, Span
+from distreg.formula.specs import Node, Span, quantities_in
 
 CONSTANTS = {"pi": math.pi, "np.pi": math.pi, **dict.fromkeys(["Inf", "inf", "np.inf"], math.inf)}
 _COUNTS = {"df": limits.BASIS, "degree": limits.DEGREE}
@@ -83,6 +83,8 @@ class Resolver:
     def variable(self, node: Node, *, matrix: bool = False) -> Node:
         """Resolve something that must vary by row."""
         found = self.value(node, matrix=matrix)
+        for quantity in quantities_in(found):
+            raise quantity.error(f"{quantity.text} is estimated, and only columns can stand here.")
         if not found.columns:
             raise node.error(
                 f"{node.text} uses no column. A column's name takes no quotes, or else "
@@ -191,9 +193,14 @@ class Resolver:
             return self._learnt(node, name)
         if name in self.term_calls:
             raise node.error(f"{name}() is a term of its own: join it to the others with +.")
+        if name == "nl":
+            raise node.error(
+                "nl() must be the whole right side of its part. Give the other terms to a named "
+                "quantity: 'y ~ nl(base + top * x / (half + x)), base ~ z + (1 | g), ...'."
+            )
         if name in fn.RESPONSE_TERMS:
             raise node.error(f"{name}() belongs to the response: 'y | {node.text} ~ ...'.")
-        known = ["I", *fn.ELEMENTWISE, *fn.LEARNT, *fn.SPELLINGS, *self.term_calls]
+        known = ["I", "nl", *fn.ELEMENTWISE, *fn.LEARNT, *fn.SPELLINGS, *self.term_calls]
         advice = foreign.FUNCTIONS.get(name) or (
             f"{foreign.slip_for(name, known)} A formula runs no code: compute anything else as a "
             "column of the data."

@@ -35,9 +35,6 @@ _SEVERAL_RESPONSES = "Several responses in one model are not supported: fit each
 _REFERENCE = "Write C(g, ref='b') for a factor and its reference level."
 _CONTRASTS = f"Contrasts other than with a reference level are not supported. {_REFERENCE}"
 _PENALISED = "Write s(x) for a smooth, whose smoothness is estimated."
-_KNOWN_ERRORS = (
-    "For known standard errors in a column s, write 'y ~ ..., sigma ~ 0 + offset(log(s))'."
-)
 _PROCESS = "Write gp(x) or gp(x, z) for a Gaussian process. Its basis is chosen for you."
 _GRAPH = "Write car(region, W), and pass the graph of neighbours as structures={'W': ...}."
 _MISSING = "Estimating missing values is not supported: rows that have any are dropped."
@@ -64,7 +61,6 @@ FUNCTIONS = by_name(
         "constrained": "Bounds on predictions alone are not supported. For a truncated response, "
         "write 'y | trunc(lb=0, ub=10) ~ ...'.",
         "weighted": "Write 'y | weights(w) ~ ...' for weighted rows.",
-        "se": _KNOWN_ERRORS,
         # Smooths
         "t2": "Write te(x, z) for a tensor product.",
         "hsgp": _PROCESS,
@@ -105,7 +101,12 @@ FUNCTIONS = by_name(
         # Predictors that are not known exactly, and non-linear ones
         "me": "Predictors with measurement error are not supported.",
         "mi": _MISSING,
-        "nl nlf": "Formulas that are non-linear in their parameters are not supported.",
+        "nlf": "Put the expression in nl(), and give each of its quantities a part: "
+        "'y ~ nl(a * exp(b * x)), a ~ 1, b ~ 1'.",
+        "SSasymp SSasympOff SSasympOrig SSbiexp SSfol SSfpl SSgompertz SSlogis SSmicmen SSweibull": (
+            "Write the curve itself, which needs no starting values: "
+            "'y ~ nl(top * x / (half + x)), top ~ 1, log(half) ~ 1'."
+        ),
         # Shrinkage
         "R2D2": "Write r2d2(a + b) for columns under a prior on R².",
         "lasso ri ridge gnet": "This penalty is not supported. Write horseshoe(a + b) or "
@@ -123,14 +124,12 @@ FUNCTIONS = by_name(
         "as.numeric as.integer as.double": "Convert the column in the data, with "
         "pandas.to_numeric.",
         "exp2": "Write I(2^x).",
-        "inv_logit": "Write expit(x) for the inverse of the logit.",
     }
 )
 
 # After the response's bar. brms also takes each of these with "resp_" in front.
 RESPONSE_TERMS = by_name(
     {
-        "se": _KNOWN_ERRORS,
         "mi": _MISSING,
         "rate": "Write offset(log(exposure)) among the terms for a rate.",
         "subset": "subset() is not supported: filter the rows of the data.",

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import ndtr
 
 COMPARISONS: dict[str, Callable[..., Any]] = {
     "==": np.equal,
@@ -51,6 +52,7 @@ ELEMENTWISE = {
     "square": Function(np.square),
     "logit": Function(lambda x: np.log(x) - np.log1p(-x), lambda x: 1 / (x * (1 - x))),
     "expit": Function(_expit, lambda x: _expit(x) * _expit(-x)),
+    "pnorm": Function(ndtr, lambda x: np.exp(-(x**2) / 2) / np.sqrt(2 * np.pi)),
     "negative": Function(np.negative, lambda x: -np.ones_like(x)),
     "logical_not": Function(np.logical_not),
     "abs": Function(np.abs),
@@ -97,6 +99,8 @@ SPELLINGS = {
     "standardize": "scale",
     "qlogis": "logit",
     "plogis": "expit",
+    "inv_logit": "expit",
+    "Phi": "pnorm",
     "minimum": "pmin",
     "maximum": "pmax",
     "where": "ifelse",
@@ -108,5 +112,6 @@ RESPONSE_TERMS = {
     "weights": {"x": "weights", "type": "weight_type"},
     "cens": {"x": "censoring", "y2": "upper"},
     "trunc": {"lb": "lower_bound", "ub": "upper_bound"},
+    "se": {"x": "errors", "sigma": "residual"},
 }
 WEIGHT_TYPES = ("frequency", "precision", "sampling")

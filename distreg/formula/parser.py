@@ -39,7 +39,7 @@ class _Parser(Parser):
             if self.check("[") and not parts:
                 raise self._unexpected("Write I(y == 'yes') ~ ... to say which level is a success.")
             if self.check("=") and left.value == "nl":
-                raise left.error(foreign.FUNCTIONS["nl"])
+                raise left.error(foreign.FUNCTIONS["nlf"])
             self.consume("~", form)
             parts.append((left, self.expression()))
         if self.check("~"):

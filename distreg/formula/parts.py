@@ -1,6 +1,7 @@
 """Read a whole formula: the response and each part."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 from distreg.errors import FormulaError, did_you_mean
 from distreg.formula import foreign
@@ -8,14 +9,18 @@ from distreg.formula import functions as fn
 from distreg.formula.algebra import Expander
 from distreg.formula.dot import Dot, read_dots
 from distreg.formula.expressions import Resolver, bind, is_bar
+from distreg.formula.nonlinear import is_nonlinear, read_expression, read_left
 from distreg.formula.parser import read_parts
-from distreg.formula.specs import Formula, Node, PredictorSpec, ResponseSpec
+from distreg.formula.specs import Formula, LinearSpec, Node, PredictorSpec, ResponseSpec
 from distreg.formula.syntax import TermSyntax, kind_of
 from distreg.formula.tokens import pointing_into
 
 
 def read_formula[T: TermSyntax](
-    text: str, columns: Sequence[str], kinds: Mapping[str, type[T]]
+    text: str,
+    columns: Sequence[str],
+    kinds: Mapping[str, type[T]],
+    parameters: Collection[str] = (),
 ) -> Formula[T]:
     """Read a formula.
 
@@ -27,6 +32,8 @@ def read_formula[T: TermSyntax](
         The names of the data's columns, which give '.' its meaning.
     kinds : mapping
         The kind of term that each function writes. `BAR` stands for a group term.
+    parameters : collection of str
+        The family's parameters, which ``nl()`` may name though they have no part.
 
     Raises
     ------
@@ -44,12 +51,21 @@ def read_formula[T: TermSyntax](
         resolver = Resolver(set(columns), {c: kind.advice_if_nested for c, kind in calls.items()})
         response = _read_response(sides[0][0], resolver)
         dots = read_dots([right for _, right in sides], columns, set(response.columns), kinds)
-        parts = []
-        for position, (left, right) in enumerate(sides):
-            if position and left.kind not in ("name", "column"):
-                raise left.error("Each part after a comma starts with one parameter: 'sigma ~ x'.")
-            parameter = left if position else None
-            parts.append(_read_part(parameter, right, text, resolver, dots[position], kinds))
+        lefts = [(None, "identity"), *(read_left(left) for left, _ in sides[1:])]
+        names = {*parameters, *(name.value for name, _ in lefts if name)}
+        parts: list[PredictorSpec[T]] = []
+        for (name, link), (_, right), dot in zip(lefts, sides, dots, strict=True):
+            if is_nonlinear(right):
+                expression, typed = (
+                    read_expression(right, names, resolver),
+                    text[slice(*right.span)],
+                )
+                part = PredictorSpec[T](
+                    name, right, typed, LinearSpec(False, ()), (), (), expression
+                )
+            else:
+                part = _read_part(name, right, text, resolver, dot, kinds)
+            parts.append(replace(part, link=link))
     return Formula(response, tuple(parts), resolver.mentions, has_dot=any(dots))
 
 
@@ -67,8 +83,8 @@ def _read_response(left: Node, resolver: Resolver) -> ResponseSpec:
         if call.kind != "call" or call.value not in fn.RESPONSE_TERMS:
             advice = _response_advice(call.value) if call.kind == "call" else ""
             raise call.error(
-                "After the response's bar come trials(), weights(), cens() and trunc(), joined "
-                f"by +. {advice.strip()}".strip()
+                "After the response's bar come trials(), weights(), se(), cens() and trunc(), "
+                f"joined by +. {advice.strip()}".strip()
             )
         targets = fn.RESPONSE_TERMS[call.value]
         if fields.keys() & targets.values():
@@ -77,6 +93,11 @@ def _read_response(left: Node, resolver: Resolver) -> ResponseSpec:
         bound = bind(call, list(targets), required=required, positional=len(targets))
         if not bound:
             raise call.error("trunc() needs a bound, as in trunc(lb=0) or trunc(lb=0, ub=10).")
+        if "sigma" in bound:
+            flag = bound.pop("sigma")
+            fields[targets["sigma"]] = replace(
+                flag, kind="literal", value=resolver.flag(flag, "sigma"), args=()
+            )
         if "type" in bound:
             fields[targets["type"]] = _read_weight_type(bound.pop("type"))
         fields |= {targets[name]: resolver.value(node) for name, node in bound.items()}

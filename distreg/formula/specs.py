@@ -18,6 +18,7 @@ class Node:
     ========= ================================== =====================
     literal   a number, text, bool or None
     column    its name
+    quantity  its name, inside nl()
     chain     the operators, applied left first  the operands
     call      the function's name                its arguments
     ========= ================================== =====================
@@ -56,6 +57,11 @@ def names_in(node: Node) -> set[str]:
     return {leaf.value for leaf in leaves(node) if leaf.kind in ("name", "column")}
 
 
+def quantities_in(node: Node) -> list[Node]:
+    """Return each place where an expression names a quantity or a parameter."""
+    return [leaf for leaf in leaves(node) if leaf.kind == "quantity"]
+
+
 def columns_of(items: Any) -> tuple[str, ...]:
     """Return the columns of all the items that are not None, once each and in order."""
     return tuple(dict.fromkeys(c for item in items if item is not None for c in item.columns))
@@ -80,7 +86,10 @@ class LinearSpec:
 
 @dataclass(frozen=True)
 class PredictorSpec[T]:
-    """One part of a formula. `parameter` is None in the first part, and `terms` are of type T."""
+    """One part of a formula. `parameter` is None in the first part, and `terms` are of type T.
+
+    A part that is ``nl(expression)`` has no terms. `link` is the function around its left side.
+    """
 
     parameter: Node | None
     source: Node
@@ -88,11 +97,13 @@ class PredictorSpec[T]:
     linear: LinearSpec
     terms: tuple[T, ...] = ()
     offsets: tuple[Node, ...] = ()
+    expression: Node | None = None
+    link: str = "identity"
 
     @property
     def columns(self) -> tuple[str, ...]:
         """The data columns that it reads."""
-        return columns_of([self.linear, *self.terms, *self.offsets])
+        return columns_of([self.linear, *self.terms, *self.offsets, self.expression])
 
 
 @dataclass(frozen=True)
@@ -107,6 +118,8 @@ class ResponseSpec:
     upper: Node | None = None
     lower_bound: Node | None = None
     upper_bound: Node | None = None
+    errors: Node | None = None
+    residual: Node | None = None  # whether known errors have a sigma beside them
 
     @property
     def columns(self) -> tuple[str, ...]:

@@ -10,6 +10,7 @@ Read them in this order.
 `choose`            Which of them runs.
 `pilot`             A quick fit before any of them, by which the defaults are suited to the data.
 `adapt`             Pilot fits by which a Gaussian process finds its form.
+`nonlinear`         The choice among the modes of an ``nl()``, which comes before all else.
 =================== =============================================================================
 
 These letters have one meaning in all but a few local formulas, which define their own:
@@ -44,8 +45,19 @@ mode, so a gain of 0.05 means that a point was about a third of an sd away.
 from distreg.inference.adapt import adapt
 from distreg.inference.choose import METHODS, infer
 from distreg.inference.memory import check_memory
+from distreg.inference.nonlinear import at_best_mode
 from distreg.inference.nuts import hint_at_mode
 from distreg.inference.pilot import settle, sketch
 from distreg.inference.run import Run
 
-__all__ = ["METHODS", "Run", "adapt", "check_memory", "hint_at_mode", "infer", "settle", "sketch"]
+__all__ = [
+    "METHODS",
+    "Run",
+    "adapt",
+    "at_best_mode",
+    "check_memory",
+    "hint_at_mode",
+    "infer",
+    "settle",
+    "sketch",
+]

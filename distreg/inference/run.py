@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 from distreg.arrays import Array
 from distreg.draws.draws import Draws
-from distreg.inference import rivals
+from distreg.inference import nonlinear, rivals
 from distreg.inference.approximation.edf import degrees_of_freedom
 from distreg.inference.approximation.nested import Approximation
 from distreg.inference.verdict import first_broken, not_finite
@@ -66,6 +66,7 @@ class Run:
         if self.posterior.latent or fit.rivals:
             chains = b.reshape(self.chains, self.draws, -1)
             problems = rivals.problems(fit.surrogate.posterior, fit.rivals, chains) + problems
+        problems = nonlinear.problems(self.posterior, b) + problems
         edf, values = degrees_of_freedom(fit.surrogate, t), self.values(b, t)
         if (broken := first_broken(values, self.variables)) and not_finite(broken) not in problems:
             problems = [not_finite(broken), *problems]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from distreg.design import Design, Predictor
+from distreg.design import Composition, Design, Predictor
 from distreg.errors import OptionError, check_choice
 from distreg.families import Family
 from distreg.priors import Prior
@@ -58,18 +58,18 @@ def _on_terms(
     return chosen
 
 
-def _on_constant(parameter: str, predictor: Predictor, family: Family, value: Any) -> Any:
+def _on_constant(parameter: str, predictor: Predictor, model: Composition, value: Any) -> Any:
     if not predictor.constant or predictor.terms[0].labels != ("Intercept",):
         raise OptionError(
             f"{parameter} has a formula, so it takes priors by term, on the link scale: "
             f"priors={{{parameter!r}: {{name: prior}}}}, with names from {list(_names(predictor))}."
         )
-    if family.links[parameter] == "log_ratio":
+    if model.links[parameter] == "log_ratio":
         raise OptionError(
             f"{parameter} is one of several probabilities that sum to 1, so its prior goes on its "
             f"log odds: priors={{{parameter!r}: {{'Intercept': prior}}}}."
         )
-    choice, link = _choice(parameter, value), family.link(parameter)
+    choice, link = _choice(parameter, value), model.link(parameter)
     if isinstance(choice, Prior):
         return Explicit(choice.split(1, parameter)[0], link)
     with np.errstate(all="ignore"):
@@ -77,17 +77,41 @@ def _on_constant(parameter: str, predictor: Predictor, family: Family, value: An
     if not np.isfinite(fixed):
         raise OptionError(
             f"{parameter} cannot be fixed at {choice:g}, which is outside the range of its "
-            f"{family.links[parameter]} link."
+            f"{model.links[parameter]} link."
         )
     return fixed
+
+
+def _refuse_without_predictor(
+    priors: Mapping[str, Any], targets: Mapping[str, tuple[str, ...]], model: Composition
+) -> None:
+    """Refuse priors for what an expression, or known errors, leave nothing to estimate in."""
+    for name in priors:
+        # Any other name is that of a term of the first parameter.
+        own = targets.get(name, targets[model.family.first])
+        if {*own} & {*model.predictors}:
+            continue
+        if name not in targets:
+            valid = [x for x, each in targets.items() if {*each} & {*model.predictors}]
+            check_choice("name of a prior:", name, valid)
+        if sources := model.sources(*own):
+            raise OptionError(f"{name} is an nl(), so give priors to {', '.join(sources)} instead.")
+        raise OptionError(f"se() is the whole of {name}, which therefore takes no prior.")
 
 
 def resolve_priors(priors: Any, design: Design, family: Family) -> dict[str, dict[str, Any]]:
     """Return the user's choices by parameter, and then by their labels in the summary."""
     if not isinstance(priors, Mapping):
         raise OptionError(f"priors must be a dict from names to priors, not {priors!r}.")
-    targets = {**family.aliases, **{name: (name,) for name in family.parameters}}
+    model = Composition(design, family)
+    targets = {**model.aliases, **{name: (name,) for name in model.links}}
     first = targets[family.first]
+    _refuse_without_predictor(priors, targets, model)
+    targets = {
+        k: kept
+        for k, x in targets.items()
+        if (kept := tuple(p for p in x if p in design.predictors))
+    }
     given = {name: value for name, value in priors.items() if name in targets}
     if loose := {name: value for name, value in priors.items() if name not in targets}:
         nested = given.get(family.first, {})
@@ -96,18 +120,19 @@ def resolve_priors(priors: Any, design: Design, family: Family) -> dict[str, dic
                 f"{family.first} is given priors twice, inside and outside its entry."
             )
         given[family.first] = {**nested, **loose}
+    columns = _names(design.predictors[first[0]]) if first[0] in design.predictors else {}
     for name, value in given.items():
         if len(targets[name]) == 1 and name in family.derived(
             **dict.fromkeys(family.parameters, 0.5)
         ).keys() - {*family.parameters}:
             raise OptionError(f"Give the prior for {targets[name][0]!r}, which is 1 - {name}.")
-        if not isinstance(value, Mapping) and name in _names(design.predictors[first[0]]):
+        if not isinstance(value, Mapping) and name in columns:
             raise OptionError(
                 f"{name!r} is both a parameter and a column. Write {{{family.first!r}: "
                 f"{{{name!r}: prior}}}} for the column, or rename it."
             )
 
-    chosen: dict[str, dict[str, Any]] = {name: {} for name in family.parameters}
+    chosen: dict[str, dict[str, Any]] = {name: {} for name in design.predictors}
     # Aliases come first in `targets`, so that a prior for one parameter overrides its alias.
     for name in filter(given.__contains__, targets):
         for parameter in targets[name]:
@@ -116,7 +141,7 @@ def resolve_priors(priors: Any, design: Design, family: Family) -> dict[str, dic
                 others = [t for t in targets if t not in value] if name == family.first else []
                 chosen[parameter] |= _on_terms(parameter, predictor, value, others)
             else:
-                chosen[parameter]["Intercept"] = _on_constant(parameter, predictor, family, value)
+                chosen[parameter]["Intercept"] = _on_constant(parameter, predictor, model, value)
     return chosen
 
 

@@ -11,8 +11,8 @@ import numpy as np
 from scipy import sparse
 
 from distreg.arrays import Array, Positions
-from distreg.families import Family
 from distreg.linalg.bands import Band
+from distreg.model.nonlinear.kernel import Expressions, row_kernel
 from distreg.model.parts import Part
 from distreg.terms import Block, Rows
 from distreg.terms.blocks import linear_predictor
@@ -152,11 +152,11 @@ class RowFacts(NamedTuple):
 
 
 class Chunk:
-    """Some rows: their response, its kernel, and the columns of each parameter."""
+    """Some rows: their response, its kernel, and the columns of each linear predictor."""
 
     def __init__(
         self,
-        family: Family,
+        expressions: Expressions,
         parts: Sequence[Part],
         rows: Rows,
         some: Positions,
@@ -165,8 +165,9 @@ class Chunk:
         assert rows.response is not None
         self.response = rows.response.take(some)
         self.size = len(self.response.y)
-        self._kernel = family.kernel(self.response)
-        self.columns = [Columns(name, parts, rows, some, cells) for name in family.parameters]
+        self._plain, names = expressions.composition.plain, expressions.composition.predictors
+        self._kernel = row_kernel(expressions, self.response, rows.inputs_at(some))
+        self.columns = [Columns(name, parts, rows, some, cells) for name in names]
 
     def reweighted(self, factors: Array) -> "Chunk":
         """Return the same rows, with their weights multiplied."""
@@ -190,8 +191,20 @@ class Chunk:
         return (slice(start, start + step) for start in range(0, count, step))
 
     def predictors(self, c: Array) -> list[Array]:
-        """Return every parameter's linear predictor."""
+        """Return every linear predictor."""
         return [columns.predictor(c) for columns in self.columns]
+
+    def parameters(self, c: Array) -> list[Array]:
+        """Return each of the family's parameters, on its link scale."""
+        eta = self.predictors(c)
+        return eta if self._plain else self._kernel.parameters(eta)[0]
+
+    def gauss_newton(
+        self, eta: Sequence[Array], wrt: tuple[int, ...]
+    ) -> dict[tuple[int, int], Array]:
+        """Return the weighted curvature of `ComposedKernel.scoring`."""
+        curvature, weights = self._kernel.scoring(eta, wrt)[2], self.response.weights
+        return curvature if weights is None else {k: x * weights for k, x in curvature.items()}
 
     def scores(self, eta: Sequence[Array], wrt: tuple[int, ...]) -> tuple[Array, list[Array]]:
         """Return the weighted log likelihood, and its derivatives in the predictors `wrt`."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from distreg.arrays import Array
+from distreg.design.nonlinear import renamed
 from distreg.families import Latent
 from distreg.model.parts import Part
 from distreg.model.posterior import Posterior
@@ -34,7 +35,17 @@ class Labels:
     def __init__(self, posterior: Posterior) -> None:
         assert isinstance(posterior.family, Latent)
         self._posterior, self._family = posterior, posterior.family
-        self._own = self._family.distribution.split(range(len(self._family.parameters)))
+        self._composition = composition = posterior.composition
+        # Of each component: its parameters by name, and the places of the predictors behind them.
+        self._parameters = self._family.distribution.own
+        self._own = [
+            [
+                posterior.names.index(x)
+                for x in composition.nonlinear.reached(own)
+                if x in posterior.names
+            ]
+            for own in self._parameters
+        ]
         self.count = len(self._own)
         self.noun = "state" if self._family.coupled else "component"
         self.classes: list[list[int]] = []
@@ -45,11 +56,12 @@ class Labels:
             alike.append(j)
         self.pairs = [pair for alike in self.classes for pair in itertools.combinations(alike, 2)]
         self.locations = np.zeros(posterior.size, bool)
-        for own in self._own:
-            self.locations[self._dense(own[:1])] = True
+        for own in self._parameters:
+            first = map(posterior.names.index, composition.sources(own[0]))
+            self.locations[self._dense(list(first))] = True
 
     def _parts(self, k: int) -> list[Part]:
-        return [p for p in self._posterior.parts if p.parameter == self._family.parameters[k]]
+        return [p for p in self._posterior.parts if p.parameter == self._posterior.names[k]]
 
     def _dense(self, parameters: Sequence[int]) -> Any:
         places = [p.coefficients for k in parameters for p in self._parts(k) if not p.levels]
@@ -58,14 +70,43 @@ class Labels:
     def _swap(self, i: int, j: int) -> list[int]:
         return [{i: j, j: i}.get(at, at) for at in range(self.count)]
 
+    def _form(self, i: int) -> list[Any]:
+        """Return a component's expressions, with each name as its place among the component's."""
+        nonlinear = self._composition.nonlinear
+        names = nonlinear.reached(self._parameters[i])
+        others = [
+            nonlinear.reached(own) for own in self._parameters if own is not self._parameters[i]
+        ]
+        places = {x: x if any(x in own for own in others) else at for at, x in enumerate(names)}
+        trees = [
+            renamed(nonlinear.trees[x], places) if x in nonlinear.trees else None for x in names
+        ]
+        return [*places.values(), *trees, *map(self._composition.links.get, names)]
+
+    def _renumbering(self, order: Sequence[int]) -> Array:
+        """Return the matrix that gives the linear predictors when `order[i]` is called i."""
+        parameters, names = self._family.parameters, self._posterior.names
+        among = [at for at, name in enumerate(names) if name in parameters]
+        own = [parameters.index(names[at]) for at in among]
+        matrix = np.eye(len(names))
+        matrix[np.ix_(among, among)] = self._family.distribution.renumbering(order)[
+            np.ix_(own, own)
+        ]
+        for new, old in enumerate(order):
+            matrix[self._own[new]] = np.eye(len(names))[self._own[old]]
+        return matrix
+
     def _can_swap(self, i: int, j: int) -> bool:
         """Say whether two components have the same family, terms and priors.
 
         A swap may turn log odds into their negative, so the user's priors on those must be even.
         """
-        if self._family.components[i] != self._family.components[j]:
+        family = self._family
+        if family.components[i] != family.components[j] or self._form(i) != self._form(j):
             return False
-        matrix = self._family.distribution.renumbering(self._swap(i, j))
+        if not {*family.aliases[family.distribution.alias]} <= {*self._posterior.names}:
+            return False  # The odds are expressions, which need not have a mirror image.
+        matrix = self._renumbering(self._swap(i, j))
 
         def written(k: int) -> Any:
             parts = self._parts(k)
@@ -79,7 +120,7 @@ class Labels:
 
     def renumber(self, b: Array, order: Any) -> Array:
         """Return the coefficients at which component `order[i]` has become component i."""
-        matrix, result = self._family.distribution.renumbering(order), np.zeros(b.shape)
+        matrix, result = self._renumbering(order), np.zeros(b.shape)
         for new, old in zip(*matrix.nonzero(), strict=True):
             for into, source in zip(self._parts(new), self._parts(old), strict=True):
                 result[:, into.coefficients] += matrix[new, old] * b[:, source.coefficients]
@@ -124,18 +165,22 @@ class Labels:
             keys += [-key for key in keys]  # Different families may suit the bands in either order.
         for key in keys:
             b, bands = centre.copy(), np.array_split(np.argsort(key, kind="stable"), self.count)
-            for own, component, band in zip(self._own, self._family.components, bands, strict=True):
+            for own, component, band in zip(
+                self._parameters, self._family.components, bands, strict=True
+            ):
                 whole, part = component.defaults(response), component.defaults(response.take(band))
-                for k, name in zip(own, component.parameters, strict=True):
-                    if (at := posterior.intercept(k)) is not None:
+                for numbered, name in zip(own, component.parameters, strict=True):
+                    if numbered not in posterior.names or numbered in self._family.shared:
+                        continue
+                    if (at := posterior.intercept(posterior.names.index(numbered))) is not None:
                         b[:, at] += part[name].centre - whole[name].centre
             starts.append(b)
         return starts
 
     def moments(self, b: Array) -> tuple[Array, Array]:
         """Return each component's mean and interquartile range, on average over some rows."""
-        eta, results = self._posterior.probe_predictors(b), []
-        for component, own in zip(self._family.components, self._own, strict=True):
+        eta, results = self._posterior.probe_parameters(b), []
+        for component, own in zip(self._family.components, self._parameters, strict=True):
             links = zip(component.parameters, own, strict=True)
             values = [component.link(name).inverse(eta[k]) for name, k in links]
             if component.needs_trials:

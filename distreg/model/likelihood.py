@@ -6,6 +6,7 @@ come from differencing the scores, so no family has to write them.
 """
 
 import copy
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,13 +14,16 @@ from typing import Any
 import numpy as np
 
 from distreg.arrays import Array, Indices
-from distreg.families import Family, Latent
+from distreg.families import Latent
 from distreg.linalg.symmetric import Symmetric
 from distreg.model.chunks import Chunk, RowFacts
 from distreg.model.information import Assembly
+from distreg.model.nonlinear.kernel import Expressions
 from distreg.model.parts import Part
 from distreg.model.system import System
 from distreg.terms import Rows
+
+type Curvatures = dict[tuple[int, int], Array]
 
 # A chunk's predictors and scores then stay in the processor's cache.
 CHUNK_ROWS = 8192
@@ -43,6 +47,8 @@ class Likelihood:
     Attributes
     ----------
     response : Response
+    inputs : dict
+        As in `Rows`.
     order : array of int, or None
         The rows, as the chunks hold them, if that is not as they came.
     passes : int
@@ -51,7 +57,7 @@ class Likelihood:
 
     def __init__(
         self,
-        family: Family,
+        expressions: Expressions,
         parts: Sequence[Part],
         units: Sequence[float],
         nobs: int,
@@ -60,19 +66,21 @@ class Likelihood:
     ) -> None:
         assert rows.response is not None
         self.response, self._nobs, self.passes = rows.response, nobs, 0
-        self._family, self._units = family, units
+        composition, family = expressions.composition, expressions.composition.family
+        self._family, self._units, self.inputs = family, units, rows.inputs
+        self._nonlinear = bool(composition.nonlinear.trees)
         self._assemblies: dict[tuple[int, ...], Assembly] = {}
         # By parameter with a corner in its density, the number of its group effects, if it has any.
         effects = {
-            family.parameters.index(name): sum(
+            composition.predictors.index(name): sum(
                 p.prior.size for p in parts if p.levels and p.parameter == name
             )
-            for name in family.distribution.kinked
+            for name in composition.sources(*family.distribution.kinked)
         }
         self._kinked = {k: count for k, count in effects.items() if count}
         self.order: Indices | None = None
         if some is not None:
-            self.chunks = [Chunk(family, parts, rows, some)]
+            self.chunks = [Chunk(expressions, parts, rows, some)]
             self.response = self.chunks[0].response
             return
         count = 1 if family.coupled else -(-rows.n // CHUNK_ROWS)
@@ -88,7 +96,7 @@ class Likelihood:
             pieces = [self.order[piece] for piece in pieces]
         blocks = (block for own in rows.blocks.values() for block in own if block)
         cells = nobs * sum(block.unevaluated_width for block in blocks)
-        self.chunks = [Chunk(family, parts, rows, piece, cells) for piece in pieces]
+        self.chunks = [Chunk(expressions, parts, rows, piece, cells) for piece in pieces]
 
     def restricted(self, kept: Array) -> "Likelihood":
         """Return the likelihood of the rows that are marked, in the order of the chunks."""
@@ -128,7 +136,7 @@ class Likelihood:
         assert isinstance(self._family, Latent)
         total = np.zeros(len(self._family.components))
         for chunk in self.chunks:
-            shares = self._family.memberships(chunk.predictors(c), chunk.response).mean(axis=0)
+            shares = self._family.memberships(chunk.parameters(c), chunk.response).mean(axis=0)
             weights = chunk.response.weights
             total += shares.sum(axis=0) if weights is None else weights @ shares
         return total
@@ -139,11 +147,31 @@ class Likelihood:
         """Return the gradient at each row of `c`, and the information as an `Expansion` has it."""
         wrt, gradient = system.parameters, np.zeros(c.shape)
         rows = self._curvatures(c, wrt, average, rough, gradient)
+        c = c.copy() if self._nonlinear else c  # It is read again later, and chains move in place.
         if wrt not in self._assemblies:
             self._assemblies[wrt] = Assembly(system, self.chunks)
 
+        @functools.cache
+        def safe() -> list[Curvatures]:
+            return self._curvatures(c, wrt, average, True, np.zeros(c.shape))
+
+        def blended(caution: float) -> list[Curvatures]:
+            """Move towards Gauss-Newton. To drop the coupling would ruin an expression's fit."""
+            if not caution:
+                return rows
+            return [
+                {
+                    pair: (1 - caution) * x + caution * other.get(pair, 0.0)
+                    for pair, x in own.items()
+                }
+                for own, other in zip(rows, safe(), strict=True)
+            ]
+
         def information(caution: float) -> Symmetric:
-            matrix = self._assemblies[wrt](rows, caution)
+            if self._nonlinear:
+                matrix = self._assemblies[wrt](rows if rough else blended(caution), 0.0)
+            else:
+                matrix = self._assemblies[wrt](rows, caution)
             slopes = system.size > len(wrt) and not system.sparse_size
             if self._family.coupled and slopes and average and not caution:
                 precisions = np.abs(np.diag(matrix.dense[0])) + min(self._units) ** -2
@@ -157,21 +185,24 @@ class Likelihood:
 
     def _curvatures(
         self, c: Array, wrt: tuple[int, ...], average: bool, rough: bool, gradient: Array
-    ) -> list[dict[tuple[int, int], Array]]:
+    ) -> list[Curvatures]:
         """Return each chunk's row curvatures at the rows of `c`, or their average over those.
 
         The gradient comes free, and is added to `gradient`.
         """
         result = []
         for chunk in self.chunks:
-            total: dict[tuple[int, int], Array] = {}
+            total: Curvatures = {}
             for batch in chunk.batches(len(c)) if average else [slice(None)]:
                 eta = chunk.predictors(c[batch])
                 _, scores = chunk.scores(eta, wrt)
                 for k, score in zip(wrt, scores, strict=True):
                     chunk.columns[k].add_gradient(score, gradient[batch])
-                steps = [self._step(chunk, k, score) for k, score in zip(wrt, scores, strict=True)]
-                curvatures = chunk.curvature(eta, scores, wrt, steps, rough)
+                if rough and self._nonlinear:
+                    curvatures = chunk.gauss_newton(eta, wrt)
+                else:
+                    steps = [self._step(chunk, k, x) for k, x in zip(wrt, scores, strict=True)]
+                    curvatures = chunk.curvature(eta, scores, wrt, steps, rough)
                 for k in self._kinked.keys() & wrt:
                     expected = _per_copy(chunk, scores[wrt.index(k)]) ** 2
                     curvatures[k, k] += _EXPECTED_SHARE * (expected - curvatures[k, k])

@@ -1,6 +1,8 @@
 """A model's rows, and what its family makes of their response."""
 
+import copy
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -8,8 +10,10 @@ import numpy as np
 from distreg.data import points
 from distreg.data.pieces import Pieces
 from distreg.data.points import Points, Weighted
-from distreg.design import Design
-from distreg.families import Family, Response, has_one_mode
+from distreg.design import Composition, Design
+from distreg.design.nonlinear import Found
+from distreg.families import Default, Family, Response, has_one_mode
+from distreg.model.nonlinear.kernel import Expressions
 from distreg.terms import Rows
 
 
@@ -43,6 +47,11 @@ def _offsets(parameter: str, rows: Rows) -> Weighted:
     return rows.weighted(offsets)
 
 
+def _guesses_of_quantities(design: Design) -> dict[str, Default]:
+    found = design.nonlinear.found.guesses if design.nonlinear.found else {}
+    return {name: Default(*found.get(name, ())) for name in design.nonlinear.links}  # type: ignore[arg-type]
+
+
 class Observed:
     """All of a model but its priors.
 
@@ -50,6 +59,8 @@ class Observed:
     ----------
     design : Design
     family : Family
+    composition : Composition
+    expressions : Expressions
     rows : Pieces of Rows
     sizes : list of int
         The number of rows in each piece.
@@ -58,6 +69,7 @@ class Observed:
         Condensed, if there are many rows.
     guesses : dict of Default
         The family's rough estimate of each parameter, and the size of a substantial effect on it.
+        Those of the quantities in ``nl()`` are placeholders until the search has run.
     mean_offsets : dict of float
         The mean over the rows of each parameter's offsets.
     """
@@ -67,8 +79,33 @@ class Observed:
         self.sizes = rows.gather(lambda own: own.n)
         self.nobs = sum(self.sizes)
         self.response = condensed_response(design, family, rows, self.nobs)
-        self.guesses = family.defaults(self.response)
-        self.mean_offsets = {name: self._mean_offset(name) for name in family.parameters}
+        self.composition = Composition(design, family)
+        self.guesses = self._beside_known_errors(family.defaults(self.response))
+        self.expressions = Expressions(
+            self.composition, {k: x.unit for k, x in self.guesses.items()}
+        )
+        self.guesses |= _guesses_of_quantities(design)
+        self.mean_offsets = {name: self._mean_offset(name) for name in design.predictors}
+
+    def given(self, found: Found) -> "Observed":
+        """Return the model with the guesses and starts of a search for the mode of its ``nl()``."""
+        other = copy.copy(self)
+        other.design = replace(self.design, nonlinear=replace(self.design.nonlinear, found=found))
+        other.composition = Composition(other.design, self.family)
+        other.guesses = self.guesses | _guesses_of_quantities(other.design)
+        return other
+
+    def _beside_known_errors(self, guesses: dict[str, Default]) -> dict[str, Default]:
+        """Widen the location's guess, which a few studies that agree by chance would make tight."""
+        if not (errors := self.design.response.errors):
+            return guesses
+        values = Points(self.rows.map(lambda rows: rows.weighted(rows.inputs[errors.values])))
+        location = guesses[name := self.family.parameters[0]]
+        if self.family.links[name] != "identity":
+            return guesses
+        growth = float(np.hypot(1, values.tally().medians().mean() / location.unit))
+        wider = replace(location, unit=growth * location.unit, spread=growth * location.spread)
+        return guesses | {name: wider}
 
     def _mean_offset(self, parameter: str) -> float:
         weighting = self.design.response.weighting
@@ -79,12 +116,12 @@ class Observed:
 
     @property
     def units(self) -> list[float]:
-        """The size of a substantial effect on each parameter."""
-        return [guess.unit for guess in self.guesses.values()]
+        """The size of a substantial effect on each linear predictor."""
+        return [self.guesses[name].unit for name in self.design.predictors]
 
     @property
     def has_one_mode(self) -> bool:
         """Whether the likelihood is known to have a single mode."""
-        varying = {name for name, own in self.design.predictors.items() if own.columns}
+        varying = {name for name in self.family.parameters if self.design.columns_read([name])}
         truncated = self.design.response.lower_bound or self.design.response.upper_bound
         return not truncated and has_one_mode(self.family, varying)

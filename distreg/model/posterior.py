@@ -11,7 +11,7 @@ the engines approximate. Every array has a leading axis, so that all chains are 
 
 import copy
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,7 +47,8 @@ class Expansion(NamedTuple):
         From a *caution* between 0 and 1 to a `Symmetric`. At 0 it is minus the Hessian, though
         smoothed at a kink of the density and kept positive at the bend of a transform. At 1 it is
         a stand-in that cannot be negative: each row's curvature counts by its absolute value, and
-        the coupling between parameters is left out.
+        the coupling between parameters is left out. In a model with ``nl()`` it is the Gauss-Newton
+        matrix.
     """
 
     gradient: Array
@@ -66,10 +67,15 @@ class Posterior:
         The default prior of each term, as numbers.
     size, nobs : int
         The number of coefficients, and of rows.
-    parameters : tuple of int
-        The family's parameters that have any coefficient to estimate.
+    names : tuple of str
+        The linear predictors: the family's parameters, or the quantities that stand in for them.
+    parameters, leading : tuple of int
+        The places of those that have any coefficient to estimate; and of the first one of these
+        or, if the first parameter is an ``nl()``, of all its quantities.
     units : list of float
-        The size of a substantial effect on each of the family's parameters.
+        The size of a substantial effect on each predictor.
+    found : Found or None
+        In a model with ``nl()``, the result of the search for its best mode.
     response : Response
         Condensed, if there are many rows.
     latent : bool
@@ -88,12 +94,18 @@ class Posterior:
         self.family, self.nobs, self.response = family, observed.nobs, observed.response
         self.response_name, self.units = observed.design.response.name, observed.units
         self.defaults, self.parts = defaults, make_parts(observed, choices, defaults)
-        self.priors = JointPrior(self.parts, family.intercept_in)
+        self.composition = composition = observed.composition
+        self.names, self.found = composition.predictors, composition.nonlinear.found
+        self.priors = JointPrior(self.parts, composition.intercept_in)
         self.size = self.priors.size
         free = {part.parameter for part in self.parts if part.prior.size}
-        self.parameters = tuple(k for k, name in enumerate(family.parameters) if name in free)
+        self.parameters = tuple(k for k, name in enumerate(self.names) if name in free)
+        leading = tuple(k for k in self.parameters if self.names[k] in composition.leading)
+        self.leading = leading or self.parameters[:1]
 
-        pieces = rows.map(partial(Likelihood, family, self.parts, self.units, self.nobs))
+        pieces = rows.map(
+            partial(Likelihood, observed.expressions, self.parts, self.units, self.nobs)
+        )
         self.distributed = rows.remote
         self.likelihood = Partitioned(pieces) if rows.remote else pieces.only
         self._probes = ProbeRows(observed, self.parts)
@@ -109,15 +121,26 @@ class Posterior:
         """What in the priors only NUTS can handle."""
         return [f"{p.prior.obstacle} in {p.parameter}" for p in self.parts if p.prior.obstacle]
 
+    @cached_property
+    def start(self) -> Array:
+        """One row of coefficients to climb from: the prior's centre, or what a search found."""
+        priors = self.priors
+        if self.found is None:
+            return priors.centre
+        values = priors.report(priors.centre, priors.given(priors.start).hypers)
+        for name, coefficients in self.found.coefficients.items():
+            values[linear_part(self.parts, name).term.coefficients(name).name] = coefficients[None]
+        return priors.internal(values)
+
     def intercept(self, k: int) -> int | None:
         """Return where the intercept of parameter `k` is in b, if it has one to estimate."""
-        part = linear_part(self.parts, self.family.parameters[k])
+        part = linear_part(self.parts, self.names[k])
         return part.coefficients.start if part.prior.free_intercept else None
 
     def system(self, parameters: tuple[int, ...]) -> System:
         """Return the layout of the coefficients of some parameters."""
         if parameters not in self._systems:
-            names = [self.family.parameters[k] for k in parameters]
+            names = [self.names[k] for k in parameters]
             parts = [part for part in self.parts if part.parameter in names]
             crossings = self.likelihood.crossings(parameters)
             self._systems[parameters] = System(parameters, parts, crossings, self.priors.links)
@@ -180,7 +203,7 @@ class Posterior:
     ) -> None:
         for part, each, kernel in self.priors.explicit:
             if part in system.parts:
-                unit = self.units[self.family.parameters.index(part.parameter)]
+                unit = self.units[self.names.index(part.parameter)]
                 size, x = unit * np.linalg.norm(each.weights), each.value(b[:, part.coefficients])
                 step = _EXPLICIT_STEP * size / np.sqrt(self.nobs)
                 # A flat prior's slope is one number, not one for each row.
@@ -191,8 +214,16 @@ class Posterior:
                 matrix.dense[:, place, place] += curvature * np.outer(each.weights, each.weights)
 
     def probe_predictors(self, b: Array) -> list[Array]:
-        """Return each parameter's linear predictor at a spread of the rows, and at the extremes."""
+        """Return each linear predictor at a spread of the rows, and at the extremes."""
         return self._probes.predictors(self.priors.transformed(b))
+
+    def probe_parameters(self, b: Array) -> dict[str, Array]:
+        """Return the family's parameters at those rows, on their link scales."""
+        eta, inputs = (
+            dict(zip(self.names, self.probe_predictors(b), strict=True)),
+            self._probes.inputs,
+        )
+        return self.composition.parameters(self.composition.linked(eta, inputs), inputs)
 
     def constrained(self, label_constraints: Array) -> "Posterior":
         """Return the same posterior, within some `label_constraints`."""

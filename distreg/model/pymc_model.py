@@ -9,6 +9,7 @@ import pytensor.tensor as pt
 from distreg.arrays import Array
 from distreg.errors import InferenceError
 from distreg.model.likelihood import Likelihood
+from distreg.model.nonlinear.written import write_parameters
 from distreg.model.parts import Part
 from distreg.model.posterior import Posterior
 from distreg.model.pymc_response import add_response
@@ -88,7 +89,7 @@ def _observe(posterior: Posterior, c: Any, model: Any) -> None:
     chunks, response = likelihood.chunks, likelihood.response
     places = slice(None) if likelihood.order is None else np.argsort(likelihood.order)
     predictors = []
-    for k in range(len(family.parameters)):
+    for k in range(len(posterior.names)):
         pieces = [chunk.columns[k].predictor(c) for chunk in chunks]
         if len(pieces) > 1:
             pieces = [
@@ -96,6 +97,12 @@ def _observe(posterior: Posterior, c: Any, model: Any) -> None:
             ]
             pieces = [pt.concatenate(pieces)[places]]
         predictors += pieces
+    if not posterior.composition.plain:
+        inputs = {key: pt.constant(x) for key, x in likelihood.inputs.items()}
+        zeros = np.zeros(len(response.y))
+        predictors = write_parameters(
+            posterior.composition, predictors, inputs, lambda x: x + zeros
+        )
     name = legal(posterior.response_name)
     if name in model.named_vars or name in model.coords:
         name += "_observed"

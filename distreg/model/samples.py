@@ -7,6 +7,7 @@ import numpy as np
 
 from distreg.arrays import Array, Indices
 from distreg.data.points import GOLDEN
+from distreg.design.composition import Inputs
 from distreg.model.chunks import Columns
 from distreg.model.likelihood import Likelihood
 from distreg.model.observed import Observed
@@ -32,7 +33,7 @@ def _extremes(large: bool, rows: Rows) -> tuple[Array, Array]:
     return tuple(np.transpose(found))
 
 
-def _gather[T](
+def gather[T](
     observed: Observed, picked: Indices, function: Callable[[Rows, Indices], T]
 ) -> list[T]:
     """Apply a function to each piece and its share of the rows at some rising positions."""
@@ -43,15 +44,18 @@ def _gather[T](
     return observed.rows.where(counts.tolist()).gather(function, shares)
 
 
+def spread_rows(n: int, count: int) -> Indices:
+    """Pick a row from each of `count` runs, at a place that cannot fall in step with a pattern."""
+    ends = np.linspace(0, n, min(count, n) + 1).astype(int)
+    return ends[:-1] + (np.diff(ends) * (np.arange(len(ends) - 1) * GOLDEN % 1)).astype(int)
+
+
 def subsample(observed: Observed, parts: Sequence[Part], units: Sequence[float]) -> Likelihood:
     """Return the likelihood of all rows if they are few, or else of an even spread of them."""
     dense = sum(part.prior.size for part in parts if not part.levels)
     count = min(max(_SUBSAMPLE_ROWS, _ROWS_PER_COEFFICIENT * dense), observed.nobs)
-    # One row from each of `count` runs, at a place that cannot fall in step with a pattern.
-    ends = np.linspace(0, observed.nobs, count + 1).astype(int)
-    picked = ends[:-1] + (np.diff(ends) * (np.arange(count) * GOLDEN % 1)).astype(int)
-    make = partial(Likelihood, observed.family, parts, units, count)
-    first, *others = _gather(observed, picked, make)
+    make = partial(Likelihood, observed.expressions, parts, units, count)
+    first, *others = gather(observed, spread_rows(observed.nobs, count), make)
     first.chunks += [chunk for other in others for chunk in other.chunks]
     return first
 
@@ -65,12 +69,13 @@ class ProbeRows:
         values, places = np.transpose(extremes, (1, 0, 2))
         ends = np.take_along_axis(places + starts[:, None], values.argmin(axis=0)[None], axis=0)
         picked = np.union1d(np.linspace(0, n - 1, _SPREAD_ROWS).astype(int), ends.astype(int))
-        names = observed.family.parameters
+        names = observed.composition.predictors
 
-        def columns(rows: Rows, some: Indices) -> tuple[int, list[Columns]]:
-            return len(some), [Columns(name, parts, rows, some) for name in names]
+        def columns(rows: Rows, some: Indices) -> tuple[int, list[Columns], Inputs]:
+            return len(some), [Columns(x, parts, rows, some) for x in names], rows.inputs_at(some)
 
-        self._sizes, self._columns = zip(*_gather(observed, picked, columns), strict=True)
+        self._sizes, self._columns, inputs = zip(*gather(observed, picked, columns), strict=True)
+        self.inputs = {key: np.concatenate([own[key] for own in inputs]) for key in inputs[0]}
 
     def predictors(self, c: Array) -> list[Array]:
         """Return each parameter's linear predictor at these rows."""

@@ -11,7 +11,8 @@ import pandas as pd
 
 from distreg.data.frames import as_frame, as_table, select
 from distreg.data.pieces import Pieces
-from distreg.design import Design, build_design
+from distreg.design import Composition, Design, build_design
+from distreg.design.assignment import parse_for
 from distreg.design.resizing import smooths_of
 from distreg.design.upgrade import as_frequencies
 from distreg.draws.draws import Draws, variables_of
@@ -26,7 +27,6 @@ from distreg.model.observed import Observed
 from distreg.model.parts import make_parts
 from distreg.model.posterior import Posterior
 from distreg.priors.term import Hint
-from distreg.terms import parse
 from distreg.terms.variables import Variable
 
 
@@ -125,9 +125,15 @@ class Specification(abc.ABC):
         """The fitted terms, which turn data into columns."""
         if self._unsettled is not None:
             first = self._unsettled[0].design
-            if not (smooths_of(first) or any(term.adapts for term in first.terms)):
+            adapts = first.nonlinear.trees or any(term.adapts for term in first.terms)
+            if not (smooths_of(first) or adapts):
                 return first
         return self._settled[0]
+
+    @cached_property
+    def composition(self) -> Composition:
+        """How the family's parameters follow from the linear predictors."""
+        return Composition(self.structure, self.family)
 
     @cached_property
     @one_thread
@@ -142,7 +148,7 @@ class Specification(abc.ABC):
         if not (self.has_data and smooths_of(self.structure)):
             return []
         observed = self._saved_rows()
-        return examine(self.structure, self.family, observed.rows, draws, observed.units)
+        return examine(observed, draws)
 
     def _saved_rows(self) -> Observed:
         rows = self.structure.transform(self.data, response="steps", warn=False)
@@ -207,15 +213,15 @@ class Specification(abc.ABC):
         Parameters
         ----------
         parameter : str, optional
-            By default the family's first.
+            By default the family's first, or the first quantity of its ``nl()``.
 
         Returns
         -------
         DataFrame
             One row for each row used. The columns of terms with levels, such as groups, are sparse.
         """
-        parameter = self.family.parameters[0] if parameter is None else parameter
-        check_choice("parameter", parameter, self.family.parameters)
+        parameter = next(iter(self.structure.predictors)) if parameter is None else parameter
+        check_choice("parameter", parameter, self.structure.predictors)
         rows = self.structure.transform(self.data, parameters=[parameter], warn=False)
         terms, frames = self.structure.predictors[parameter].terms, []
         for term, block in zip(terms, rows.blocks[parameter], strict=True):
@@ -235,7 +241,7 @@ class Specification(abc.ABC):
     def with_data(self, data: pd.DataFrame) -> Self:
         """Return the same formula, family, priors and structures on other data."""
         # A column that the formula names only to remove it is not among those kept.
-        unused = parse(self.formula, list(self.structure.columns)).mentions.keys()
+        unused = parse_for(self.family, self.formula, list(self.structure.columns)).mentions.keys()
         data = data.assign(**dict.fromkeys(unused - {*self.structure.columns, *data}, np.nan))
         weighting, formula = self.structure.response.weighting, self.formula
         if weighting is not None and weighting.total is None:  # from a file of format version 1

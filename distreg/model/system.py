@@ -20,7 +20,7 @@ class System(Layout):
     Attributes
     ----------
     parameters : tuple of int
-        Positions in the family's parameters.
+        Positions among the linear predictors.
     parts : sequence of Part
     index : array of int
         Where the coefficients are in the model's vector.

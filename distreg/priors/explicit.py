@@ -54,6 +54,12 @@ class Explicit:
         parameters = self.prior.parameters
         return _kernel(self.prior.name, tuple(parameters), self.link).bind(*parameters.values())
 
+    def draws(self, count: int, rng: np.random.Generator) -> Array:
+        """Draw the coefficient at most `count` times: what is out of its range is left out."""
+        values = self.prior.draws(count, rng)
+        values = self.link.apply(values) if self.link else values
+        return values[np.isfinite(values)]
+
     def describe(self, label: str, by_user: bool) -> Description:
         """Make the row of the table of priors."""
         cut = "" if self.bounds == self.prior.support() else ", truncated"

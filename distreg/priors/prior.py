@@ -107,13 +107,19 @@ class Prior:
         columns = {k: np.broadcast_to(v, count) for k, v in self.parameters.items()}
         return [Prior(self.name, **{k: v[i] for k, v in columns.items()}) for i in range(count)]
 
-    def _dist(self) -> Any:
+    def _dist(self, **options: Any) -> Any:
         if self.name == "LKJ":
             raise OptionError("LKJ is a prior for the correlations of a group term only.")
         try:
-            return _distributions()[self.name].dist(**self._float64())
+            return _distributions()[self.name].dist(**self._float64(), **options)
         except (TypeError, ValueError) as error:
             raise OptionError(f"The prior {self!r} is incomplete: {error}") from error
+
+    def draws(self, count: int, rng: np.random.Generator) -> Any:
+        """Draw from a proper prior, without a compiler."""
+        import pymc as pm
+
+        return pm.draw(self._dist(size=count), random_seed=rng, mode="FAST_COMPILE")
 
     def _float64(self) -> dict[str, Any]:
         # PyTensor would store a Python float such as 0.5 in single precision.

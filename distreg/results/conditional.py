@@ -13,11 +13,13 @@ import numpy as np
 import pandas as pd
 
 from distreg.arrays import Array, Mask, Positions
+from distreg.design.composition import Composition, Inputs
 from distreg.draws.predictions import Predictions
 from distreg.families import Family, Hidden, Latent, Response
 from distreg.kernels.threads import one_thread
 from distreg.model.specification import Specification
 from distreg.progress import bar_if_slow
+from distreg.results.steps import as_mixture, long_run, one_step_ahead
 from distreg.terms import Rows
 
 # Draws times rows. Larger chunks leave the processor's cache, and are slower.
@@ -32,13 +34,17 @@ class Conditional:
     ----------
     family : Family
     eta : dict of arrays
-        Each parameter on the link scale: (draws, rows), or (draws, 1) if it is constant.
+        Each linear predictor: (draws, rows), or (draws, 1) if it is constant.
     response : Response
         The rows' trials, bounds and so on. Its `y` is NaN unless the query asked for it.
     from_prior : dict of arrays of bool
         By parameter, the rows that the data say little about: `Predictions.from_prior`.
     origin : ndarray or None
         For angles, the direction that counts as zero in each row.
+    composition : Composition or None
+        The way from the predictors to the parameters, if they are not the same.
+    inputs : mapping of arrays
+        What that takes from the rows.
     """
 
     family: Family
@@ -46,6 +52,8 @@ class Conditional:
     response: Response
     from_prior: Mapping[str, Mask] = field(default_factory=dict)
     origin: Array | None = None
+    composition: Composition | None = None
+    inputs: Inputs = field(default_factory=dict)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -61,8 +69,15 @@ class Conditional:
         return values
 
     @cached_property
+    def linked(self) -> dict[str, Array]:
+        """The linear predictors, and the value of each ``nl()``."""
+        return self.composition.linked(self.eta, self.inputs) if self.composition else self.eta
+
+    @cached_property
     def confined(self) -> dict[str, Array]:
-        """The linear predictors, held where their parameters are in range."""
+        """Each parameter on its link scale, held where it is in range."""
+        if self.composition:
+            return self.composition.parameters(self.linked, self.inputs)
         return {name: self.family.confine(name, x) for name, x in self.eta.items()}
 
     def expect(self, function: "Callable[[Conditional], Array]") -> Array:
@@ -84,11 +99,18 @@ class Conditional:
             response=self.response.take(rows),
             from_prior={name: x[rows] for name, x in self.from_prior.items()},
             origin=None if self.origin is None else self.origin[rows],
+            inputs={key: x[rows] for key, x in self.inputs.items()},
         )
 
     def central(self) -> Self:
         """Return the one draw that has each linear predictor at its posterior mean."""
         return replace(self, eta={name: x.mean(axis=0)[None] for name, x in self.eta.items()})
+
+    def in_the_long_run(self) -> "Conditional":
+        """Return the mixture that rows of a hidden Markov model follow, given no earlier steps."""
+        assert isinstance(self.family, Hidden)
+        mixed = as_mixture(self.family, self.confined, long_run(self.family, self.confined))
+        return Conditional(self.family.step, mixed, self.response, self.from_prior, self.origin)
 
     def _call(self, method: Callable[..., Array], *arguments: Any) -> Array:
         given = {
@@ -144,11 +166,6 @@ class Conditional:
         """Return each row's share of the whole log likelihood."""
         logs, weights = self.log_likelihood(), self.response.weights
         return logs if weights is None else np.where(weights > 0, logs, 0.0) * weights
-
-    def score(self, parameter: str) -> Array:
-        """Differentiate `log_likelihood` in a parameter's linear predictor."""
-        wrt = (self.family.parameters.index(parameter),)
-        return self.family.kernel(self.response).gradient(list(self.confined.values()), wrt)[1][0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -219,27 +236,27 @@ class Query:
     def silent_chunks(self) -> Iterator[tuple[Positions, Conditional]]:
         """Yield `chunks`, for a caller that shows its own progress."""
         from distreg.results.population import Population, covariance_factors
-        from distreg.results.steps import as_mixture, long_run, one_step_ahead
 
         family, rows, predictions = self.model.family, self.steps or self.rows, self.predictions()
-        complete = rows.response is not None
+        complete, composition = rows.response is not None, self.model.composition
         chain = family if isinstance(family, Hidden) and complete else None
         if chain is None or self.steps is None:
             width = 1 if chain is None else len(chain.distribution.choices)
             for some, eta in predictions.chunks(CHUNK_ELEMENTS // width):
                 known = self.response.take(some), predictions.from_prior(some)
+                own: dict[str, Any] = {}
+                if not composition.plain:
+                    own = {"composition": composition, "inputs": predictions.inputs(some)}
                 if covariance := predictions.spread(some):
-                    varying = covariance_factors(covariance)
-                    yield some, Population(family, eta, *known, **varying, complete=complete)
-                elif chain is None:
-                    yield some, Conditional(family, eta, *known)
+                    own |= covariance_factors(covariance)
+                    yield some, Population(family, eta, *known, **own, complete=complete)
                 else:
-                    mixed = as_mixture(chain, eta, long_run(chain, eta))
-                    yield some, Conditional(chain.step, mixed, *known)
+                    c = Conditional(family, eta, *known, **own)
+                    yield some, c if chain is None else c.in_the_long_run()
             return
         assert rows.response is not None
         wanted, places = self.rows.keep[rows.keep], np.cumsum(self.rows.keep)[rows.keep] - 1
-        runs = one_step_ahead(chain, predictions, rows.response, CHUNK_ELEMENTS, self.paths)
+        runs = one_step_ahead(composition, predictions, rows.response, CHUNK_ELEMENTS, self.paths)
         for run, eta, shares in runs:
             known = rows.response.take(run), predictions.from_prior(run)
             step = Conditional(chain.step, as_mixture(chain, eta, shares), *known)

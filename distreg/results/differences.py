@@ -37,7 +37,7 @@ class _Inputs:
         made = self.design.transform(
             frame, parameters=self.parameters, groups=self.groups, warn=False
         )
-        columns = [np.empty((made.n, 0)), *made.offsets.values()]
+        columns = [np.empty((made.n, 0)), *made.offsets.values(), *made.inputs.values()]
         for name, blocks in made.blocks.items():
             for term, block in zip(self.design.predictors[name].terms, blocks, strict=True):
                 if block is not None and self.info.name in term.columns:

@@ -79,7 +79,7 @@ class _Averager:
         design = fit.model.structure
         self.fit, self.frame = fit, frame_of(fit, new).rename(columns=str)
         self.info = grids.column_info(design, column)
-        self.quantity = quantity(fit.model.family, what, scale)
+        self.quantity = quantity(fit.model.composition, what, scale)
         self.groups = _default_groups(design, column, by) if groups is None else groups
         check_groups(self.groups)
         # A row of n trials stands for n rows of one. That does not hold for a quantile of its
@@ -304,11 +304,10 @@ def slope(
     query = averager.query(x)
     _, sample = next(query.silent_chunks())
     design, asked = fit.model.structure, averager.quantity
-    parameters = [
-        name
-        for name in query.rows.blocks
-        if name not in sample.eta or asked.depends_on(sample, name).any()
-    ]
+    parameters = [name for name in query.rows.blocks if asked.depends_on(sample, name).any()]
+    parameters += design.nonlinear.trees.keys() & design.nonlinear.reached(
+        asked.needs.get("parameters", design.nonlinear.trees)
+    )
     counted = query.rows.keep & (averager.weights > 0)
     start, end = difference_points(
         design, info, averager.frame, x, counted, parameters, averager.groups

@@ -23,11 +23,12 @@ MAX_ROWS = 10_000_000
 
 def inputs(design: Design, *, groups: bool = True) -> list[str]:
     """List the columns that a prediction reads; without `groups`, none that only names a group."""
-    names: list[str] = []
+    names = list(columns_of(design.inputs()))
     for predictor in design.predictors.values():
         terms = [term if groups else term.ungrouped for term in predictor.terms]
         names += [name for part in (*terms, *predictor.offsets) for name in part.columns]
-    names += [*columns_of([design.response.precisions]), *design.response.required(observed=False)]
+    names += columns_of([design.response.precisions, design.response.errors])
+    names += design.response.required(observed=False)
     return list(dict.fromkeys(names))
 
 

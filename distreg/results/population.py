@@ -25,11 +25,13 @@ from distreg.errors import InferenceWarning, warn
 from distreg.families import Hidden
 from distreg.families.base import TRIM, trimming_silently
 from distreg.results.conditional import Conditional
-from distreg.results.steps import as_mixture, long_run
 
 # In sds of the groups: the step for a slow function, whose error is then exp(-2 pi^2 / 1.1^2) =
 # 1e-7, and the least step, which bounds the cost.
 WIDEST_STEP, FINEST_STEP = 1.1, 0.02
+# An nl() has no scale of its own to go by. This makes its step a third of the groups' sd, which
+# serves a curve that turns within a fifth of that sd.
+EXPRESSION_STEEPNESS = 3.0
 # How far the nodes reach, in those sds: for a bounded mean, and for what has tails that matter.
 SHORT_REACH, LONG_REACH = 5.0, 7.0
 # A grid in more parameters than this is too large, and Sobol points take its place.
@@ -130,12 +132,14 @@ class Population(Conditional):
 
     def _group(self, shifts: Mapping[str, Any], draws: Any = slice(None)) -> Conditional:
         """Return the distribution in a group that has these effects, under some of the draws."""
-        family, eta = self.family, {name: x[draws] for name, x in self.eta.items()}
+        eta = {name: x[draws] for name, x in self.eta.items()}
         eta |= {name: eta[name] + shift for name, shift in shifts.items()}
-        if isinstance(family, Hidden) and self.complete:
-            eta = as_mixture(family, eta, long_run(family, eta))
-            family = family.step
-        return Conditional(family, eta, self.response, origin=self.origin)
+        group = Conditional(
+            self.family, eta, self.response, {}, self.origin, self.composition, self.inputs
+        )
+        return (
+            group.in_the_long_run() if isinstance(self.family, Hidden) and self.complete else group
+        )
 
     def _at(self, node: _Node, shifts: Mapping[str, Array] | None = None) -> Conditional:
         effects = self._effects(node.z, node.draws)
@@ -187,8 +191,11 @@ class Population(Conditional):
         """Return a parameter's step. A density or cdf is `sharp`: it turns within its own width."""
         steepness: Any = 1.0
         for moved, ratio in self._moved_by(name).items():
-            has_units = self.family.links[moved] in ("identity", "inverse", "sqrt", "softplus")
-            if self.complete and (sharp or has_units):
+            links = self.composition.links if self.composition else self.family.links
+            has_units = links[moved] in ("identity", "inverse", "sqrt", "softplus")
+            if self.composition and self.composition.enters_expression(moved) and not sharp:
+                ratio = np.full(ratio.shape, EXPRESSION_STEEPNESS)
+            elif self.complete and (sharp or has_units):
                 information = self._root_information(moved)
                 ratio = ratio * (information if has_units else np.maximum(information, 1.0))
             steepness = np.hypot(steepness, ratio)
@@ -286,7 +293,8 @@ class Population(Conditional):
     def _reach(self, name: str) -> Any:
         """Return the reach for a mean. An exponential moves the integrand's peak out by one sd."""
         moved = self._moved_by(name).items()
-        sds = [np.abs(x) for other, x in moved if other in self.family.exponential]
+        exponential = (self.composition or self.family).exponential
+        sds = [np.abs(x) for other, x in moved if other in exponential]
         if sds and self.family.levels is None:
             return LONG_REACH + np.minimum(sum(sds), LONG_REACH)
         return SHORT_REACH

@@ -57,8 +57,8 @@ def predict(
     new : DataFrame, optional
         By default the training rows.
     what : str or float, optional
-        "mean" for E[y], which is not always ``mu``; "observation" for a new y; a parameter's
-        name, which needs only that parameter's columns; "median"; or a probability, for that
+        "mean" for E[y], which is not always ``mu``; "observation" for a new y; the name of a
+        parameter or of a quantity in ``nl()``, which needs only its own columns; "median"; or a probability, for that
         quantile of y. By default the mean, or in a quantile regression its quantile.
     scale : {"response", "link"}
         The scale of a parameter.
@@ -81,7 +81,7 @@ def predict(
         mean, as for unseen groups under a log link, ``estimate`` is the median and ``sd`` a
         scaled MAD. The interval of an angle is an arc, whose ends may pass -pi or pi.
     """
-    interval, asked = ends(prob), quantity(fit.model.family, what, scale, "observation")
+    interval, asked = ends(prob), quantity(fit.model.composition, what, scale, "observation")
     key = 0 if seed is None else int(generator(seed).integers(2**63))
     needs: dict[str, Any] = asked.needs | ({"thin": True} if what == "observation" else {})
     query = make_query(fit, new, groups=groups, seed=key, **needs)
@@ -207,15 +207,15 @@ def simulate(
 
 @by_partition
 def parameters(fit: Fitted, new: Any = None, *, groups: Groups = True) -> pd.DataFrame:
-    """Tabulate the estimate of every parameter, on its natural scale.
+    """Tabulate the estimate of every parameter and quantity of ``nl()``, on its natural scale.
 
     With `grid` this gives a reference table, such as L, M and S by age. Arguments are as for
     `predict`, which has the intervals.
     """
-    family = fit.model.family
-    names = list(dict.fromkeys([*family.parameters, *derived_names(family)]))
+    model = fit.model.composition
+    names = list(dict.fromkeys([*model.links, *derived_names(model.family)]))
 
-    asked, interval = [quantity(family, name) for name in names], ends(0.95)
+    asked, interval = [quantity(model, name) for name in names], ends(0.95)
 
     def estimates(c: Conditional) -> Array:
         return np.stack([each.describe(c, interval)[0] for each in asked])

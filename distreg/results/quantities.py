@@ -1,6 +1,6 @@
 """What a user can ask for by name: the mean, a parameter, or a quantile."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any
@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from distreg.arrays import Array, Mask
+from distreg.design import Composition
 from distreg.errors import OptionError, check_choice
 from distreg.families import Family, Latent
 from distreg.families.links import domain
@@ -48,8 +49,12 @@ class Quantity:
     @np.errstate(all="ignore")
     def depends_on(self, c: Conditional, parameter: str) -> Mask:
         """Mark the rows where it changes with a parameter. A gaussian mean ignores sigma."""
+        if parameter not in c.eta:  # as in the mixture that stands for a hidden Markov model
+            return np.ones(c.shape[1], bool)
         central = c.central()
-        moved = replace(central, eta=central.eta | {parameter: central.eta[parameter] + 0.1})
+        # In proportion too, since a quantity of nl() may have any units.
+        eta = central.eta[parameter]
+        moved = replace(central, eta=central.eta | {parameter: eta + 0.1 + 1e-3 * np.abs(eta)})
         same = np.isclose(self.draws(moved), self.draws(central), rtol=1e-9, atol=0)
         return ~same.reshape(-1, c.shape[1]).all(axis=0)
 
@@ -89,9 +94,9 @@ def _sources(family: Family, derived: str) -> list[str]:
     return [name for name, values in without.items() if np.isnan(values[derived]).all()]
 
 
-def linked(family: Family, parameter: str) -> str:
+def linked(model: Composition, parameter: str) -> str:
     """Name a parameter's linear predictor, such as "log(sigma)"."""
-    link = family.links[parameter]
+    link = model.links[parameter]
     return parameter if link == "identity" else f"{link}({parameter})"
 
 
@@ -104,18 +109,19 @@ def require_order(family: Family, subject: str) -> None:
         )
 
 
-def quantity(family: Family, what: Any, scale: str = "response", *others: str) -> Quantity:
+def quantity(model: Composition, what: Any, scale: str = "response", *others: str) -> Quantity:
     """Look up `what`. `others` are further names that the caller takes, for the error to list.
 
     None stands for what the family is fitted for: the mean, or a quantile regression's quantile.
     """
     check_choice("scale", scale, ("response", "link"))
-    derived = derived_names(family)
+    family, derived = model.family, derived_names(model.family)
+    what = family.synonyms.get(what, what) if isinstance(what, str) else what
     if what is not None and not isinstance(what, Real):
-        check_choice("what", what, ["mean", "median", *others, *family.parameters, *derived])
+        check_choice("what", what, ["mean", "median", *others, *model.links, *derived])
     # A parameter may stand for odds, and lend its name to the probability that follows from them.
-    if what in family.parameters and (scale == "link" or what not in derived):
-        return _parameter(family, what) if scale == "response" else _predictor(family, what)
+    if what in model.links and (scale == "link" or what not in derived):
+        return _parameter(model, what) if scale == "response" else _predictor(model, what)
     if scale == "link":
         raise OptionError(
             f"scale='link' is for a parameter, and {what or 'mean'!r} has no link. "
@@ -126,12 +132,12 @@ def quantity(family: Family, what: Any, scale: str = "response", *others: str) -
     if what == "median" or isinstance(what, Real):
         require_order(family, "quantiles")
         (q,) = probabilities("A quantile's probability", 0.5 if what == "median" else what)
-        return _of_response(family, f"{q:g} quantile", lambda c: c.quantile(q), thin=True)
+        return _of_response(model, f"{q:g} quantile", lambda c: c.quantile(q), thin=True)
     if what is None and (target := family.distribution.target_quantile):
         # The rest of such a distribution is a working model, so groups' quantiles are averaged.
         own = _averaged(lambda c: c.quantile(target))
-        return _of_response(family, f"{target:g} quantile", own)
-    return _mean(family)
+        return _of_response(model, f"{target:g} quantile", own)
+    return _mean(model)
 
 
 type _Draws = Callable[[Conditional], Array]
@@ -141,14 +147,23 @@ def _averaged(function: _Draws) -> _Draws:
     return lambda c: c.expect(function)
 
 
-def _predictor(family: Family, name: str) -> Quantity:
-    needs = {"parameters": [name], "response": "none"}
-    return Quantity(linked(family, name), lambda c: np.broadcast_to(c.eta[name], c.shape), needs)
-
-
-def _parameter(family: Family, name: str) -> Quantity:
+def _predictor(model: Composition, name: str) -> Quantity:
     def value(c: Conditional) -> Array:
-        return np.broadcast_to(c.parameters[name], c.shape)
+        return np.broadcast_to((c.linked if name in c.linked else c.confined)[name], c.shape)
+
+    # An expression is not linear in the groups' effects, so its average is not its value at zero.
+    draws = _averaged(value) if name in model.nonlinear.trees else value
+    return Quantity(linked(model, name), draws, {"parameters": [name], "response": "none"})
+
+
+def _parameter(model: Composition, name: str) -> Quantity:
+    family, errors = model.family, model.errors
+    # The residual beside known errors goes by the name of the scale, as in the summary.
+    apart = name in model.quantities or bool(errors and errors.residual and name == errors.scale)
+
+    def value(c: Conditional) -> Array:
+        own = model.link(name).inverse(c.linked[name]) if apart else c.parameters[name]
+        return np.broadcast_to(own, c.shape)
 
     def direction(c: Conditional) -> Array:
         return np.angle(c.expect(lambda group: np.exp(1j * value(group))))
@@ -157,10 +172,18 @@ def _parameter(family: Family, name: str) -> Quantity:
         name,
         direction if name in family.angles else _averaged(value),
         {"parameters": [name], "response": "none"},
-        exponential=(name,) if family.links[name] == "log" else (),
-        bounded=bool(np.isfinite(domain(family.distribution.links[name])).all()),
+        exponential=_exponential(model, [name], [name] * (model.links[name] == "log")),
+        bounded=bool(np.isfinite(domain((model.links | family.distribution.links)[name])).all()),
         angle=name in family.angles,
     )
+
+
+def _exponential(
+    model: Composition, names: Sequence[str], logged: Sequence[str]
+) -> tuple[str, ...]:
+    """Return the predictors behind those that are `logged`, and the logged quantities of `names`."""
+    reached = model.nonlinear.reached(names)
+    return model.sources(*logged, *(x for x in reached if model.nonlinear.links.get(x) == "log"))
 
 
 def _derived(family: Family, name: str) -> Quantity:
@@ -172,8 +195,9 @@ def _derived(family: Family, name: str) -> Quantity:
     )
 
 
-def _of_response(family: Family, label: str, draws: _Draws, **needs: Any) -> Quantity:
+def _of_response(model: Composition, label: str, draws: _Draws, **needs: Any) -> Quantity:
     """Return a quantity in the units of y: by default a quantile."""
+    family = model.family
     support = family.distribution.support
     bounded = family.needs_trials or bool(np.isfinite([support.lower, support.upper]).all())
     # The precision of a proportion has a log link, but cannot make the proportion explode.
@@ -182,12 +206,12 @@ def _of_response(family: Family, label: str, draws: _Draws, **needs: Any) -> Qua
         for name in family.exponential
         if not bounded or domain(family.distribution.links[name]) == (0, 1)
     ]
-    return Quantity(
-        label, draws, needs, kind="quantile", exponential=tuple(exponential), bounded=bounded
-    )
+    sources = _exponential(model, () if bounded else family.parameters, exponential)
+    return Quantity(label, draws, needs, kind="quantile", exponential=sources, bounded=bounded)
 
 
-def _mean(family: Family) -> Quantity:
+def _mean(model: Composition) -> Quantity:
+    family = model.family
     if categories := categories_of(family):
         each = _averaged(Conditional.probabilities)
         return Quantity("probability", each, categories=categories, kind="mean", bounded=True)
@@ -195,7 +219,7 @@ def _mean(family: Family) -> Quantity:
         return Quantity(
             "mean", lambda c: np.angle(c.expect(Conditional.resultant)), kind="mean", angle=True
         )
-    return replace(_of_response(family, "mean", _averaged(Conditional.mean)), kind="mean")
+    return replace(_of_response(model, "mean", _averaged(Conditional.mean)), kind="mean")
 
 
 def as_response(family: Family, table: pd.DataFrame) -> pd.DataFrame:

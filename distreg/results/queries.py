@@ -23,7 +23,7 @@ def frame_of(fit: Fitted, new: Any) -> pd.DataFrame:
     return fit.model.data if new is None else as_frame(new)
 
 
-def _require_groups(fit: Fitted, frame: pd.DataFrame, parameters: Sequence[str]) -> None:
+def _require_groups(fit: Fitted, frame: pd.DataFrame, parameters: Sequence[str] | None) -> None:
     for term in fit.model.structure.group_terms(parameters):
         term.require_effects()
         for name in sorted({*term.columns} - {*term.ungrouped.columns, *column_names(frame)}):
@@ -67,7 +67,7 @@ def make_query(
             if set(term.columns) <= set(frame):
                 term.require_effects()
     elif groups and groups != "average" and not for_plot:
-        _require_groups(fit, frame, parameters or family.parameters)
+        _require_groups(fit, frame, parameters)
     rows = design.transform(
         frame,
         parameters=parameters,

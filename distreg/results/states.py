@@ -26,8 +26,11 @@ def _whole(query: Query) -> Iterator[tuple[list[Array], Response]]:
     draws = len(next(iter(query.values.values())))
     step = max(CHUNK_ELEMENTS // max(query.rows.n, 1), 1)
     for start in range(0, draws, step):
-        eta = query.under(slice(start, start + step), start).predictions().at(slice(None))
-        yield [query.model.family.confine(name, x) for name, x in eta.items()], query.response
+        predictions = query.under(slice(start, start + step), start).predictions()
+        yield (
+            [*predictions.parameters(query.model.composition, slice(None)).values()],
+            query.response,
+        )
 
 
 def _require_own_groups(groups: Any, method: str) -> None:
@@ -109,10 +112,8 @@ def viterbi(fit: Fitted, new: Any = None, *, groups: bool = True) -> pd.Series:
     query = make_query(fit, new, response="steps", groups=groups)
     if isinstance(family, Hidden) and query.rows.n:
         means = {name: x.mean(axis=0, keepdims=True) for name, x in query.values.items()}
-        eta = Predictions(fit.model.structure, fit.model.variables, means, query.rows, 0).at(
-            slice(None)
-        )
-        confined = [family.confine(name, x) for name, x in eta.items()]
+        at_means = Predictions(fit.model.structure, fit.model.variables, means, query.rows, 0)
+        confined = list(at_means.parameters(fit.model.composition, slice(None)).values())
         path = query.spread(family.kernel(query.response).likeliest(confined))
     else:
         shares = states(fit, new, groups=groups).to_numpy()
@@ -130,14 +131,14 @@ def transition(fit: Fitted, new: Any = None, *, groups: Groups = True) -> pd.Dat
     """
     d = _family(fit, Hidden, "transition").distribution
     names, labels = d.aliases["transition"], _labels(fit, "to")
-    constant = all(fit.model.structure.predictors[name].constant for name in names)
+    constant = not fit.model.structure.columns_read(names)
     new = pd.DataFrame(index=[0]) if constant and new is None else new
     query = make_query(fit, new, response="none", parameters=names, groups=groups, thin=True)
     if not query.rows.n:
         raise DataError("No row has all the columns that the transitions depend on.")
 
     def entries(c: Conditional) -> Array:
-        moves = d.moves([c.eta.get(name) for name in d.links])
+        moves = d.moves([c.linked.get(name) for name in d.links])
         flat = moves.reshape(*moves.shape[:2], -1).mT
         return np.broadcast_to(flat, (*flat.shape[:2], c.shape[1]))
 
@@ -210,8 +211,7 @@ def forecast(fit: Fitted, steps: Any = 1, *, after: Any = None, prob: float = 0.
     """
     family, design = _family(fit, Hidden, "forecast"), fit.model.structure
     past = pd.DataFrame(select(frame_of(fit, after), design.columns))
-    inputs = [name for predictor in design.predictors.values() for name in predictor.columns]
-    inputs += design.response.required(observed=False)
+    inputs = [*design.columns_read(), *design.response.required(observed=False)]
     if isinstance(steps, int | float | np.number):
         check_count("steps", steps)
         if inputs:

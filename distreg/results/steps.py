@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from distreg.arrays import Array
+from distreg.design import Composition
 from distreg.draws.predictions import Predictions
 from distreg.families import Hidden, Response
 from distreg.families.latent.forward import simulate_states
@@ -31,7 +32,7 @@ def long_run(family: Hidden, eta: dict[str, Array]) -> Array:
 
 
 def one_step_ahead(
-    family: Hidden,
+    composition: Composition,
     predictions: Predictions,
     response: Response,
     elements: int,
@@ -41,12 +42,14 @@ def one_step_ahead(
 
     With a generator the responses are ignored, and each draw follows one simulated path.
     """
+    family = composition.family
+    assert isinstance(family, Hidden)
     (order, age), d, k = steps_of(response), family.distribution, len(family.components)
     before, history = None, np.zeros(predictions.draws, np.int64)
     length = max(elements // predictions.draws, 1)
     for start in range(0, len(order), length):
         rows, ages = order[start : start + length], age[start : start + length]
-        eta = {name: family.confine(name, x) for name, x in predictions.at(rows).items()}
+        eta = predictions.parameters(composition, rows)
         moves = d.moves(list(eta.values()))
         if rng is None:
             steps = Steps(d, family.components, response, rows, ages)

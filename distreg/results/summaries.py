@@ -49,14 +49,13 @@ def convergence_of(fit: Fitted) -> Convergence:
 @once_per_fit
 def constants_of(fit: Fitted) -> dict[str, Array]:
     """Return draws of the constant parameters and what derives from them, on natural scales."""
-    family, size = fit.model.family, np.prod(fit.draws.shape)
-    values = {}
+    model, size = fit.model.composition, np.prod(fit.draws.shape)
+    values = dict.fromkeys(model.links, np.full((size, 1), np.nan))
     for name, predictor in fit.model.structure.predictors.items():
-        eta = np.full((size, 1), np.nan)
         if predictor.constant:
             eta = draws_of(fit, name, predictor.linear).coefficients
-        values[name] = family.link(name).inverse(eta)
-    values |= family.derived(**values)
+            values[name] = model.link(name).inverse(eta)
+    values |= model.family.derived(**values)
     return {name: x[:, 0] for name, x in values.items() if not np.isnan(x).all()}
 
 

@@ -19,23 +19,23 @@ _COLUMNS = ["mean", "sd", "2.5%", "97.5%"]
 def overview(fit: Fitted) -> Page:
     """Lay out the model, the verdict and the estimates."""
     family, summary = fit.model.family, summaries.summary(fit)
-    sampled = fit.draws.exact
+    sampled, model = fit.draws.exact, fit.model.composition
     names = summary.index.unique("parameter")
     constant = [name for name in names if name in constants_of(fit)]
     sections = [
-        _estimates(f"{name} ({family.links[name]} link)", summary.loc[name], sampled)
+        _estimates(f"{name} ({model.links[name]} link)", summary.loc[name], sampled)
         for name in names
         if name not in constant
     ]
     if constant:
-        table = summary.loc[constant].set_axis([linked(family, name) for name in constant])
+        table = summary.loc[constant].set_axis([linked(model, name) for name in constant])
         sections.append(_estimates("Constant parameters", table, sampled))
     derived = [name for name in derived_names(family) if name in constants_of(fit)]
     # The first threshold is a parameter, and is repeated to stand with those that derive from it.
     thresholds = [name for name in family.intercept_in.values() if name in constant]
     if thresholds:
         thresholds, derived = [*thresholds, *derived], []
-    linked_only = [name for name in constant if family.links[name] != "identity"]
+    linked_only = [name for name in constant if model.links[name] != "identity"]
     natural = [*(name for name in linked_only if name not in derived), *derived]
     for heading, shown in ("On the natural scale", natural), ("Thresholds", thresholds):
         numbers = [describe_all(constants_of(fit)[name][:, None], 0.95)[0] for name in shown]
@@ -92,6 +92,9 @@ def _qualifiers(response: ResponseTerm, rows: int) -> dict[str, str]:
         kinds = zip(response.censored, ("left", "right", "in an interval"), strict=True)
         counts = ", ".join(f"{count:,} {kind}" for count, kind in kinds if count) or "none"
         facts["Censored"] = f"{counts} ({rows - sum(response.censored):,} observed)"
+    if errors := response.errors:
+        beside = f"; {errors.scale} is the residual beside them" if errors.residual else ""
+        facts["Standard errors"] = f"known, {errors.values.label}{beside}"
     if (weighting := response.weighting) and weighting.total is not None:
         facts["Weights"] = f"{weighting.type}, summing to {weighting.total:,.8g}"
         if weighting.effective_rows is not None:

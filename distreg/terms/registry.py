@@ -1,6 +1,6 @@
 """The kinds of term that a formula can have, and the tags of their records in a saved fit."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from distreg.errors import OptionError
 from distreg.formula import Formula, read_formula
@@ -49,15 +49,25 @@ def register(kind: type[TermSpec], records: Mapping[str, type]) -> None:
     records : mapping
         A tag for each dataclass of this kind that a saved fit must hold.
     """
-    functions = {*fn.ELEMENTWISE, *fn.LEARNT, *fn.SPELLINGS, *fn.RESPONSE_TERMS, "I", "offset"}
+    functions = {
+        *fn.ELEMENTWISE,
+        *fn.LEARNT,
+        *fn.SPELLINGS,
+        *fn.RESPONSE_TERMS,
+        "I",
+        "nl",
+        "offset",
+    }
     if taken := ({*KINDS, *functions} & {*kind.calls}) | (RECORDS.keys() & records.keys()):
         raise OptionError(f"The name {min(taken)!r} is taken. Choose another.")
     KINDS.update(dict.fromkeys(kind.calls, kind))
     RECORDS.update(records)
 
 
-def parse(text: str, columns: Sequence[str] = ()) -> Formula[TermSpec]:
-    """Read a formula that may have any registered term. `columns` give '.' its meaning.
+def parse(
+    text: str, columns: Sequence[str] = (), parameters: Collection[str] = ()
+) -> Formula[TermSpec]:
+    """Read a formula that may have any registered term. The arguments are as for `read_formula`.
 
     Examples
     --------
@@ -65,7 +75,7 @@ def parse(text: str, columns: Sequence[str] = ()) -> Formula[TermSpec]:
     >>> [[variable.text for variable in term] for term in formula.parts[0].linear.products]
     [['a'], ['b'], ['a', 'b']]
     """
-    return read_formula(text, columns, KINDS)
+    return read_formula(text, columns, KINDS, parameters)
 
 
 register(

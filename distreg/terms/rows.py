@@ -1,8 +1,9 @@
 """The arrays that a model's terms make of some rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from distreg.arrays import Array, Mask
+from distreg.arrays import Array, Mask, Positions
+from distreg.covariates.expressions import Expression
 from distreg.data.pieces import Pieces
 from distreg.data.points import Points, Weighted
 from distreg.families import Response
@@ -25,6 +26,8 @@ class Rows:
         a block without codes for one that is to be averaged over.
     offsets : dict
         For each parameter, the sum of its offsets and of what precision weights add, or None.
+    inputs : dict
+        The values of what ``nl()`` takes from the data, and of known standard errors.
     """
 
     keep: Mask
@@ -32,6 +35,11 @@ class Rows:
     response: Response | None
     blocks: dict[str, tuple[Block | None, ...]]
     offsets: dict[str, Array | None]
+    inputs: dict[Expression, Array] = field(default_factory=dict)
+
+    def inputs_at(self, rows: Positions) -> dict[Expression, Array]:
+        """Return the inputs of some of the rows."""
+        return {key: values[rows] for key, values in self.inputs.items()}
 
     def block(self, parameter: str, place: int) -> Block:
         """Return the block of a parameter's term, which must not have been left out."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from distreg.data.pieces import Pieces
 from distreg.data.points import Points
-from distreg.families import Default, Family, Response
+from distreg.families import Default, Family, Link, Response
 from distreg.terms.rows import Rows, block_points
 
 
@@ -47,6 +47,8 @@ class PriorSlot(Slot):
 
     Attributes
     ----------
+    link : Link
+        That of the parameter, or of the quantity in its place.
     response : Response
         Condensed, if there are many rows.
     guesses : mapping of Default
@@ -63,6 +65,7 @@ class PriorSlot(Slot):
         them. Far rows were never trimmed there, and the user's priors had a say in the defaults.
     """
 
+    link: Link
     response: Response
     guesses: Mapping[str, Default]
     chosen: Mapping[str, Any]

@@ -79,6 +79,7 @@ class Gaussian(LocationScale):
     """The normal distribution."""
 
     name = "gaussian"
+    error_scale = "sigma"
 
     def z_logpdf(self, z: Tensor) -> Tensor:
         return -0.5 * z**2 - LOG_ROOT_2PI
@@ -102,6 +103,7 @@ class Student(LocationScale):
     """Student's t. Its "mean" for nu <= 1 is mu, the centre of symmetry."""
 
     name = "student"
+    error_scale = "sigma"
     links = {"mu": "identity", "sigma": "log", "nu": "log"}
     shapes = (DEGREES_OF_FREEDOM,)
     heavy_tailed = True

@@ -36,7 +36,30 @@ class Latent(Family):
         """The call that makes it, such as ``mixture(gaussian, 2)``."""
         names = [component.name for component in self.components]
         shown = [names[0], str(len(names))] if len(set(names)) == 1 else names
+        shown += [f"shared={list(self.shared)}"] * bool(self.shared)
         return f"{self.distribution.name}({', '.join(shown)})"
+
+    @property
+    def shared(self) -> tuple[str, ...]:
+        """The parameters that the components have in common."""
+        return self.distribution.shared
+
+    @property
+    def synonyms(self) -> dict[str, str]:
+        """Each component's name for a shared parameter."""
+        numbered = enumerate(self.components, 1)
+        return {f"{x}{i}": x for i, own in numbered for x in self.shared if x in own.parameters}
+
+    @property
+    def log_locations(self) -> tuple[str, ...]:
+        """The components' parameters that locate log y."""
+        found = (
+            name
+            for component, names in zip(self.components, self.distribution.own, strict=True)
+            for plain, name in zip(component.parameters, names, strict=True)
+            if plain in component.log_locations
+        )
+        return tuple(dict.fromkeys(found))
 
     @np.errstate(all="ignore")
     def memberships(self, eta: Sequence[Array], response: Response) -> Array:
@@ -57,7 +80,8 @@ class Latent(Family):
     def state(self) -> dict[str, Any]:
         """Return JSON values from which `from_state` makes the family again."""
         components = [component.state() for component in self.components]
-        return {"name": self.distribution.name, "components": components, "levels": self.levels}
+        own = {"components": components, "levels": self.levels, "shared": list(self.shared)}
+        return {"name": self.distribution.name} | own
 
     def __repr__(self) -> str:
         return self.name
@@ -85,7 +109,7 @@ class Hidden(Latent):
     @functools.cached_property
     def step(self) -> Family:
         """The mixture that one row follows, given the rows before it."""
-        return mixture(*self.components).bind(self.levels)
+        return mixture(*self.components, shared=self.shared).bind(self.levels)
 
     def validate(self, response: Response, name: str) -> None:
         """Also refuse what has no meaning for a step of a series."""
@@ -142,15 +166,23 @@ def _whole(name: str, value: Any, least: int, most: int) -> int:
     return int(value)
 
 
-def _links(components: Sequence[Family]) -> tuple[tuple[str, str], ...]:
-    return tuple(
-        (f"{parameter}{i}", link)
-        for i, component in enumerate(components, 1)
-        for parameter, link in component.changed_links
-    )
+def _names_to_share(shared: Any) -> tuple[str, ...]:
+    names = [shared] if isinstance(shared, str) else () if shared is None else shared
+    if not isinstance(names, list | tuple | set) or not all(isinstance(x, str) for x in names):
+        raise OptionError(f"shared= takes names of parameters, as in ['sigma'], not {shared!r}.")
+    return tuple(names)
 
 
-def mixture(*families: Any, k: int | None = None) -> Latent:
+def _changed_links(d: Components, components: Sequence[Family]) -> tuple[tuple[str, str], ...]:
+    links: dict[str, str] = {}
+    for component, names in zip(components, d.own, strict=True):
+        for name, link in zip(names, component.links.values(), strict=True):
+            if links.setdefault(name, link) != link:
+                raise OptionError(f"{name} is shared, so it needs one link in all components.")
+    return tuple((name, link) for name, link in links.items() if link != d.links[name])
+
+
+def mixture(*families: Any, k: int | None = None, shared: Sequence[str] = ()) -> Latent:
     """Return a finite mixture, as ``mixture(family, k)`` or ``mixture(family1, family2, ...)``.
 
     Its parameters are numbered: ``mu1``, ``sigma2``, ``weight2``. In a formula, ``mu`` stands for
@@ -163,26 +195,37 @@ def mixture(*families: Any, k: int | None = None) -> Latent:
         One family and the number of components, or the family of each.
     k : int, optional
         That number, by keyword.
+    shared : sequence of str
+        Parameters that all components have in common, such as ``["sigma"]``. Each has no number,
+        and one formula with one set of coefficients.
 
     Examples
     --------
     >>> mixture("gaussian", 2).parameters
     ('mu1', 'sigma1', 'mu2', 'sigma2', 'weight2')
+    >>> mixture("gaussian", 2, shared=["sigma"]).parameters
+    ('mu1', 'sigma', 'mu2', 'weight2')
     """
     if k is None and len(families) == 2 and isinstance(families[1], int | float | np.number):
-        return mixture(families[0], k=families[-1])
+        return mixture(families[0], k=families[-1], shared=shared)
     if (len(families) == 1) == (k is None):
         raise OptionError("Write mixture('gaussian', 2), or mixture('gaussian', 'student').")
     count = _whole(
         "The number of components", len(families) if k is None else k, 2, MOST_COMPONENTS
     )
     components = tuple(map(registry.as_family, families)) * (count // len(families))
-    d = Mixture([component.distribution for component in components])
-    return Latent(d, _links(components), components=components)
+    d = Mixture([component.distribution for component in components], _names_to_share(shared))
+    return Latent(d, _changed_links(d, components), components=components)
 
 
 def hmm(
-    family: Any, k: int, lags: int = 1, sequence: str | None = None, time: str | None = None
+    family: Any,
+    k: int,
+    lags: int = 1,
+    sequence: str | None = None,
+    time: str | None = None,
+    *,
+    shared: Sequence[str] = (),
 ) -> Hidden:
     """Return a hidden Markov model.
 
@@ -202,6 +245,8 @@ def hmm(
         A column whose values separate independent series.
     time : str, optional
         A column of numbers or dates that orders each series; by default the rows' own order.
+    shared : sequence of str
+        Parameters that all states have in common, as for `mixture`.
     """
     k, lags = _whole("k", k, 2, MOST_COMPONENTS), _whole("lags", lags, 1, 3)
     if (count := k**lags * (k - 1)) > MOST_TRANSITIONS:
@@ -213,8 +258,10 @@ def hmm(
         if not isinstance(column, str | None):
             raise OptionError(f"{name}= takes the name of a column, not {column!r}.")
     components = (registry.as_family(family),) * k
-    d = Markov([component.distribution for component in components], lags)
-    return Hidden(d, _links(components), components=components, sequence=sequence, time=time)
+    d = Markov([component.distribution for component in components], lags, _names_to_share(shared))
+    return Hidden(
+        d, _changed_links(d, components), components=components, sequence=sequence, time=time
+    )
 
 
 def to_state(family: Family) -> dict[str, Any]:
@@ -239,6 +286,8 @@ def from_state(state: Mapping[str, Any], given: Any = None) -> Family:
     own = getattr(given, "components", [] if given is None else [registry.as_family(given)])
     by_name = {component.name: component for component in own}
     components = [registry.from_state(x, by_name.get(x["name"])) for x in state["components"]]
+    shared = state.get("shared", ())
     if "chain" in state:
-        return hmm(components[0], len(components), **state["chain"]).bind(state["levels"])
-    return mixture(*components).bind(state["levels"])
+        chain = hmm(components[0], len(components), **state["chain"], shared=shared)
+        return chain.bind(state["levels"])
+    return mixture(*components, shared=shared).bind(state["levels"])

@@ -70,8 +70,8 @@ class Steps:
     @np.errstate(all="ignore")
     def emit(
         self, eta: Sequence[Array], wrt: Sequence[int] = ()
-    ) -> tuple[Array, Array, dict[int, Any]]:
-        """Return the scaled densities, the log of their scale, and the state and slope of `wrt`."""
+    ) -> tuple[Array, Array, dict[tuple[int, int], Array]]:
+        """Return the scaled densities, the log of their scale, and slopes by `wrt` and state."""
         shape = len(eta[0]), len(self.age)
         logs, slopes = np.zeros((self.k, *shape)), {}
         places = self.markov.split(range(len(eta)))
@@ -80,8 +80,8 @@ class Steps:
             wanted = tuple(j for j, i in enumerate(own) if i in wrt)
             logs[state][:, self._seen], scores = kernel.gradient(inner, wanted)
             for j, score in zip(wanted, scores, strict=True):
-                slopes[own[j]] = state, np.zeros(shape)
-                slopes[own[j]][1][:, self._seen] = score
+                slopes[own[j], state] = np.zeros(shape)
+                slopes[own[j], state][:, self._seen] = score
         # A value outside one state's support is impossible there, whatever its kernel says.
         scale = np.fmax.reduce(logs, axis=0)
         return np.stack(list(np.fmax(np.exp(logs - scale), 0.0)), axis=-1), scale, slopes
@@ -134,10 +134,11 @@ class Steps:
         if not wrt:
             return self.restored(np.log(self.filter(emitted, moves)[0]) + scale), []
         density, history, taken = self.smooth(emitted, moves)
-        scores = {}
-        for i, (j, slope) in slopes.items():
+        scores: dict[int, Array] = {}
+        for (i, j), slope in slopes.items():
             share = self.state(history, j)
-            scores[i] = np.where(share > 0, share * slope, 0.0)
+            own = np.where(share > 0, share * slope, 0.0)
+            scores[i] = scores[i] + own if i in scores else own  # states may share a parameter
         for h, choice in enumerate(self.markov.odds(range(len(eta)))):
             leaving = sum(taken[:, :, h, j] for j in range(self.k))
             for j, i in enumerate(choice):

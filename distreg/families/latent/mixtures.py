@@ -6,7 +6,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +14,7 @@ import numpy as np
 import pytensor.tensor as pt
 
 from distreg.arrays import Array
-from distreg.errors import OptionError
+from distreg.errors import OptionError, check_choice
 from distreg.families.defaults import Default, Sample
 from distreg.families.distribution import Distribution
 from distreg.families.numerics import numeric
@@ -43,8 +43,25 @@ def _clear_of_collapse(name: str, default: Default, sample: Sample) -> Default:
     return default
 
 
+def _check_shared(parts: Sequence[Distribution], shared: Collection[str]) -> None:
+    every = dict.fromkeys(name for part in parts for name in part.links)
+    for name in shared:
+        check_choice("parameter to share:", name, every)
+        links = [part.links[name] for part in parts if name in part.links]
+        if len(links) < 2:
+            raise OptionError(f"Only one component has {name}, so it cannot be shared.")
+        if len(set(links)) > 1:
+            raise OptionError(
+                f"{name} differs in range between the components, so it cannot be shared."
+            )
+    if every.keys() <= set(shared) and all(part == parts[0] for part in parts):
+        raise OptionError("Components that share every parameter are all the same. Share fewer.")
+
+
 class Components(Distribution):
     """What mixtures and hidden Markov chains share: numbered copies of distributions.
+
+    A `shared` parameter has no number, and serves every component that has one of its name.
 
     After the components' parameters come those of the probabilities. Each of `choices` is one
     distribution over the components, with a name for each probability, and the component that the
@@ -55,15 +72,26 @@ class Components(Distribution):
     start: float
 
     def __init__(
-        self, parts: Sequence[Distribution], choices: dict[Any, tuple[list[str], int]]
+        self,
+        parts: Sequence[Distribution],
+        choices: dict[Any, tuple[list[str], int]],
+        shared: Collection[str] = (),
     ) -> None:
+        _check_shared(parts, shared)
         self.parts, self.choices = tuple(parts), choices
-        self.own = [[f"{name}{i}" for name in part.links] for i, part in enumerate(parts, 1)]
+        self.own = [
+            [name if name in shared else f"{name}{i}" for name in part.links]
+            for i, part in enumerate(parts, 1)
+        ]
         links, aliases = dict[str, str](), dict[str, tuple[str, ...]]()
         for part, names in zip(parts, self.own, strict=True):
             links |= zip(names, part.links.values(), strict=True)
             for plain, name in zip(part.links, names, strict=True):
-                aliases[plain] = (*aliases.get(plain, ()), name)
+                if plain not in shared:
+                    aliases[plain] = (*aliases.get(plain, ()), name)
+        self.shared = tuple(name for name in links if name in shared)
+        self._places = [[list(links).index(name) for name in names] for names in self.own]
+        self._first_choice = len(links)
         renamed = [
             dict(zip(p.links, own, strict=True)) for p, own in zip(parts, self.own, strict=True)
         ]
@@ -101,13 +129,12 @@ class Components(Distribution):
 
     def split(self, values: Sequence[Any]) -> list[tuple[Any, ...]]:
         """Return the arguments of each component, from those of the whole."""
-        ends = np.cumsum([0, *map(len, self.own)])
         trials = tuple(values[len(self.links) :])
-        return [(*values[a:b], *trials) for a, b in itertools.pairwise(ends)]
+        return [(*(values[k] for k in places), *trials) for places in self._places]
 
     def odds(self, values: Sequence[Any]) -> list[list[Any]]:
         """Return the parameters of each choice, with None in the place of its base."""
-        rest = iter(values[sum(map(len, self.own)) :])
+        rest = iter(values[self._first_choice :])
         return [
             [None if j == base else next(rest) for j in range(len(names))]
             for names, base in self.choices.values()
@@ -131,14 +158,16 @@ class Components(Distribution):
         return dict(zip(names, itertools.chain(*shares), strict=True))
 
     def defaults(self, sample: Sample) -> list[Default]:
-        defaults = []
-        for part in self.parts:
-            for (name, link), default in zip(
-                part.links.items(), part.defaults(sample), strict=True
-            ):
+        defaults: dict[str, Default] = {}
+        for part, names in zip(self.parts, self.own, strict=True):
+            usual = zip(names, part.links.items(), part.defaults(sample), strict=True)
+            for name, (plain, link), default in usual:
                 spread = link == "log" and not self.support.discrete and not default.natural
-                defaults.append(_clear_of_collapse(name, default, sample) if spread else default)
-        return defaults + [Default(self.start, 0.6, 1.5)] * (len(self.links) - len(defaults))
+                # The other components' rows keep a shared spread from collapsing.
+                guarded = spread and name not in self.shared
+                own = _clear_of_collapse(plain, default, sample) if guarded else default
+                defaults.setdefault(name, own)
+        return [defaults.get(name, Default(self.start, 0.6, 1.5)) for name in self.links]
 
     def renumbering(self, order: Sequence[int]) -> Array:
         """Return the matrix that gives the linear predictors when `order[i]` is called i."""
@@ -160,13 +189,14 @@ class Mixture(Components):
 
     name, alias, start = "mixture", "weight", 0.0
 
-    def __init__(self, parts: Sequence[Distribution]) -> None:
-        super().__init__(parts, {(): ([f"weight{j + 1}" for j in range(len(parts))], 0)})
+    def __init__(self, parts: Sequence[Distribution], shared: Collection[str] = ()) -> None:
+        super().__init__(parts, {(): ([f"weight{j + 1}" for j in range(len(parts))], 0)}, shared)
         if all(part.precision_powers for part in parts):
             self.precision_powers = {
-                f"{name}{i}": power
-                for i, part in enumerate(parts, 1)
-                for name, power in part.precision_powers.items()
+                name: part.precision_powers[plain]
+                for part, names in zip(parts, self.own, strict=True)
+                for plain, name in zip(part.links, names, strict=True)
+                if plain in part.precision_powers
             }
 
     def _mix(self, method: str, y: Tensor, values: tuple[Tensor, ...]) -> Tensor:
@@ -242,7 +272,9 @@ class Markov(Components):
 
     name, alias, start = "hmm", "transition", -1.5
 
-    def __init__(self, parts: Sequence[Distribution], lags: int) -> None:
+    def __init__(
+        self, parts: Sequence[Distribution], lags: int, shared: Collection[str] = ()
+    ) -> None:
         self.lags, states = lags, range(len(parts))
         choices = {
             history: (
@@ -251,7 +283,7 @@ class Markov(Components):
             )
             for history in itertools.product(states, repeat=lags)
         }
-        super().__init__(parts, choices)
+        super().__init__(parts, choices, shared)
 
     def moves(self, eta: Sequence[Any]) -> Array:
         """Return the transition probabilities, of (chains, steps or 1, histories, states)."""

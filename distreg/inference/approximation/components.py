@@ -37,7 +37,7 @@ def _starts(posterior: Posterior, labels: Labels, rng: np.random.Generator) -> l
     centre = posterior.priors.centre
     # From equal components Newton's method stays with equal components.
     pooled, b = approach(posterior, centre)
-    starts = labels.partitions(centre)
+    starts = [posterior.start] * bool(posterior.found) + labels.partitions(centre)
     factor = pooled.given(posterior.priors.start).factor
     intercepts = np.zeros(posterior.size, bool)
     for at in map(posterior.intercept, posterior.parameters):

@@ -41,15 +41,15 @@ _FEWEST_TRIED = 8
 
 def _directions(posterior: Posterior) -> list[tuple[int, float]]:
     """Return the place and unit of each coefficient d; none if no correction is needed."""
-    first = posterior.family.parameters[0]
-    grouped = [p for p in posterior.parts if p.levels and p.parameter == first]
+    first = posterior.composition.leading
+    grouped = [p for p in posterior.parts if p.levels and p.parameter in first]
     if posterior.latent or not any(part.levels >= _FEWEST_GROUPS for part in grouped):
         return []
     if sum(part.prior.size for part in grouped) * _MOST_ROWS_PER_EFFECT < posterior.nobs:
         return []
     every, intercepts = [], []
-    for k in (k for k in posterior.parameters if k):
-        linear = linear_part(posterior.parts, posterior.family.parameters[k])
+    for k in (k for k in posterior.parameters if posterior.names[k] not in first):
+        linear = linear_part(posterior.parts, posterior.names[k])
         places = range(linear.coefficients.start, linear.coefficients.stop)
         every += [(at, posterior.units[k]) for at in places]
         if (at := posterior.intercept(k)) is not None:

@@ -24,7 +24,7 @@ def degrees_of_freedom(surrogate: Surrogate, t: Array) -> dict[str, dict[str, fl
     """Return the edf by parameter and term, on average over draws `t`."""
     posterior, priors = surrogate.posterior, surrogate.posterior.priors
     count = int(np.clip(_MOST_ENTRIES // surrogate.entries, 1, _MOST_QUANTILES))
-    edf: dict[str, dict[str, float]] = {name: {} for name in posterior.family.parameters}
+    edf: dict[str, dict[str, float]] = {name: {} for name in posterior.names}
     typical = priors.given(np.median(t, axis=0)[None])
     at_typical = typical, surrogate.conditional(typical).factor.log_determinant
     for part in posterior.parts:

@@ -14,7 +14,7 @@ from distreg.inference.approximation.surrogate import Surrogate
 from distreg.model.posterior import Posterior
 
 # A mode is a rival to the best if its log mass is within this: 5% of the best's mass.
-_RIVAL = 3.0
+RIVAL = 3.0
 # If the information is spread over the rows, the mean is about coefficients / sqrt(rows) posterior
 # sd from the mode, and this much is slight. Rare events break that rule, and are left to the check.
 _SLIGHT_SKEW = 0.1
@@ -52,7 +52,7 @@ class Mode(NamedTuple):
 def best_of(modes: list[Mode]) -> Located:
     """Return the heaviest mode, with its rivals."""
     best, *others = sorted(modes, key=lambda mode: -mode.mass)
-    rivals = [mode.surrogate.reference for mode in others if best.mass - mode.mass < _RIVAL]
+    rivals = [mode.surrogate.reference for mode in others if best.mass - mode.mass < RIVAL]
     return Located(best.surrogate, best.t, rivals)
 
 
@@ -67,9 +67,9 @@ def mean_is_mode(posterior: Posterior) -> bool:
 
 
 def best_mode(posterior: Posterior) -> Located:
-    """Go uphill from the prior's centre, and from near any other mode that a search suggests."""
+    """Go uphill from the posterior's start, and from near any other mode that a search suggests."""
     final = mean_is_mode(posterior)
-    surrogate, t = find_mode(posterior, posterior.priors.centre, final)
+    surrogate, t = find_mode(posterior, posterior.start, final)
     if not (starts := other_starts(posterior, surrogate.reference, t)):
         return Located(surrogate, t, [])
     others = [Mode.above(posterior, b, t, final) for b in possible(posterior, starts)]

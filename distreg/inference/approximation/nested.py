@@ -127,7 +127,7 @@ def approximate(
 
 def is_crowded(posterior: Posterior) -> bool:
     """Say whether coefficients are so many that the mode underrates the noise."""
-    several = len(posterior.parameters) > 1
+    several = posterior.parameters != posterior.leading
     return several and not posterior.latent and posterior.size > posterior.nobs / CROWDED_ROWS
 
 
@@ -169,7 +169,7 @@ def _at_the_mean(posterior: Posterior, rng: np.random.Generator) -> Located:
         return located
     z = cubature(posterior, rng)
     require_noise(surrogate)
-    others = [] if posterior.latent else range(1, len(posterior.family.parameters))
+    others = [] if posterior.latent else _later_parameters(posterior)
     distances = _distances_from_start(surrogate, others)
     sound = distances.max() < _SUSPECT_DISTANCE
     # Few coefficients cannot fit all rows exactly, so little noise everywhere is real.
@@ -189,8 +189,13 @@ def _from_first_parameter(posterior: Posterior, z: Array) -> Gaussian:
     Where coefficients can fit some rows exactly, the mode runs off to no noise at all, though the
     posterior's mass does not.
     """
-    surrogate, _ = approach(posterior, posterior.priors.centre, first_only=True)
+    surrogate, _ = approach(posterior, posterior.start, first_only=True)
     return closest_gaussian(surrogate, posterior.priors.start, z)
+
+
+def _later_parameters(posterior: Posterior) -> list[int]:
+    """Return the places of the predictors that are parameters of the family, but for its first."""
+    return [k for k, name in enumerate(posterior.names) if name in posterior.family.parameters[1:]]
 
 
 def _distances_from_start(surrogate: Surrogate, parameters: Sequence[int]) -> Array:
@@ -208,8 +213,8 @@ def require_noise(surrogate: Surrogate) -> None:
         return
     # Only a positive parameter can be a spread or a precision. A shape may go far for other
     # reasons.
-    links = enumerate(map(family.link, family.parameters))
-    positive = [k for k, link in links if k > 0 and link.range[0] >= 0]
+    later = _later_parameters(posterior)
+    positive = [k for k in later if family.link(posterior.names[k]).range[0] >= 0]
     if np.median(_distances_from_start(surrogate, positive)) > _NO_NOISE_DISTANCE:
         raise DataError(
             f"The formula reproduces {posterior.response_name!r} exactly, so there is no noise "

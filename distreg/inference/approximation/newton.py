@@ -74,9 +74,9 @@ def approach(
             "The data are impossible at the starting values. Check the offsets, any fixed "
             "parameters, and whether a link lets a parameter leave its range."
         )
-    held = np.zeros(posterior.size, bool)
+    held = np.full(posterior.size, first_only)
     if first_only:
-        held[posterior.system(posterior.parameters[1:]).index] = True
+        held[posterior.system(posterior.leading).index] = False
     for _ in range(_MOST_APPROACH_STEPS):
         surrogate = fit_surrogate(posterior, b, t, cautious=True)
         surrogate.gradient[:, held] = 0

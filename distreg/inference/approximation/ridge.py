@@ -40,9 +40,9 @@ _LOG_RATIOS = np.arange(-8, 4, 0.1)
 def is_small(posterior: Posterior) -> bool:
     """Say whether the scales and the coefficients outside the first parameter are few enough."""
     priors = posterior.priors
-    if priors.with_local_scales:
+    if priors.with_local_scales or posterior.composition.enters_expression(posterior.names[0]):
         return False
-    first = posterior.family.parameters[posterior.parameters[0]]
+    first = posterior.names[posterior.parameters[0]]
     others = [part for part in posterior.parts if part.parameter != first]
     count = sum(part.prior.size for part in others)
     plain = not any(part.prior.hypers or part.levels for part in others)

@@ -90,11 +90,11 @@ def other_starts(posterior: Posterior, b: Array, t: Array) -> list[Array]:
         return []
     first = _new_mode(sample, b, t, [])
     assert first is not None
-    known, leading = [first], posterior.system(posterior.parameters[:1]).index
+    known, leading = [first], posterior.system(posterior.leading).index
     for half in _halves(sample, first.reference):
         if not half.all():
             start = _roughly_fitted(sample.restricted(half), first.reference, t)
-            if len(sample.parameters) > 1:
+            if sample.parameters != sample.leading:
                 # Sigma and the tails must first make room for the rows that were left out.
                 start = _roughly_fitted(sample, start, t, held=leading)
             if mode := _new_mode(sample, start, t, known):

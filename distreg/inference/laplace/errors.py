@@ -43,9 +43,11 @@ class Check(NamedTuple):
 
 def _watched(posterior: Posterior, b: Array, t: Array) -> dict[str, Array]:
     """Return draws of the quantities to compare, (draws, entries), by their names in messages."""
-    names, priors = posterior.family.parameters, posterior.priors
+    names, priors = posterior.names, posterior.priors
     predictors = zip(names, posterior.probe_predictors(b), strict=True)
     watched = {f"the predictor of {name}": eta for name, eta in predictors}
+    computed = posterior.probe_parameters(b) if posterior.found else {}
+    watched |= {f"the predictor of {name}": x for name, x in computed.items() if name not in names}
     for part in posterior.parts:
         if part.prior.size > 1 and part is linear_part(posterior.parts, part.parameter):
             coefficients, _ = part.prior.report(b[:, part.coefficients], None)

@@ -177,9 +177,11 @@ class Sampler:
         posterior = self._posterior
         crowded = posterior.size > posterior.nobs / CROWDED_ROWS
         hard = self.struggling or crowded or not self._joint_is_cheap
-        if len(posterior.parameters) > 1 and hard and not self._blocks and not self.jumping:
-            last_first = posterior.parameters[::-1]
-            self._blocks = [Move(posterior, (k,), self._sample_of_t, self._rng) for k in last_first]
+        # The quantities of one expression trade off too closely to be moved apart.
+        later = [(k,) for k in posterior.parameters[::-1] if k not in posterior.leading]
+        if later and hard and not self._blocks and not self.jumping:
+            blocks = [*later, posterior.leading]
+            self._blocks = [Move(posterior, own, self._sample_of_t, self._rng) for own in blocks]
             self._joint.most_steps = _STEPS_BESIDE_BLOCKS
 
     def add_robust_moves(self, b: Array, t: Array) -> None:

@@ -19,13 +19,13 @@ from distreg.bases.deviations import one_curve
 from distreg.bases.functions import Deviations
 from distreg.bases.knots import distinct, representatives
 from distreg.bases.warps import Warp
-from distreg.data.pieces import Pieces
 from distreg.data.points import Points
 from distreg.design import Design
 from distreg.design.resizing import smooths_of
 from distreg.draws.draws import variables_of
 from distreg.draws.predictions import Predictions
-from distreg.families import Family
+from distreg.model.nonlinear.kernel import Expressions, row_kernel
+from distreg.model.observed import Observed
 from distreg.terms import Rows
 from distreg.terms.smooth.block import Place, arguments_of, smooth_block
 
@@ -186,7 +186,7 @@ class _Scorer(NamedTuple):
     """Adds up the residuals of one partition."""
 
     design: Design
-    family: Family
+    expressions: Expressions
     estimates: Mapping[str, Array]
     units: Sequence[float]
     layouts: Mapping[Place, _Layout]
@@ -196,21 +196,21 @@ class _Scorer(NamedTuple):
         predictions = Predictions(
             self.design, variables_of(self.design), self.estimates, rows, seed=0
         )
-        every = slice(None)
-        chunks = [(every, predictions.at(every))] if self.family.coupled else predictions.chunks()
+        every, family = slice(None), self.expressions.composition.family
+        chunks = [(every, predictions.at(every))] if family.coupled else predictions.chunks()
         total: list[Array] = []
         for some, eta in chunks:
-            sums = list(self._sums(rows, some, [eta[name] for name in self.family.parameters]))
+            sums = list(self._sums(rows, some, list(eta.values())))
             total = _add(total, sums) if total else sums
         return total
 
     def _sums(self, rows: Rows, some: slice, eta: list[Array]) -> Iterator[Array]:
         assert rows.response is not None
         response = rows.response.take(some)
-        kernel = self.family.kernel(response)
+        kernel = row_kernel(self.expressions, response, rows.inputs_at(some))
         weights = np.ones(len(response.y)) if response.weights is None else response.weights
         derivatives = {
-            name: self._derivatives(kernel, eta, self.family.parameters.index(name))
+            name: self._derivatives(kernel, eta, [*self.design.predictors].index(name))
             for name in {parameter for parameter, _ in self.layouts}
         }
         for place, layout in self.layouts.items():
@@ -240,22 +240,17 @@ def _add(first: list[Array], second: list[Array]) -> list[Array]:
     return list(map(np.add, first, second))
 
 
-def residuals_of(
-    design: Design,
-    family: Family,
-    rows: Pieces[Rows],
-    estimates: Mapping[str, Array],
-    units: Sequence[float],
-) -> dict[Place, Residuals]:
+def residuals_of(observed: Observed, estimates: Mapping[str, Array]) -> dict[Place, Residuals]:
     """Return the residuals of every smooth, from one pass over the rows.
 
-    `estimates` holds one draw of each variable, and `units` those of the parameters.
+    `estimates` holds one draw of each variable.
     """
+    design, rows = observed.design, observed.rows
     smooths = smooths_of(design)
     places = {term: place for place, term in smooths.items()}
     by_term = {term: _layout(term.smooth, arguments_of(rows, at)) for term, at in places.items()}
     layouts = {place: by_term[term] for place, term in smooths.items()}
-    scorer = _Scorer(design, family, estimates, units, layouts)
+    scorer = _Scorer(design, observed.expressions, estimates, observed.units, layouts)
     cells = map(Cells.of, rows.reduce(partial(_Scorer.__call__, scorer), _add))
     return {
         place: Residuals(

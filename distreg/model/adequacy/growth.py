@@ -74,9 +74,7 @@ class Trial(NamedTuple):
             return untested  # It can still be inspected. Fitting it gives the error.
         # The median of these draws is the mode even of a shaped smooth, whose mean is far off.
         mode = {name: np.median(x, axis=1, keepdims=True) for name, x in draws.values.items()}
-        verdicts = examine(
-            design, observed.family, observed.rows, replace(draws, values=mode), posterior.units
-        )
+        verdicts = examine(observed, replace(draws, values=mode))
         edf = {place: draws.edf[place[0]][term.name] for place, term in smooths.items()}
         return untested._replace(verdicts=dict(zip(smooths, verdicts, strict=True)), edf=edf)
 
@@ -162,7 +160,7 @@ def _larger_sizes(trial: Trial, free: set[Place], grown: set[Place]) -> Sizes:
             sizes[place] = k
             spare -= (math.prod(k) - columns) * smooth.curves
     # A misfit of the location shows in the spread and shape too, so the location grows first.
-    location = family.aliases.get(family.first, (family.first,))
+    location = trial.observed.design.sources(family.aliases.get(family.first, (family.first,)))
     places = [place for place in sizes if place[0] in location] or list(sizes)
     return {place: sizes[place] for place in sorted(places, key=lambda at: math.prod(sizes[at]))}
 

@@ -11,16 +11,13 @@ from scipy.special import ndtr
 from distreg.bases import Smooth
 from distreg.bases.functions import Spherical
 from distreg.bases.warps import Warp
-from distreg.data.pieces import Pieces
-from distreg.design import Design
 from distreg.design.resizing import smooths_of
 from distreg.draws.draws import Draws
-from distreg.families import Family
 from distreg.kernels.threads import one_thread
 from distreg.model.adequacy.cells import Residuals, curve_of, is_cyclic, residuals_of, warp_of
 from distreg.model.adequacy.serial import Series
 from distreg.model.adequacy.size import size_test
-from distreg.terms import Rows
+from distreg.model.observed import Observed
 from distreg.terms.smooth.term import SmoothTerm
 
 # The p-value below which either test objects.
@@ -70,17 +67,16 @@ class Verdict(NamedTuple):
 
 
 @one_thread
-def examine(
-    design: Design, family: Family, rows: Pieces[Rows], draws: Draws, units: Sequence[float]
-) -> list[Verdict]:
-    """Test every smooth at the posterior mean. `units` are those of the parameters."""
+def examine(observed: Observed, draws: Draws) -> list[Verdict]:
+    """Test every smooth at the posterior mean."""
+    design, family = observed.design, observed.family
     if not (smooths := smooths_of(design)):
         return []
     estimates = {name: x.mean(axis=(0, 1))[None] for name, x in draws.values.items()}
     # The scores of a hidden Markov model are correlated through its states.
     serial, weighted = not family.coupled, design.response.weights is not None
     verdicts = []
-    for place, residuals in residuals_of(design, family, rows, estimates, units).items():
+    for place, residuals in residuals_of(observed, estimates).items():
         parameter, term = place[0], smooths[place]
         edf = draws.edf.get(parameter, {}).get(term.name, term.smooth.size)
         verdicts.append(_judge(parameter, term, residuals, edf, serial, weighted))

@@ -18,7 +18,6 @@ from distreg.errors import (
     warn,
 )
 from distreg.families import Hidden
-from distreg.formula.specs import columns_of
 from distreg.model.specification import Specification
 from distreg.progress import bar
 from distreg.results.base import Fitted
@@ -40,7 +39,7 @@ def _score(c: Conditional) -> Array:
 def _weight_column(model: Specification) -> str:
     """Return the column through which a refit can be given part of a row's weight."""
     design, weights = model.structure, model.structure.response.weights
-    others = [*design.response.required(observed=True), *columns_of(design.predictors.values())]
+    others = [*design.response.required(observed=True), *design.columns_read()]
     if not isinstance(weights, Column) or weights.name in others:
         raise DataError(
             "A weight of 2 is two rows, which kfold may put in different folds. For that the "

@@ -147,7 +147,7 @@ def held(fit: Fitted, shown: Collection[str | None], parameters: Any = None) -> 
     design = fit.model.structure
     names = [name for name in grids.inputs(design, groups=False) if name not in shown]
     if parameters is not None:
-        names = [n for n in names if any(n in design.predictors[p].columns for p in parameters)]
+        names = [n for n in names if n in design.columns_read(parameters)]
     return grids.typical_text(design, names)
 
 
@@ -184,7 +184,7 @@ def _finish(axes: Any, slices: list[_Slice], y: str, common: str) -> None:
 
 def plot_prediction(fit: Fitted, x: str, by: str | None, what: Any, prob: float, ax: Any) -> Any:
     """Draw a quantity along a predictor; the mean also gets the data and a predictive band."""
-    asked = quantity(fit.model.family, what)
+    asked = quantity(fit.model.composition, what)
     parameters = asked.needs.get("parameters")
     slices = _slices(fit, x, by, parameters)
     common = title(asked.label if asked.kind == "quantile" else "", held(fit, [x, by], parameters))

@@ -1,7 +1,7 @@
 """Which values of a column a plot shows, and where on its axis they go."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -86,11 +86,11 @@ def ruler(
     return Ruler(info, info, canvas.fine_span(design, info, points))
 
 
-def periods_along(fit: Fitted, column: str, parameters: Iterable[str] | None) -> list[float | None]:
+def periods_along(fit: Fitted, column: str, parameters: Sequence[str] | None) -> list[float | None]:
     """List the period of each term and offset that reads a column, by default in all parameters."""
-    predictors = fit.model.structure.predictors
-    found: list[float | None] = []
-    for predictor in (predictors[name] for name in parameters or predictors):
+    design = fit.model.structure
+    found: list[float | None] = [None for x in design.inputs(parameters) if column in x.columns]
+    for predictor in (design.predictors[name] for name in design.sources(parameters)):
         found += [term.period(column) for term in predictor.terms if column in term.columns]
         found += [None for offset in predictor.offsets if column in offset.columns]
     return found

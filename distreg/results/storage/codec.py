@@ -18,7 +18,7 @@ from distreg.bases import functions
 from distreg.covariates import expressions
 from distreg.covariates.structures import Structure
 from distreg.data.columns import ColumnInfo
-from distreg.design import series, weights
+from distreg.design import known_errors, nonlinear, series, weights
 from distreg.draws.draws import Draws
 from distreg.priors import Prior
 from distreg.terms import registry
@@ -42,6 +42,11 @@ _SHARED: dict[str, Any] = {
     "response": design.ResponseTerm,
     "series": series.SeriesTerm,
     "weighting": weights.Weighting,
+    "known errors": known_errors.KnownErrors,
+    "non-linear parts": nonlinear.Nonlinear,
+    "applied function": nonlinear.Applied,
+    "named quantity": nonlinear.Named,
+    "mode found": nonlinear.Found,
     "column": expressions.Column,
     "constant": expressions.Constant,
     "crossing": expressions.Crossing,

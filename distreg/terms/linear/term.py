@@ -205,8 +205,7 @@ class LinearTerm(Term):
         return learn_linear(slot.points(), net, fixed, slot.intercept, apart, slot.robust, offset)
 
     def prior(self, default: LinearDefault, slot: PriorSlot) -> LinearPrior:
-        link = slot.family.link(slot.parameter)
-        return LinearPrior(self.labels, default, link, self._chosen(slot), slot.intercept)
+        return LinearPrior(self.labels, default, slot.link, self._chosen(slot), slot.intercept)
 
     @property
     def prior_names(self) -> dict[str, list[str]]:

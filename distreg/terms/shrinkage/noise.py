@@ -15,6 +15,10 @@ def pseudo_sd(slot: PriorSlot) -> float:
     ``mu^-1/2`` for a Poisson mean.
     """
     family, response, guesses = slot.family, slot.response, slot.guesses
+    if slot.parameter not in family.parameters:
+        return (
+            slot.unit
+        )  # of a quantity in nl(), the change that moves a row about as far as noise can
     if scale := family.scale_of(slot.parameter):
         return float(np.exp(guesses[scale].centre))
     k, step = family.parameters.index(slot.parameter), _STEP * slot.unit

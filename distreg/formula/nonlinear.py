@@ -1,0 +1,76 @@
+"""Read ``nl()``, and the left sides that name its quantities."""
+
+from collections.abc import Collection
+
+from distreg.errors import ColumnError, did_you_mean
+from distreg.formula.expressions import CONSTANTS, Resolver, bind
+from distreg.formula.specs import Node, quantities_in
+
+# The functions that may stand around a quantity on the left, to keep it in a range.
+LEFT_LINKS = ("log", "logit")
+
+
+def is_nonlinear(right: Node) -> bool:
+    """Say whether the right side of a part is a call of ``nl()``."""
+    return (right.kind, right.value) == ("call", "nl")
+
+
+def read_left(left: Node) -> tuple[Node, str]:
+    """Return the name on the left of a later part, and its link."""
+    name, link = left, "identity"
+    if left.kind == "call" and len(left.args) == 1 and left.args[0].kind in ("name", "column"):
+        name, link = left.args[0], left.value
+        if link not in LEFT_LINKS:
+            raise left.error(
+                f"Only log() and logit() can stand on the left of a part. Write '{name.text} ~ ...'"
+                ", and put any other function inside nl()."
+            )
+    if name.kind not in ("name", "column"):
+        raise left.error("Each part after a comma starts with one parameter: 'sigma ~ x'.")
+    return name, link
+
+
+class _WithQuantities(Resolver):
+    """Resolves the inside of ``nl()``, where a name may also be a quantity or a parameter."""
+
+    def __init__(self, outer: Resolver, names: Collection[str]) -> None:
+        super().__init__(outer.columns, outer.term_calls)
+        self.mentions, self._names = outer.mentions, names
+
+    def _resolve(self, node: Node) -> Node:
+        name = node.value
+        if node.kind == "call" and name in self.term_calls:
+            raise node.error(
+                f"{name}() is a term, which cannot stand inside nl(). Give it to a named "
+                f"quantity, as in 'y ~ nl(a * x), a ~ {node.text}'."
+            )
+        if node.kind not in ("name", "column"):
+            return super()._resolve(node)
+        is_column, in_backticks = name in self.columns, node.kind == "column"
+        if name in self._names and not is_column:
+            return Node("quantity", name)
+        if name in self._names and not in_backticks:
+            raise node.error(
+                f"{name!r} is both a column of the data and something to estimate. Rename one of "
+                f"them, or write `{name}` in backticks where you mean the column."
+            )
+        if self.columns and not is_column and name not in CONSTANTS:
+            raise ColumnError(
+                f"{name!r} is neither a column of the data nor the left side of a part."
+                f"{did_you_mean(name, [*self._names, *self.columns])} To estimate it, add the "
+                f"part '{node.text} ~ 1', or 'log({node.text}) ~ 1' if it is positive.",
+                span=node.span,
+            )
+        return super()._resolve(node)
+
+
+def read_expression(call: Node, names: Collection[str], resolver: Resolver) -> Node:
+    """Return the argument of ``nl()``, in which `names` are quantities."""
+    argument = bind(call, ["x"], required=1, positional=1)["x"]
+    expression = _WithQuantities(resolver, names).value(argument)
+    if not quantities_in(expression):
+        raise call.error(
+            f"{call.text} has nothing to estimate. Name a quantity in it and give that a part, "
+            f"or write 0 + offset({argument.text})."
+        )
+    return expression

@@ -196,7 +196,8 @@ def _modelled(
             if part in spec.parts:
                 raise part.source.error(
                     f"se({known.values.label}) is the whole of {known.scale}, which leaves nothing "
-                    f"to model. For a residual beside it, write se({known.values.label}, sigma=True)."
+                    f"to model. For a residual beside it, write se({known.values.label}, "
+                    "sigma=True)."
                 )
     return assigned
 

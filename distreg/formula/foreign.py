@@ -103,10 +103,9 @@ FUNCTIONS = by_name(
         "mi": _MISSING,
         "nlf": "Put the expression in nl(), and give each of its quantities a part: "
         "'y ~ nl(a * exp(b * x)), a ~ 1, b ~ 1'.",
-        "SSasymp SSasympOff SSasympOrig SSbiexp SSfol SSfpl SSgompertz SSlogis SSmicmen SSweibull": (
-            "Write the curve itself, which needs no starting values: "
-            "'y ~ nl(top * x / (half + x)), top ~ 1, log(half) ~ 1'."
-        ),
+        "SSasymp SSasympOff SSasympOrig SSbiexp SSfol SSfpl SSgompertz SSlogis SSmicmen "
+        "SSweibull": "Write the curve itself, which needs no starting values: "
+        "'y ~ nl(top * x / (half + x)), top ~ 1, log(half) ~ 1'.",
         # Shrinkage
         "R2D2": "Write r2d2(a + b) for columns under a prior on R².",
         "lasso ri ridge gnet": "This penalty is not supported. Write horseshoe(a + b) or "

@@ -132,7 +132,7 @@ def problems(posterior: Posterior, b: Array) -> list[str]:
             f"The data do not determine {join_names(loose)}, so the estimate rests on a default "
             "prior. Either the rows miss the part of the curve that would show it, or other "
             "quantities can make up for it. Give a prior from what you know, as in "
-            f"priors={{{loose[0]!r}: {{'Intercept': Prior('Normal', mu=..., sigma=...)}}}}, or fix it "
-            "with a number in the prior's place."
+            f"priors={{{loose[0]!r}: {{'Intercept': Prior('Normal', mu=..., sigma=...)}}}}, or "
+            "fix it with a number in the prior's place."
         )
     return messages

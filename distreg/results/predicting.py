@@ -58,8 +58,9 @@ def predict(
         By default the training rows.
     what : str or float, optional
         "mean" for E[y], which is not always ``mu``; "observation" for a new y; the name of a
-        parameter or of a quantity in ``nl()``, which needs only its own columns; "median"; or a probability, for that
-        quantile of y. By default the mean, or in a quantile regression its quantile.
+        parameter or of a quantity in ``nl()``, which needs only its own columns; "median"; or a
+        probability, for that quantile of y. By default the mean, or in a quantile regression its
+        quantile.
     scale : {"response", "link"}
         The scale of a parameter.
     groups : bool or "average"

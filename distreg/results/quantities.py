@@ -173,7 +173,9 @@ def _parameter(model: Composition, name: str) -> Quantity:
         direction if name in family.angles else _averaged(value),
         {"parameters": [name], "response": "none"},
         exponential=_exponential(model, [name], [name] * (model.links[name] == "log")),
-        bounded=bool(np.isfinite(domain((model.links | family.distribution.links)[name])).all()),
+        bounded=bool(
+            np.isfinite(domain(family.distribution.links.get(name, model.links[name]))).all()
+        ),
         angle=name in family.angles,
     )
 
@@ -181,7 +183,7 @@ def _parameter(model: Composition, name: str) -> Quantity:
 def _exponential(
     model: Composition, names: Sequence[str], logged: Sequence[str]
 ) -> tuple[str, ...]:
-    """Return the predictors behind those that are `logged`, and the logged quantities of `names`."""
+    """Return the predictors behind the `logged`, and behind the logged quantities of `names`."""
     reached = model.nonlinear.reached(names)
     return model.sources(*logged, *(x for x in reached if model.nonlinear.links.get(x) == "log"))
 

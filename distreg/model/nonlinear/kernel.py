@@ -127,7 +127,7 @@ class ComposedKernel:
         return density, _pulled_back(scores, jacobian, wrt), curvature
 
     def _weight(self, g: list[Array], j: int, score: Array) -> Array:
-        """Return W for one parameter. Where there is none, the squared score has its expectation."""
+        """Return W for one parameter. Failing that, the squared score has its expectation."""
         name = self._family.parameters[j]
         if name in self._family.distribution.kinked:
             return score**2

@@ -42,7 +42,10 @@ _NORMAL_IQR = 1.349
 
 
 class Linear(NamedTuple):
-    """One predictor: ``offset + columns @ x[place]``, with coefficients ``fixed + basis @ x[place]``."""
+    """One predictor: ``offset + columns @ x[place]``.
+
+    Its coefficients in the data's units are ``fixed + basis @ x[place]``.
+    """
 
     place: slice
     columns: Array
@@ -138,7 +141,9 @@ class Reduced:
     def __init__(self, observed: Observed, choices: Choices, rng: np.random.Generator) -> None:
         self.observed = observed
         pieces = gather(observed, spread_rows(observed.nobs, _MOST_ROWS), _arrays)
-        joined = {key: np.concatenate([piece[key] for piece in pieces]) for key in pieces[0]}
+        joined: dict[Any, Any] = {
+            key: np.concatenate([piece[key] for piece in pieces]) for key in pieces[0]
+        }
         self._set_rows(
             Response(**{key: x for (kind, key), x in joined.items() if kind == "response"}),
             {key: x for (kind, key), x in joined.items() if kind == "input"},
@@ -167,7 +172,7 @@ class Reduced:
         self.size = place.stop
 
     def _set_priors(self, choices: Choices, rng: np.random.Generator) -> None:
-        """Hold the family's own parameters loosely near their guesses, and add the user's priors."""
+        """Hold the family's own parameters near their guesses, and add the user's priors."""
         self.centre, self._precision = np.zeros((2, self.size))
         self._longest, self.priors = np.full(self.size, np.inf), dict[tuple[str, str], UserPrior]()
         for name, own in self.linear.items():

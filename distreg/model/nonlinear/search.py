@@ -10,7 +10,8 @@ both against that unit and against its standard error.
 
 import numpy as np
 
-from distreg.arrays import Array, Mask
+from distreg.arrays import Array, Indices, Mask
+from distreg.data.text import join_names
 from distreg.design.nonlinear import Found
 from distreg.errors import InferenceError
 from distreg.model.defaults import Choices
@@ -135,7 +136,7 @@ def _distinct(at: Summit) -> list[int]:
     return kept[:_MOST_MODES]
 
 
-def _is_quadratic(model: Reduced, mode: Summit, covariance: Array, levels: Array) -> Mask:
+def _is_quadratic(model: Reduced, mode: Summit, covariance: Array, levels: Indices) -> Mask:
     """Say for each of some levels whether its profile likelihood is about quadratic."""
     if not len(levels):
         return np.zeros(0, bool)
@@ -166,7 +167,7 @@ def _described(model: Reduced, mode: Summit, starts: Array) -> Found:
     guesses = {}
     for name, k in places.items():
         slopes = [x / units[j] for (j, at), x in jacobian.items() if at == k and x is not None]
-        centre, unit = mean(eta[k]), np.float64(sum(mean(x**2) for x in slopes)) ** -0.5
+        centre, unit = mean(eta[k]), float(np.power(sum(mean(x**2) for x in slopes), -0.5))
         # A quantity that hardly matters at the mode would get a boundless unit.
         if composition.links[name] != "identity":
             unit = np.fmin(unit, 1.0)
@@ -201,10 +202,10 @@ def search(observed: Observed, choices: Choices) -> list[Found]:
     model = Reduced(observed, choices, rng)
     starts = _draw_starts(model, rng)
     if not len((summits := _summits(model, starts)).x):
+        names = join_names(observed.composition.sources(*observed.design.nonlinear.trees))
         raise InferenceError(
-            f"No values of {', '.join(observed.composition.sources(*observed.design.nonlinear.trees))} "
-            "were found at which every row is possible. Check that nl() is a finite number at each "
-            "row, such as one where a column is 0, and within the range of its parameter. nl() is "
-            "on that parameter's link scale. A prior shows the search where to look."
+            f"No values of {names} were found at which every row is possible. Check that nl() is a "
+            "finite number at each row, such as one where a column is 0, and within the range of "
+            "its parameter, whose link scale it is on. A prior shows the search where to look."
         )
     return [_described(model, summits.take(i), starts) for i in _distinct(summits)]

@@ -13,7 +13,7 @@ starts follow any change in those of the data. Values are arrays of (starts, 2):
 a second one, which supplies another typical value.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -27,7 +27,7 @@ from distreg.formula.functions import COMPARISONS
 _BALANCED = {"+", "-", "pmin", "pmax", *COMPARISONS}
 _SATURATING = {"exp", "expm1", "expit", "pnorm", "tanh", "atan", "sinh", "cosh"}
 _PERIODIC = {"sin", "cos", "tan"}
-_INVERSES = {
+_INVERSES: dict[str, Callable[[Array], Array]] = {
     "negative": np.negative,
     "log": np.exp,
     "log1p": np.expm1,

@@ -193,7 +193,7 @@ def _modelled(
     if known and not known.residual:
         uses = [x.part for x in assigned.values() if known.scale in x.renamed.values()]
         for part in [assigned.pop(known.scale).part, *uses]:
-            if part in spec.parts:
+            if any(part is typed for typed in spec.parts):
                 raise part.source.error(
                     f"se({known.values.label}) is the whole of {known.scale}, which leaves nothing "
                     f"to model. For a residual beside it, write se({known.values.label}, "

@@ -13,6 +13,7 @@ import numpy as np
 from distreg.arrays import Array
 from distreg.covariates.expressions import Expression
 from distreg.design.design import Design
+from distreg.design.known_errors import STANDARD_ERRORS
 from distreg.design.nonlinear import evaluate
 from distreg.families import Family, Latent, Link
 from distreg.families.links import LINKS
@@ -122,7 +123,7 @@ class Composition:
             residual = (
                 link.inverse(values[errors.scale]) if errors.residual else np.zeros((draws, 1))
             )
-            values[errors.scale] = link.apply(np.hypot(residual, inputs.get(errors.values, 0.0)))
+            values[errors.scale] = link.apply(np.hypot(residual, inputs.get(STANDARD_ERRORS, 0.0)))
         family = self.family
         return {
             name: family.confine(name, values[name]) for name in family.parameters if name in values

@@ -13,6 +13,7 @@ from distreg.data.columns import ColumnInfo
 from distreg.data.frames import as_frame, column_names
 from distreg.data.table import Table
 from distreg.data.text import join_names
+from distreg.design.known_errors import STANDARD_ERRORS
 from distreg.design.nonlinear import LINEAR, Nonlinear
 from distreg.design.response import ResponseTerm
 from distreg.formula.specs import columns_of
@@ -230,5 +231,5 @@ class Design:
             read = self.response.read(table, observed=response != "aux")
         inputs = {x: self.nonlinear.read(x, table) for x in self.inputs(parameters)}
         if (known := self.response.errors) and table.series.keys() >= set(known.columns):
-            inputs[known.values] = known.read(table)
+            inputs[STANDARD_ERRORS] = known.read(table)
         return Rows(table.keep, table.n, read, blocks, offsets, inputs)

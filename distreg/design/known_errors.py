@@ -6,12 +6,15 @@ A row's scale is then sqrt(s² + sigma²). Unless the formula asks for a residua
 from dataclasses import dataclass
 
 from distreg.arrays import Array
-from distreg.covariates.expressions import Expression, checked
+from distreg.covariates.expressions import Constant, Expression, checked
 from distreg.covariates.learner import Learner
 from distreg.data.table import Table
 from distreg.errors import ColumnError, DataError
 from distreg.families import Family
 from distreg.formula import ResponseSpec
+
+# Their key among the inputs of some rows. An nl() may read their column too, under its own key.
+STANDARD_ERRORS = Constant("se()", 0.0)
 
 
 @dataclass(frozen=True, eq=False)

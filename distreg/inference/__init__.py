@@ -3,7 +3,7 @@
 Read them in this order.
 
 =================== =============================================================================
-`approximation/`    The nested Laplace approximation. Every engine starts from it.
+`approximation/`    The nested Laplace approximation. The engines start from it.
 `mcmc/`             The exact sampler, which uses the approximation to make its proposals.
 `laplace/`          Draws from the approximation, and the check that runs exact chains against it.
 `nuts`              The same model by nutpie's NUTS, as a reference.

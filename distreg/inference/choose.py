@@ -53,6 +53,8 @@ def infer(run: Run, method: str) -> Draws:
     large = (posterior.nobs > LARGE_ROWS or posterior.distributed) and not beyond_laplace
     # Proposals may overflow, and are then rejected.
     with np.errstate(all="ignore"):
+        if method == "nuts" or posterior.obstacles:
+            return nuts.sample(run)
         with run.bar("Approximating", 2) as bar:
             approximation = approximate(posterior, run.rng)
             bar.update()
@@ -62,5 +64,4 @@ def infer(run: Run, method: str) -> Draws:
                     return laplace.sample(run, approximation, checked)
                 if posterior.distributed and posterior.nobs > MOST_ROWS_SAMPLED_ON_DASK:
                     raise _refusal(checked, posterior.nobs)
-        engine = nuts if method == "nuts" or posterior.obstacles else mcmc
-        return engine.sample(run, approximation)
+        return mcmc.sample(run, approximation)

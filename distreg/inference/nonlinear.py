@@ -25,6 +25,8 @@ from distreg.model.posterior import Posterior
 _TIED = 0.5
 # Two modes differ in a quantity if it does by this many posterior sd.
 _APART = 4.0
+# A prior that is suggested is no wider than so many posterior sd: a wave has many more modes.
+_SUGGESTED_SDS = 10.0
 # Draws from the Gaussian at a mode: enough to know an sd to a tenth.
 _DRAWS = 64
 # The default prior decides much of a coefficient whose posterior sd is this share of the prior's.
@@ -78,7 +80,7 @@ def _tell_of_rival(best: _Weighed, others: list[_Weighed]) -> str:
             )
 
         j = int(gaps.argmax())
-        centre, sd = best.means[j], abs(rival.means[j] - best.means[j]) / _APART
+        centre, sd = best.means[j], best.sds[j] * min(gaps[j] / _APART, _SUGGESTED_SDS)
         return (
             f"The posterior has two modes of similar weight. The draws are from the one at "
             f"{at(best)}, and leave out the one at {at(rival)}. To settle it, give a prior that "

@@ -11,7 +11,9 @@ import numpy as np
 from distreg.arrays import Array
 from distreg.draws.draws import Draws
 from distreg.errors import InferenceError
-from distreg.inference.approximation.nested import Approximation, locate
+from distreg.inference.approximation.dispersion import centred_at
+from distreg.inference.approximation.nested import Approximation, approximate, locate
+from distreg.inference.approximation.newton import require_possible
 from distreg.inference.approximation.surrogate import Surrogate, fit_surrogate
 from distreg.inference.run import Run
 from distreg.inference.verdict import judge
@@ -89,12 +91,26 @@ def _run(run: Run, compiled: Any, thinning: int, target: float) -> Any:
         raise InferenceError(f"NUTS failed: {error}") from error
 
 
-def sample(run: Run, approximation: Approximation) -> Draws:
+def _beginning(run: Run) -> Approximation:
+    """Return the Laplace approximation, which helps NUTS; or failing that, only the start."""
+    posterior = run.posterior
+    with run.bar("Approximating", 1), contextlib.suppress(InferenceError, np.linalg.LinAlgError):
+        approximation = approximate(posterior, run.rng)
+        if np.isfinite(np.hstack(_hint(approximation.surrogate, approximation.t_mode))).all():
+            return approximation
+    t = posterior.priors.start
+    require_possible(posterior, posterior.start, t)
+    surrogate = fit_surrogate(posterior, posterior.start, t, cautious=True)
+    return Approximation(centred_at(surrogate, t, posterior.start), t, t, [])
+
+
+def sample(run: Run) -> Draws:
     """Draw by nutpie's NUTS; once more, longer and in finer steps, if the first run falls short."""
     import nutpie
     import pymc as pm
     import pytensor.tensor as pt
 
+    approximation = _beginning(run)
     posterior = approximation.surrogate.posterior
     with run.bar("Compiling for NUTS", 1), _filters_in_use, warnings.catch_warnings():
         # That is about the C backend; nutpie uses numba.
@@ -103,7 +119,12 @@ def sample(run: Run, approximation: Approximation) -> Draws:
         model, coefficients, hypers = write(posterior, run.variables, hint)
         pm.Deterministic("unknowns", pt.concatenate([coefficients, hypers]), model=model)
         starts = {rv: rv.tag.start for rv in model.free_RVs if hasattr(rv.tag, "start")}
-        compiled = nutpie.compile_pymc_model(model, initial_points=starts, var_names=["unknowns"])
+        # A jitter of 1 suits the standardised vectors. To a single quantity of nl(), in its own
+        # units, it can be a leap into another mode.
+        jittered = {rv for rv in model.free_RVs if rv.ndim or posterior.found is None}
+        compiled = nutpie.compile_pymc_model(
+            model, initial_points=starts, jitter_rvs=jittered, var_names=["unknowns"]
+        )
     for thinning, target in [_FIRST_RUN, _SECOND_RUN] if run.extensible else [_FIRST_RUN]:
         trace = _run(run, compiled, thinning, target)
         unknowns = trace.posterior["unknowns"].to_numpy()[:, ::thinning]

@@ -11,6 +11,7 @@ from distreg.data import points
 from distreg.data.pieces import Pieces
 from distreg.data.points import Points, Weighted
 from distreg.design import Composition, Design
+from distreg.design.known_errors import STANDARD_ERRORS
 from distreg.design.nonlinear import Found
 from distreg.families import Default, Family, Response, has_one_mode
 from distreg.model.nonlinear.kernel import Expressions
@@ -97,9 +98,9 @@ class Observed:
 
     def _beside_known_errors(self, guesses: dict[str, Default]) -> dict[str, Default]:
         """Widen the location's guess, which a few studies that agree by chance would make tight."""
-        if not (errors := self.design.response.errors):
+        if not self.design.response.errors:
             return guesses
-        values = Points(self.rows.map(lambda rows: rows.weighted(rows.inputs[errors.values])))
+        values = Points(self.rows.map(lambda rows: rows.weighted(rows.inputs[STANDARD_ERRORS])))
         location = guesses[name := self.family.parameters[0]]
         if self.family.links[name] != "identity":
             return guesses

@@ -7,6 +7,7 @@ from distreg.results import states as latent
 from distreg.results.base import Fitted
 from distreg.results.comparison import methods as comparing
 from distreg.results.diagnostics import diagnostics
+from distreg.results.plots import forest
 from distreg.results.plots import methods as plots
 
 
@@ -68,6 +69,7 @@ class Fit(Fitted):
     plot_terms = plots.plot_terms
     plot_centiles = plots.plot_centiles
     plot_density = plots.plot_density
+    plot_forest = forest.plot_forest
     plot_qq = plots.plot_qq
     plot_worm = plots.plot_worm
     plot_residuals = plots.plot_residuals

@@ -60,6 +60,15 @@ def _moves_a_row(surrogate: Surrogate, b: Array) -> bool:
     )
 
 
+def require_possible(posterior: Posterior, b: Array, t: Array) -> None:
+    """Refuse a start at which the data have no density."""
+    if not np.isfinite(posterior.log_density(posterior.priors.given(t), b)).all():
+        raise InferenceError(
+            "The data are impossible at the starting values. Check the offsets, any fixed "
+            "parameters, and whether a link lets a parameter leave its range."
+        )
+
+
 def approach(
     posterior: Posterior, b: Array, first_only: bool = False, t: Array | None = None
 ) -> tuple[Surrogate, Array]:
@@ -69,11 +78,7 @@ def approach(
     coefficients of the first parameter.
     """
     t = posterior.priors.start if t is None else t
-    if not np.isfinite(posterior.log_density(posterior.priors.given(t), b)).all():
-        raise InferenceError(
-            "The data are impossible at the starting values. Check the offsets, any fixed "
-            "parameters, and whether a link lets a parameter leave its range."
-        )
+    require_possible(posterior, b, t)
     held = np.full(posterior.size, first_only)
     if first_only:
         held[posterior.system(posterior.leading).index] = False

@@ -16,6 +16,7 @@ import pytensor.tensor as pt
 
 from distreg.arrays import Array
 from distreg.design.composition import Composition, Inputs
+from distreg.design.known_errors import STANDARD_ERRORS
 from distreg.families import Response
 from distreg.kernels import Kernel
 from distreg.model.nonlinear.written import write_parameters
@@ -37,8 +38,7 @@ class Expressions:
         self.units = units
         self.composition, family, errors = composition, composition.family, composition.errors
         self.inputs = composition.nonlinear.inputs(family.parameters)
-        self.inputs += [errors.values] if errors else []
-        self.inputs = list(dict.fromkeys(self.inputs))
+        self.inputs += [STANDARD_ERRORS] if errors else []
         computed = {*composition.nonlinear.trees, errors and errors.scale}
         places = {name: k for k, name in enumerate(composition.predictors)}
         named = list(enumerate(family.parameters))

@@ -11,6 +11,7 @@ Scaling the damping by the diagonal makes the path the same in any units (Moré 
 
 import copy
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +37,8 @@ _NO_SPREAD = 1e-7
 # success lowers it. Beyond the last number, no step goes uphill.
 _FIRST_DAMPING, _RAISED, _LOWERED, _MOST_DAMPING = 0.1, 8.0, 4.0, 1e8
 _LEAST_DAMPING = 1e-13  # against a singular H
+# On a log or logit scale. Where the likelihood levels off, a step would otherwise have no bound.
+_LONGEST_LOG_STEP = 5.0
 # Enough draws of a user's prior to start from, and to know its width.
 _PRIOR_DRAWS = 200
 _NORMAL_IQR = 1.349
@@ -55,8 +58,8 @@ class Linear(NamedTuple):
     has_level: bool
 
 
-class UserPrior(NamedTuple):
-    """The user's prior on ``x @ weights``. `draws` are of that, and are None if it is flat."""
+class ExtraPrior(NamedTuple):
+    """A prior, most often the user's, on ``x @ weights``. `draws` are of that, and are None if it is flat."""
 
     weights: Array
     density: Any
@@ -108,17 +111,22 @@ def _basis(columns: Array, shares: Array) -> tuple[Array, bool]:
     return scaling @ (np.column_stack([level, basis]) if has_level else basis), has_level
 
 
-def _user_prior(choice: Prior | Explicit, weights: Array, rng: np.random.Generator) -> UserPrior:
+def _user_prior(choice: Prior | Explicit, weights: Array, rng: np.random.Generator) -> ExtraPrior:
     explicit = choice if isinstance(choice, Explicit) else Explicit(choice)
     if explicit.prior.flat:
-        return UserPrior(weights, explicit.kernel(), None, 0.0)
+        return ExtraPrior(weights, explicit.kernel(), None, 0.0)
     draws = explicit.draws(_PRIOR_DRAWS, rng)
     if not len(draws):
-        return UserPrior(weights, explicit.kernel(), None, 0.0)
+        return ExtraPrior(weights, explicit.kernel(), None, 0.0)
     width = np.ptp(np.quantile(draws, [0.25, 0.75])) / _NORMAL_IQR
-    return UserPrior(
+    return ExtraPrior(
         weights, explicit.kernel(), draws, float(np.nan_to_num(width**-2.0, posinf=0.0))
     )
+
+
+def _cauchy(centre: float, scale: float, x: Array) -> tuple[Array, Array]:
+    z = (x - centre) / scale
+    return -np.log1p(z**2), -2 * z / (1 + z**2) / scale
 
 
 class Reduced:
@@ -134,7 +142,7 @@ class Reduced:
         The length of x.
     centre : array
         An x with the family's own parameters at their guesses, and the quantities at zero.
-    priors : dict of UserPrior
+    priors : dict of ExtraPrior
         By predictor and label.
     """
 
@@ -174,7 +182,7 @@ class Reduced:
     def _set_priors(self, choices: Choices, rng: np.random.Generator) -> None:
         """Hold the family's own parameters near their guesses, and add the user's priors."""
         self.centre, self._precision = np.zeros((2, self.size))
-        self._longest, self.priors = np.full(self.size, np.inf), dict[tuple[str, str], UserPrior]()
+        self._longest, self.priors = np.full(self.size, np.inf), dict[tuple[str, str], ExtraPrior]()
         for name, own in self.linear.items():
             if name in self.observed.family.parameters:
                 guess = self.observed.guesses[name]
@@ -182,6 +190,8 @@ class Reduced:
                 # Newton's method in a log scale overshoots wildly from above.
                 self._longest[own.place] = guess.unit
                 self.set_level(self.centre[None], name, np.array([guess.centre]))
+            elif self.observed.composition.links[name] != "identity":
+                self._longest[own.place] = _LONGEST_LOG_STEP
             for j, label in enumerate(self.observed.design.predictors[name].linear.labels):
                 if isinstance(choice := choices[name].get(label), Prior | Explicit):
                     weights = np.zeros(self.size)
@@ -198,6 +208,16 @@ class Reduced:
             for name, own in self.linear.items()
         }
         return thin
+
+    def pulled(self, places: Sequence[int], centres: Array, scales: Array) -> "Reduced":
+        """Return the same model with Cauchy priors on some of x, which pull gently from afar."""
+        other, axes = copy.copy(self), np.eye(self.size)
+        other.priors = self.priors | {
+            ("", str(at)): ExtraPrior(axes[at], partial(_cauchy, centre, scale), None, 0.0)
+            for at, centre, scale in zip(places, centres, scales, strict=True)
+            if scale > 0
+        }
+        return other
 
     def set_level(self, x: Array, name: str, values: Array) -> None:
         """Put a predictor at about one of `values` in each row of `x`, if it has a level."""

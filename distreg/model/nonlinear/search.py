@@ -44,6 +44,8 @@ _PRIOR_ERRORS = 10.0
 # The profile likelihood is tried this many standard errors out, where a quadratic falls by 2 nats.
 # It passes for quadratic if it falls by between these.
 _PROFILED, _FALLS, _PROFILE_STEPS = 2.0, (0.5, 8.0), 20
+# A fall in the log likelihood that leaves a point inside a 95% profile interval.
+_HARDLY = 2.0
 # Of H's diagonal. It leaves the standard error of an undetermined quantity finite, but huge.
 _RIDGE = 1e-12
 
@@ -149,17 +151,36 @@ def _is_quadratic(model: Reduced, mode: Summit, covariance: Array, levels: Indic
     return ((falls > _FALLS[0]) & (falls < _FALLS[1])).all(axis=0)
 
 
+def _off_plateaus(model: Reduced, mode: Summit, starts: Array, levels: list[int]) -> Array:
+    """Pull some levels back towards the starts, as far as the likelihood hardly minds.
+
+    Where the data allow a lapse rate of zero, its logit runs off to wherever the climb gives up.
+    A default prior that was centred there would rule out rates that the data allow too.
+    """
+    if not levels:
+        return mode.x
+    low, middle, high = np.quantile(starts[:, levels], [0.25, 0.5, 0.75], axis=0)
+    pulled = model.pulled(levels, middle, (high - low) / 2)
+    # On a plateau nothing shows the way back, so one climb begins among the starts.
+    both = np.tile(mode.x, (2, 1))
+    both[0, levels] = middle
+    ends = pulled.climb(both, np.ones(model.size, bool), _OF_ALL[1], _ROUGH)
+    allowed = model.height(ends.x) > mode.height - _HARDLY
+    return ends.x[np.where(allowed, ends.height, -np.inf).argmax()] if allowed.any() else mode.x
+
+
 def _described(model: Reduced, mode: Summit, starts: Array) -> Found:
     observed, composition = model.observed, model.observed.composition
     names = [name for name in model.linear if name in composition.quantities]
     places = {name: composition.predictors.index(name) for name in names}
-    eta = model.predictors(mode.x[None])
-    _, jacobian = model.kernel.parameters(eta, tuple(places.values()))
     units = [observed.guesses[name].unit for name in observed.family.parameters]
     covariance = _covariance(mode.information)
     levels = {x: model.linear[x].place.start for x in names if model.linear[x].has_level}
     quadratic = _is_quadratic(model, mode, covariance, np.array(list(levels.values()), int))
     skewed = tuple(name for name, passes in zip(levels, quadratic, strict=True) if not passes)
+    x = _off_plateaus(model, mode, starts, [levels[name] for name in skewed])
+    eta = model.predictors(x[None])
+    _, jacobian = model.kernel.parameters(eta, tuple(places.values()))
 
     def mean(values: Array) -> float:
         return float(np.broadcast_to(values, (1, len(model.shares)))[0] @ model.shares)
@@ -188,9 +209,9 @@ def _described(model: Reduced, mode: Summit, starts: Array) -> Found:
             shared = centres.mean(), np.median(own_units), max(np.median(spreads), np.ptp(centres))
             guesses |= dict.fromkeys(copies, (float(shared[0]), float(shared[1]), float(shared[2])))
     coefficients = {
-        name: x.fixed + x.basis @ mode.x[x.place]
-        for name, x in model.linear.items()
-        if len(x.fixed)
+        name: own.fixed + own.basis @ x[own.place]
+        for name, own in model.linear.items()
+        if len(own.fixed)
     }
     return Found(coefficients, guesses, skewed)
 

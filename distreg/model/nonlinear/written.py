@@ -9,6 +9,7 @@ import pytensor.tensor as pt
 from pytensor.compile.ops import ViewOp
 
 from distreg.design.composition import Composition, Inputs
+from distreg.design.known_errors import STANDARD_ERRORS
 from distreg.design.nonlinear import evaluate
 from distreg.families.response import Tensor
 from distreg.formula.functions import ELEMENTWISE
@@ -91,7 +92,7 @@ def write_parameters(
             tree, _FUNCTIONS, lambda x: _Saturating()(by_row(natural(x))), inputs
         )
     if errors := composition.errors:
-        scale = inputs[errors.values]
+        scale = inputs[STANDARD_ERRORS]
         scale = pt.sqrt(scale**2 + natural(errors.scale) ** 2) if errors.residual else scale
         values[errors.scale] = composition.link(errors.scale).predictor(scale)
     return [pt.as_tensor(values[name]) for name in composition.family.parameters]

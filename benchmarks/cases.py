@@ -116,6 +116,7 @@ def _map_case(height: int, width: int, kind: str = "bym2", **peers: str) -> Case
     return Case(formula, "poisson", partial(_map, height, width), peers, structures=graph)
 
 
+_ORAL_DOSE = "Dose * ke * ka / (cl * (ka - ke)) * (exp(-ke * Time) - exp(-ka * Time))"
 _CURVES = "y ~ s(x) + s(x, g, bs='fs')"
 _CENTILES = "s(age_cbrt, k=23, bs='ps')"
 
@@ -172,6 +173,20 @@ SMALL = {
             "glmmTMB": "glmmTMB(count ~ DOY + mined + (1 | site), d, nbinom2, ~ mined)",
             "bambi": "zero_inflated_negativebinomial; "
             "count ~ DOY + mined + (1 | site); psi ~ mined",
+        },
+    ),
+    "theoph": Case(
+        f"conc ~ nl({_ORAL_DOSE}), log(ke) ~ 1, "
+        "log(ka) ~ 1 + (1 | Subject), log(cl) ~ 1 + (1 | Subject)",
+        "gaussian",
+        "theoph",
+        {
+            # brms needs priors. Wider ones let its chains into the mirror mode.
+            "brms": f"list(bf(as.formula('conc ~ {_ORAL_DOSE}'), nl = TRUE) + "
+            "nlf(ke ~ exp(lke)) + nlf(ka ~ exp(lka)) + nlf(cl ~ exp(lcl)) + "
+            "lf(lke ~ 1, lka ~ 1 + (1 | Subject), lcl ~ 1 + (1 | Subject)), "
+            "prior = prior(normal(-2.5, 0.5), nlpar = lke) + prior(normal(0.5, 0.5), nlpar = lka) "
+            "+ prior(normal(-3, 1), nlpar = lcl))",
         },
     ),
     "horseshoe": Case(

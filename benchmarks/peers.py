@@ -27,6 +27,7 @@ FROM_R = {
     "mcycle": "MASS::mcycle",
     "rent": "transform(gamlss.data::rent, loc = paste0('loc', loc))",
     "sleepstudy": "transform(lme4::sleepstudy, Subject = paste0('s', Subject))",
+    "theoph": "transform(as.data.frame(Theoph), Subject = paste0('s', Subject))",
     "salamanders": "glmmTMB::Salamanders",
     "dbbmi": "transform(gamlss.data::dbbmi[c(TRUE, FALSE, FALSE), ], age_cbrt = age^(1 / 3))",
 }

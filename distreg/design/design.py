@@ -172,8 +172,10 @@ class Design:
             errors.check_choice("parameter", name, every)
         frame, names = as_frame(data), self.sources(parameters)
         needed = list(columns_of(self.inputs(parameters)))
-        if known and (parameters is None or known.scale in {*parameters} - {*names}):
-            needed += known.columns if set(known.columns) <= set(column_names(frame)) else ()
+        if known and parameters is None and set(known.columns) <= set(column_names(frame)):
+            needed += known.columns
+        elif known and not known.residual and known.scale in (parameters or ()):
+            needed += known.columns
         for name in names:
             predictor = self.predictors[name]
             terms = [_as_used(term, groups, column_names(frame)) for term in predictor.terms]

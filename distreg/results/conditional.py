@@ -58,7 +58,8 @@ class Conditional:
     @property
     def shape(self) -> tuple[int, int]:
         """The numbers of draws and of rows."""
-        return len(next(iter(self.eta.values()))), len(self.response.y)
+        # A scale that is only known errors has no predictor, and is the same in any two draws.
+        return max(map(len, self.eta.values()), default=2), len(self.response.y)
 
     @cached_property
     def parameters(self) -> dict[str, Array]:

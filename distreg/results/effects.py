@@ -30,7 +30,7 @@ from distreg.terms import Block, Rows
 
 MAX_CONTRASTS = 200
 # Averaging a probability over groups takes a dozen evaluations. Beyond this many distinct rows,
-# it uses the thinned draws, as a quantile does.
+# it uses the thinned draws, as a quantile does. An nl() takes more, and always uses those.
 MANY_ROWS = 1000
 
 
@@ -98,7 +98,8 @@ class _Averager:
             self._merge_equal_rows()
         self.needs = dict(self.quantity.needs)
         integrated = self.groups == "average" and design.has_groups
-        if integrated and self.quantity.bounded and len(self.frame) > MANY_ROWS:
+        costly = design.nonlinear.trees or (self.quantity.bounded and len(self.frame) > MANY_ROWS)
+        if integrated and costly:
             self.needs["thin"] = True
 
     def _merge_equal_rows(self) -> None:

@@ -29,9 +29,9 @@ from distreg.results.conditional import Conditional
 # In sds of the groups: the step for a slow function, whose error is then exp(-2 pi^2 / 1.1^2) =
 # 1e-7, and the least step, which bounds the cost.
 WIDEST_STEP, FINEST_STEP = 1.1, 0.02
-# An nl() has no scale of its own to go by. This makes its step a third of the groups' sd, which
-# serves a curve that turns within a fifth of that sd.
-EXPRESSION_STEEPNESS = 3.0
+# An nl() has no scale of its own to go by. This makes its step half of the groups' sd, which serves
+# a logistic curve whose scale is a fifth of that sd.
+EXPRESSION_STEEPNESS = 2.0
 # How far the nodes reach, in those sds: for a bounded mean, and for what has tails that matter.
 SHORT_REACH, LONG_REACH = 5.0, 7.0
 # A grid in more parameters than this is too large, and Sobol points take its place.
@@ -227,7 +227,10 @@ class Population(Conditional):
         central, sd = self.central(), self.spread[name]
         reach = SHORT_REACH * sd.max(axis=0, keepdims=True)
         # The exponential is tried over a range where it keeps its precision.
-        for scale, span, shift in (np.positive, reach, 0 * sd), (np.expm1, 10.0, sd**2 / 2):
+        forms: list[Any] = [(np.positive, reach, 0 * sd), (np.expm1, 10.0, sd**2 / 2)]
+        if self.composition:  # An expression may also divide by the exponential.
+            forms.append((lambda x: np.expm1(-x), -10.0, -(sd**2) / 2))
+        for scale, span, shift in forms:
             at = np.array([[0.0], [-1.0], [0.4], [1.0]]) * span
             values = function(central._group({name: at}, np.zeros(len(at), int)))
             t = _shaped_like(np.nan_to_num(scale(at) / scale(at[-1])), values)

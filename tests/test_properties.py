@@ -15,6 +15,7 @@ TERMS = {
     "by": "s(x, by=f, k=5) + s(z, by=e, k=4)",
     "surfaces": "s(x, z, k=12) + ti(w, z, k=3), sigma ~ te(x, w, k=3)",
     "shapes": "s(z, k=5, shape='increasing') + s(x, k=5, shape='concave')",
+    "monotone": "x + z + mo(count) * f, sigma ~ mo(C(f, levels=['c', 'a', 'b']))",
     "groups": "x + z + (1 + x | g) + (e || h), sigma ~ (1 | f/h)",
     "horseshoe": "f + horseshoe(x + z + w)",
     "r2d2": "r2d2(x + z + w)",
@@ -108,7 +109,8 @@ def test_a_prior_on_any_row_of_the_summary_is_used_or_refused(fit, kind, data, p
             try:
                 models.append(distreg.Model(formula, data, priors=priors))
             except distreg.OptionError as error:
-                assert (kind in SHRUNK or label.startswith("rms(")) and label in str(error)
+                assert kind in SHRUNK or label.startswith(("rms(", "share("))
+                assert label in str(error)
         if models:
             assert models[0].priors.source[parameter, label] == "user"
             assert abs(change(models[0]) - change(models[1])) > 1e-3

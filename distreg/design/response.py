@@ -265,11 +265,7 @@ def _fit_y(node: Node, family: Family, learner: Learner) -> tuple[Expression, tu
             f"{limits.CATEGORIES}. Merge some, or use a family for numbers."
         )
     numeric = all(map(is_plain_number, y.levels))
-    declared = (dtype is not None and dtype.ordered) or "levels" in dict(node.options)
-    # An unordered Categorical in alphabetical order is what astype("category") makes of any text.
-    if kind == "ordered" and not (
-        numeric or logical or declared or y.levels != (*sorted(y.levels),)
-    ):
+    if kind == "ordered" and not learner.has_order(node, y):
         raise DataError(
             f"The response {y.label!r} is text ({shown}) with no declared order. Declare it: "
             "pandas.Categorical(..., categories=[lowest, ..., highest], ordered=True)."

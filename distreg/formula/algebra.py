@@ -1,7 +1,7 @@
 """R's algebra of terms: sums, removals, crossings, nestings and powers."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
 
@@ -28,16 +28,23 @@ class Sum:
 
 
 class Expander:
-    """Expands the right of a part. `rest` is what '.' stands for, if the part has one."""
+    """Expands the right of a part. `rest` is what '.' stands for, if the part has one.
 
-    def __init__(self, resolver: Resolver, rest: Sequence[str] | None) -> None:
-        self.resolver, self.rest = resolver, rest
+    Calls of the `interacting` functions go through the algebra unread, as if they were variables.
+    """
+
+    def __init__(
+        self, resolver: Resolver, rest: Sequence[str] | None, interacting: Collection[str] = ()
+    ) -> None:
+        self.resolver, self.rest, self.interacting = resolver, rest, interacting
 
     def expand(self, node: Node) -> Sum:
         """Return the terms of a node."""
         match node.kind, node.value:
             case "brackets", _:
                 return Sum(special=[node]) if is_bar(node.args[0]) else self.expand(node.args[0])
+            case "call", name if name in self.interacting:
+                return Sum(_collect(node, [(node,)]))
             case "call", name if name in self.resolver.term_calls:
                 return Sum(special=[node])
             case "literal", value if is_number(value):
@@ -67,6 +74,25 @@ class Expander:
                     else f"Arithmetic and comparisons go inside I(): I({node.text})."
                 )
         return Sum(_collect(node, [(self.resolver.variable(node, matrix=True),)]))
+
+    def take_interactions(self, found: Sum) -> dict[Node, LinearSpec]:
+        """Remove the products that have an interacting call. Return what each call multiplies."""
+        sums: dict[Node, Sum] = {}
+        for key, product in list(found.products.items()):
+            calls = [x for x in product if x.kind == "call" and x.value in self.interacting]
+            if len(calls) > 1:
+                raise calls[1].error(
+                    f"{calls[0].text} cannot interact with {calls[1].text}, only with numbers and "
+                    "factors. Write one of the two as a plain column."
+                )
+            if calls:
+                del found.products[key]
+                own = sums.setdefault(calls[0], Sum(intercept=False))
+                if others := tuple(x for x in product if x != calls[0]):
+                    own.products[frozenset(others)] = others
+                else:
+                    own.intercept = True
+        return {call: own.linear() for call, own in sums.items()}
 
     def plain(self, node: Node, place: str) -> Sum:
         """Return the terms of a node where only linear terms may stand."""

@@ -78,8 +78,6 @@ FUNCTIONS = by_name(
         "scs ga ba": _PENALISED,
         "lo loess fp bfp pp fk nn tr": f"This kind of smoother is not supported. {_PENALISED}",
         "polym": "Write poly(x, 2) * poly(z, 2) for a polynomial in two variables.",
-        "mo": "Write s(x, shape='increasing') or shape='decreasing' for a monotone effect of "
-        "numbers. A monotone effect of a factor is not supported.",
         "cs cse": "Category-specific effects (brms) and compound symmetry (glmmTMB) are not "
         "supported. For gamlss's cubic spline, write s(x, bs='cr').",
         # Groups
@@ -217,6 +215,7 @@ _OPTIONS = {
             "gr cmc": "It is not needed.",
         }
     ),
+    "mo": {"id": "Effects that share their steps are not supported: each has its own."},
     "car": by_name({"gr M": _GRAPH}),
     **dict.fromkeys(["gr", "mm"], by_name({"pw": "Prior weights are not supported."})),
     "weights": {"scale": "Write type='sampling' for weights whose scale is arbitrary."},

@@ -108,14 +108,19 @@ def _read_part[T: TermSyntax](
     dot: Dot | None,
     kinds: Mapping[str, type[T]],
 ) -> PredictorSpec[T]:
-    found = Expander(resolver, dot.linear if dot else None).expand(right)
+    interacting = [call for call, kind in kinds.items() if kind.interacts]
+    outer = Expander(resolver, dot.linear if dot else None, interacting)
+    found = outer.expand(right)
+    multipliers = outer.take_interactions(found)
     expander = Expander(resolver, dot.inside if dot else None)
     terms: dict[T, None] = {}
     offsets: dict[Node, None] = {}
-    for node in found.special:
+    for node in sorted([*found.special, *multipliers], key=lambda node: node.span):
         new: Sequence[T | Node]
         if node.value == "offset":
             new = [resolver.value(bind(node, ["x"], required=1, positional=1)["x"])]
+        elif node in multipliers:
+            new = [x.times(multipliers[node]) for x in kinds[node.value].read(node, expander)]
         else:
             new = kind_of(node, kinds).read(node, expander)
         for item in new:

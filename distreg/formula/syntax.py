@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar, Self
 
 from distreg.formula.algebra import Expander
-from distreg.formula.specs import Node, names_in
+from distreg.formula.specs import LinearSpec, Node, names_in
 
 # Stands for ``(effects | group)`` among the names of calls.
 BAR = "|"
@@ -34,12 +34,15 @@ class TermSyntax(ABC):
         The functions that write this kind of term, such as "s"; or `BAR`; or `with_basis`.
     advice_if_nested : str
         Added to the error for a term of this kind inside an interaction or another term.
+    interacts : bool
+        Whether it may be multiplied by linear terms. It then defines `times`.
     source : Node
         Its place in the formula, for errors. It takes no part in comparisons.
     """
 
     calls: ClassVar[tuple[str, ...]]
     advice_if_nested: ClassVar[str] = ""
+    interacts: ClassVar[bool] = False
     source: Node
 
     @classmethod
@@ -51,6 +54,10 @@ class TermSyntax(ABC):
     @abstractmethod
     def columns(self) -> tuple[str, ...]:
         """The data columns that it reads."""
+
+    def times(self, multipliers: LinearSpec) -> Self:
+        """Return the term in all its interactions. An intercept stands for its main effect."""
+        raise NotImplementedError
 
     @classmethod
     def kept_from_dot(cls, call: Node, main_effects: Callable[[Node], set[str]]) -> set[str]:

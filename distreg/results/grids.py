@@ -52,10 +52,10 @@ def values_at(info: ColumnInfo, numbers: Any) -> Any:
 
 def as_factor(design: Design, info: ColumnInfo) -> Factor | None:
     """Return the factor that a formula makes of a number, as C(dose) does, if there is one."""
-    for predictor in design.predictors.values():
-        for variable in predictor.linear.variables:
-            if isinstance(variable, Factor) and variable.source == info.name:
-                return variable if info.kind == "number" else None
+    for factors in (factors for term in design.terms for factors in term.crossings()):
+        for factor in factors:
+            if factor.source == info.name:
+                return factor if info.kind == "number" else None
     return None
 
 

@@ -84,6 +84,8 @@ class EffectPanel(Panel):
         What tells the curves apart.
     per_unit_of : str, optional
         What multiplies the curve.
+    stepped : tuple of float, optional
+        The only values at which to show the first column, as if they were levels.
     """
 
     along: tuple[str, ...]
@@ -92,6 +94,7 @@ class EffectPanel(Panel):
     logarithmic: bool = False
     legend: str | None = None
     per_unit_of: str | None = None
+    stepped: tuple[float, ...] | None = None
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,8 @@ from distreg.terms.group.spec import GroupSpec, RandomEffectSpec
 from distreg.terms.group.term import GroupTerm
 from distreg.terms.linear.default import InterceptDefault, LinearDefault
 from distreg.terms.linear.term import LinearTerm, Piece
+from distreg.terms.monotone.prior import MonotoneDefault
+from distreg.terms.monotone.term import MonotoneSpec, MonotoneTerm
 from distreg.terms.shrinkage.priors import ShrinkageDefault
 from distreg.terms.shrinkage.term import ShrinkageSpec, ShrinkageTerm
 from distreg.terms.smooth.prior import SmoothDefault
@@ -90,6 +92,7 @@ register(
 register(RandomEffectSpec, {})
 register(CurvesSpec, {"random curves": CurvesTerm, "basis of random curves": CurveBasis})
 register(ShrinkageSpec, {"shrinkage term": ShrinkageTerm, "shrinkage default": ShrinkageDefault})
+register(MonotoneSpec, {"monotone term": MonotoneTerm, "monotone default": MonotoneDefault})
 register(CarSpec, {"car term": CarTerm})
 register(ProcessSpec, {"ar1 term": AutoregressiveTerm, "rw term": WalkTerm, "time nodes": Nodes})
 register(

@@ -76,6 +76,12 @@ class PriorSlot(Slot):
         return self.guesses[self.parameter].unit
 
     @property
+    def may_shift_intercept(self) -> bool:
+        """Whether a term may centre its columns: not behind the back of the user's prior."""
+        by_default = self.intercept == "own" and "Intercept" not in self.chosen
+        return by_default or self.intercept == "elsewhere"
+
+    @property
     def robust(self) -> bool:
         """Whether a default must also suit the rows that are left when far ones are trimmed."""
         return self.guesses[self.parameter].yields and not self.version_1

@@ -42,6 +42,7 @@ def world():
     rows["y"] = 0.6 * (signal + by_region + by_species) + rng.normal(0, 0.4, n)
     # y follows v clearly. A faint process has two modes, between which short runs differ.
     rows["v"] = np.tanh((rows.y - rows.y.mean()) / 2 + rows.z)
+    rows["grade"] = np.digitize(rows.v, [-0.5, 0, 0.3])
     matrix = kinship(species, rng)
     inverse = pd.DataFrame(np.linalg.inv(matrix), species, species)
     structures = {"W": edges, "A": matrix, "K": inverse}
@@ -73,6 +74,7 @@ KINDS = {
     "members": "(1 | mm(g, h, weights=[share, 1]))",
     "linked": "x + (1 + x | p | g), sigma ~ (1 | p | g)",
     "curves": "s(x, g, bs='fs', k=5)",
+    "monotone": "arm + mo(grade):arm, sigma ~ mo(count)",
     "in sigma": "x, sigma ~ car(region, W) + ar1(t)",
 }
 

@@ -24,7 +24,7 @@ class Ruler:
     ----------
     info : ColumnInfo
     shown : ColumnInfo
-        The column as it is drawn: one of two values as a factor, a cyclic one as one cycle.
+        The column as it is drawn: one of a few values as a factor, a cyclic one as one cycle.
     numbers : ndarray
         Where to evaluate a curve.
     period : float or None
@@ -48,13 +48,13 @@ class Ruler:
 
     def place(self, numbers: Array) -> Array:
         """Return where some of the column's numbers go, as numbers of `shown`."""
-        low, high = self.info.limits
+        low = self.info.limits[0]
         if self.period is not None:
             return np.where(
                 numbers > low + self.period, low + (numbers - low) % self.period, numbers
             )
         if self.shown.levels != self.info.levels:
-            return (numbers - low) / (high - low)
+            return np.interp(numbers, self.numbers, np.arange(len(self.numbers)))
         return numbers
 
     def label(self, axis: Any) -> None:
@@ -66,6 +66,11 @@ class Ruler:
             axis.set_label_text(text, parse_math=False)
 
 
+def at_values(info: ColumnInfo, numbers: Array) -> Ruler:
+    """Lay out a column of numbers as a factor, with a level for each of some rising values."""
+    return Ruler(info, replace(info, levels=tuple(grids.show(info, x) for x in numbers)), numbers)
+
+
 def ruler(
     fit: Fitted, info: ColumnInfo, periods: Sequence[float | None], points: int = POINTS
 ) -> Ruler:
@@ -74,8 +79,7 @@ def ruler(
     if info.levels is None and info.kind == "number" and fit.model.has_data:
         distinct = np.unique(info.to_numbers(fit.model.data.rename(columns=str)[info.name]))
         if len(distinct) == 2:
-            levels = tuple(grids.show(info, x) for x in distinct)
-            return Ruler(info, replace(info, levels=levels), distinct)
+            return at_values(info, distinct)
     if cycles := [period for period in periods if period is not None and period < high - low]:
         if len(set(periods)) == 1:
             shown = replace(info, limits=(low, low + cycles[0]))

@@ -14,7 +14,7 @@ from distreg.results import grids
 from distreg.results.base import Fitted, draws_of
 from distreg.results.plots import canvas, maps
 from distreg.results.plots.canvas import Axes
-from distreg.results.plots.rulers import Ruler, ruler
+from distreg.results.plots.rulers import Ruler, at_values, ruler
 from distreg.results.quantities import linked
 from distreg.results.summaries import describe_all
 from distreg.terms import SparseTerm, Term
@@ -122,6 +122,8 @@ class _Painter:
 
     def _effect(self, panel: EffectPanel, ax: Axes) -> None:
         rulers = [self._ruler(self.design.columns[name]) for name in panel.along]
+        if panel.stepped is not None:
+            rulers[0] = at_values(rulers[0].info, np.array(panel.stepped))
         if panel.logarithmic and canvas.spans_magnitudes(rulers[0].info):
             ax.set_xscale("log")
         rulers.sort(key=lambda side: side.shown.levels is not None)  # numbers first

@@ -90,10 +90,7 @@ class ShrinkageTerm(Term):
         return ShrinkageDefault(mean, sd, slot.unit, pseudo_sd(slot), points.total)
 
     def prior(self, default: ShrinkageDefault, slot: PriorSlot) -> TermPrior:
-        # Centring shifts the intercept, which must not happen behind the back of the user's prior.
-        by_default = slot.intercept == "own" and "Intercept" not in slot.chosen
-        centred = by_default or slot.intercept == "elsewhere"
-        return SHRINKAGE[self.kind](self.name, default, centred, **self.options)
+        return SHRINKAGE[self.kind](self.name, default, slot.may_shift_intercept, **self.options)
 
     def coefficients(self, parameter: str) -> Variable:
         return Variable.coefficients(

@@ -31,6 +31,7 @@ CASES = {
     "by": ("y ~ s(x, by=g, k=4, bs='cr') + s(z, by=w, k=5, bs='ps') + (1 | g:site)", {}),
     "tensor": ("y ~ te(x, z, k=3)", {"family": distreg.family("asymmetric_laplace", quantile=0.3)}),
     "shape": ("y ~ s(x, k=5, shape='increasing')", {"method": "mcmc"}),
+    "monotone": ("y ~ mo(grade) * z, sigma ~ mo(c)", {}),
     "nominal": ("grade ~ x", {"family": "categorical"}),
     "binary": ("I(y > 0) ~ x", {"family": distreg.family("bernoulli", mu="probit")}),
     "inflated": ("count | trials(n) ~ x, zi ~ z", {"family": "zero_inflated_binomial"}),

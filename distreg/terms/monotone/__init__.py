@@ -1,0 +1,1 @@
+"""Monotone effects of ordered predictors: ``mo(x)``."""

@@ -167,6 +167,16 @@ class Learner(Training):
         """Say whether a variable is text, categories or ``C()``."""
         return self.kind(node) in ("text", "category") or (node.kind, node.value) == ("call", "C")
 
+    def has_order(self, node: Node, factor: Factor) -> bool:
+        """Say whether the order of a factor's levels means something, and is not the alphabet's."""
+        levels, column = factor.levels, node.args[0] if node.value == "C" and node.args else node
+        ordered = (
+            self.kind(column) == "category" and self.example.series[column.value].dtype.ordered
+        )
+        natural = all(map(text.is_plain_number, levels)) or set(levels) <= set(BOOLS)
+        # An unordered Categorical in alphabetical order is what astype("category") makes of text.
+        return ordered or natural or "levels" in dict(node.options) or levels != (*sorted(levels),)
+
     def _operation(self, node: Node, operations: tuple[str, ...]) -> Operation:
         return Operation(node.text, operations, tuple(map(self.number, node.args)))
 

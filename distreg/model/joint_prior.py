@@ -259,7 +259,9 @@ class JointPrior:
         term = linear_part(self.parts, host).term
         # A threshold enters the likelihood with the opposite sign to an intercept.
         first = np.eye(1, len(term.labels))[0] * (-1 if host == part.parameter else 1)
-        shift = (b[..., part.coefficients] @ part.prior.carried)[..., None] * first
+        own, transform = b[..., part.coefficients], part.prior.transform
+        c = transform.apply(own) if transform else own
+        shift = (c @ part.prior.carried)[..., None] * first
         return [(term.coefficients(host).name, shift)]
 
     def internal(self, values: Mapping[str, Array]) -> Array:

@@ -12,6 +12,12 @@ from distreg.kernels import simplify
 
 type Bounds = tuple[float, float]
 
+# Priors of several quantities together: their one parameter, and what they are for.
+_JOINT = {
+    "LKJ": ("eta", "the correlations of a group term"),
+    "Dirichlet": ("a", "the shares of a monotone effect"),
+}
+
 
 class Description(NamedTuple):
     """One row of the table of priors."""
@@ -37,8 +43,9 @@ class Prior:
     ----------
     name : str
         A continuous, univariate PyMC distribution such as ``"Normal"`` or ``"HalfStudentT"``, or
-        ``"LKJ"`` (with ``eta``) for the correlations of a group term. ``"Flat"`` and ``"HalfFlat"``
-        are improper, so the data alone must determine their quantity.
+        ``"LKJ"`` (with ``eta``) for the correlations of a group term, or ``"Dirichlet"`` (with
+        ``a``) for the shares of ``mo(x)``. ``"Flat"`` and ``"HalfFlat"`` are improper, so the data
+        alone must determine their quantity.
     **parameters : float or sequence of float
         Its parameters, as PyMC names them. A sequence gives one value to each column of a term.
 
@@ -49,10 +56,10 @@ class Prior:
     """
 
     def __init__(self, name: str, /, **parameters: Any) -> None:
-        if name == "LKJ":
-            valid = ["eta"]
+        if name in _JOINT:
+            valid = [_JOINT[name][0]]
         else:
-            check_choice("prior distribution", name, [*_distributions(), "LKJ"])
+            check_choice("prior distribution", name, [*_distributions(), *_JOINT])
             signature = inspect.signature(_distributions()[name].dist).parameters.values()
             valid = [p.name for p in signature if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
         for key in parameters:
@@ -108,8 +115,8 @@ class Prior:
         return [Prior(self.name, **{k: v[i] for k, v in columns.items()}) for i in range(count)]
 
     def _dist(self, **options: Any) -> Any:
-        if self.name == "LKJ":
-            raise OptionError("LKJ is a prior for the correlations of a group term only.")
+        if self.name in _JOINT:
+            raise OptionError(f"{self.name} is a prior for {_JOINT[self.name][1]} only.")
         try:
             return _distributions()[self.name].dist(**self._float64(), **options)
         except (TypeError, ValueError) as error:

@@ -153,7 +153,7 @@ class TermPrior:
         prior has it.
     carried : array or None
         The means that `columns` has taken off. The intercept that users see is the internal one
-        less the coefficients times these.
+        less the columns' coefficients times these.
     obstacle : str
         What in this prior only NUTS can take, if anything.
     even : bool

@@ -21,6 +21,7 @@ CONTENTS = {
     "Models": [
         "formulas",
         "structured",
+        "nonlinear",
         "data",
         "families",
         "priors",

@@ -193,6 +193,31 @@ def _linked(rng: Generator, model: distreg.Model) -> Values:
     return values
 
 
+_DOSES, _SUBJECTS = np.array([0.1, 0.3, 0.7, 1.5, 4, 10]), 8
+
+
+def _doses(rng: Generator, rows: int) -> pd.DataFrame:
+    return pd.DataFrame({"x": np.resize(_DOSES, rows), "g": np.arange(rows) // len(_DOSES)})
+
+
+def _saturating(top: Array, half: Array, sigma: Array) -> Mixed:
+    x = np.tile(_DOSES, _SUBJECTS)
+    return _gaussian(top * x / (np.exp(half) + x), sigma)
+
+
+# The mean and sd of each quantity's intercept, and the scale of its groups' half-normal sd.
+_QUANTITIES = {"top": (6.0, 1.0, 1.0), "half": (0.0, 0.5, 0.5)}
+
+
+def _nonlinear(rng: Generator, model: distreg.Model) -> Values:
+    values = {"sigma_coef": _linear(rng, SCALE)}
+    for name, (mean, spread, scale) in _QUANTITIES.items():
+        values[f"{name}_coef"] = rng.normal(mean, spread, 1)
+        values[f"{name}_sd(Intercept | g)"] = sd = np.abs(rng.normal(0, scale, ()))
+        values[f"{name}_(1 | g)"] = rng.normal(0, sd, (_SUBJECTS, 1))
+    return values
+
+
 def _zero_inflated(rng: Generator, model: distreg.Model) -> Values:
     return {
         "mu_coef": _linear(rng, RATE, model.data.x),
@@ -352,6 +377,22 @@ SCENARIOS = {
         partial(_in_groups, 12),
         _linked,
         _gaussian,
+    ),
+    # The default priors of quantities are centred by the data, so all are given.
+    "nonlinear": Scenario(
+        "y ~ nl(top * x / (half + x)), top ~ (1 | g), log(half) ~ (1 | g)",
+        Gaussian,
+        len(_DOSES) * _SUBJECTS,
+        _doses,
+        _nonlinear,
+        _saturating,
+        priors={
+            name: {
+                "Intercept": Prior("Normal", mu=mean, sigma=spread),
+                "sd(Intercept | g)": Prior("HalfNormal", sigma=scale),
+            }
+            for name, (mean, spread, scale) in _QUANTITIES.items()
+        },
     ),
     # The search for modes takes its starts from the family's defaults, so this family is the
     # ordinary one, and every prior that would depend on y is given.

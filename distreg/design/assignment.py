@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from distreg.errors import did_you_mean
 from distreg.families import Family
-from distreg.formula import Formula, LinearSpec, Node, PredictorSpec
-from distreg.formula.specs import quantities_in
+from distreg.formula import Formula, LinearSpec, Node, PredictorSpec, limits
+from distreg.formula.nonlinear import with_slopes
+from distreg.formula.specs import leaves, quantities_in
 from distreg.terms import TermSpec, parse
 
 type PartSpec = PredictorSpec[TermSpec]
@@ -64,6 +65,7 @@ def _by_name(
 ) -> dict[str, PartSpec]:
     """Return the parts by their left sides, each of which must be wanted, and only once."""
     used = {x.value for p in spec.parts if p.expression for x in quantities_in(p.expression)}
+    sloped = {name for p in spec.parts if p.expression for name in with_slopes(p.expression)}
     parts = {family.first: spec.parts[0]}
     for part in spec.parts[1:]:
         assert part.parameter is not None
@@ -84,6 +86,11 @@ def _by_name(
             )
         if name in _RESERVED:
             raise error(f"{name!r} has another meaning in predictions. Choose another name.")
+        if name not in targets and name not in sloped:
+            raise error(
+                f"{name} only places a jump, which has no slope to estimate it by. Make the jump a "
+                f"steep curve, as in expit((x - {name}) / width)."
+            )
         parts[name] = part
     return parts
 
@@ -95,6 +102,7 @@ class _Walk:
         self._parameters, self._quantities = parameters, quantities
         self._done: dict[str, Assigned] = {}
         self._numbered: dict[str, bool] = {}
+        self._sizes: dict[str, int] = {}
 
     def in_order(self) -> dict[str, Assigned]:
         for name, own in self._parameters.items():
@@ -112,9 +120,24 @@ class _Walk:
             if other in path:
                 circle = " -> ".join([*path[path.index(other) :], other])
                 raise use.error(f"{other} depends on itself: {circle}.")
+            if len({*self._done, *path, other} - {*self._parameters}) > limits.QUANTITIES:
+                raise use.error(f"A model may have at most {limits.QUANTITIES} quantities in nl().")
             own.renamed[use.value] = other
             self._visit(other, assigned, [*path, other])
-        self._done[name] = own
+        self._done[name], self._sizes[name] = own, self._size(own)
+
+    def _size(self, own: Assigned) -> int:
+        """Count the names and numbers of an expression, with any that it names written out."""
+        if own.part.expression is None:
+            return 1
+        every = leaves(own.part.expression)
+        size = sum(self._sizes[own.renamed[x.value]] if x.kind == "quantity" else 1 for x in every)
+        if size > limits.EXPRESSION:
+            raise own.part.source.error(
+                f"This nl() has {size:,} names and numbers; the limit is {limits.EXPRESSION}. Put "
+                "sums of columns in a quantity's part, and compute the rest as columns."
+            )
+        return size
 
     def _look_up(self, use: Node, number: str) -> tuple[str, Assigned]:
         typed, numbered = use.value, use.value + number

@@ -99,7 +99,7 @@ FUNCTIONS = by_name(
         # Predictors that are not known exactly, and non-linear ones
         "me": "Predictors with measurement error are not supported.",
         "mi": _MISSING,
-        "nlf": "Put the expression in nl(), and give each of its quantities a part: "
+        "nlf": "Write the expression in nl(), and give each of its quantities a part: "
         "'y ~ nl(a * exp(b * x)), a ~ 1, b ~ 1'.",
         "SSasymp SSasympOff SSasympOrig SSbiexp SSfol SSfpl SSgompertz SSlogis SSmicmen "
         "SSweibull": "Write the curve itself, which needs no starting values: "

@@ -12,3 +12,5 @@ SHRINKAGE_COLUMNS = 20_000
 GROUP_EFFECTS = 50  # columns left of one bar
 CATEGORIES = 100  # of an ordered or nominal response
 CELLS = 500_000_000  # rows times columns, over all parameters
+EXPRESSION = 200  # names and numbers in an nl(), counting those of any nl() that it names
+QUANTITIES = 60  # in all the nl() of a model

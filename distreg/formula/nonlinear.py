@@ -4,10 +4,13 @@ from collections.abc import Collection
 
 from distreg.errors import ColumnError, did_you_mean
 from distreg.formula.expressions import CONSTANTS, Resolver, bind
+from distreg.formula.functions import COMPARISONS, LOGIC
 from distreg.formula.specs import Node, quantities_in
 
 # The functions that may stand around a quantity on the left, to keep it in a range.
 LEFT_LINKS = ("log", "logit")
+# These are flat but for their jumps.
+_STEPS = {"sign", "floor", "ceil", "round", "logical_not", "%/%", "//", *COMPARISONS, *LOGIC}
 
 
 def is_nonlinear(right: Node) -> bool:
@@ -52,7 +55,7 @@ class _WithQuantities(Resolver):
         if name in self._names and not in_backticks:
             raise node.error(
                 f"{name!r} is both a column of the data and something to estimate. Rename one of "
-                f"them, or write `{name}` in backticks where you mean the column."
+                f"them. If the column is meant here, write it in backticks: `{name}`."
             )
         if self.columns and not is_column and name not in CONSTANTS:
             raise ColumnError(
@@ -74,3 +77,14 @@ def read_expression(call: Node, names: Collection[str], resolver: Resolver) -> N
             f"or write 0 + offset({argument.text})."
         )
     return expression
+
+
+def with_slopes(node: Node) -> set[str]:
+    """Return the quantities of an expression that do more than place a jump."""
+    if node.kind == "quantity":
+        return {node.value}
+    operations = node.value if node.kind == "chain" else [node.value]
+    # A chain is applied left first, so a step flattens all that comes before it.
+    last = max((at for at, x in enumerate(operations) if x in _STEPS), default=None)
+    first = last + 2 if last is not None else int(node.value == "ifelse")
+    return set().union(*map(with_slopes, node.args[first:]))

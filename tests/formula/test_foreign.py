@@ -14,7 +14,7 @@ FUNCTIONS = """
     diag us ou gau mat toep rr homdiag propto hetar1 homcs homtoep equalto numFactor
     counts censored constrained truncated weighted exp2 B binary p prop proportion S T hsgp
 """
-RESPONSE_TERMS = "vreal vint mi bhaz dec index subset thres se rate cat resp_se resp_cens"
+RESPONSE_TERMS = "vreal vint mi bhaz dec index subset thres rate cat resp_se resp_cens"
 BASES = "bs cp ds gp mrf sc scad sf so sw"
 SMOOTH_OPTIONS = "fx m xt id sp pc d np mc knots"
 FAMILIES = """
@@ -73,7 +73,7 @@ def test_another_packages_word_gets_our_spelling_or_a_plain_no(template, names):
         ("bf(y ~ x, sigma ~ z)", "parts alone"),
         ("list(y ~ s(x), ~ z)", "parts alone"),
         ("y ~ ga(~ s(x))", "terms alone"),
-        ("y ~ a * x, a ~ 1, nl = TRUE", "non-linear .* not supported"),
+        ("y ~ a * x, a ~ 1, nl = TRUE", r"expression in nl\(\)"),
         ("y ~ splines::ns(x, 3)", "Leave out 'splines::'"),
         ("y ~ {x + z}", r"I\(x \+ z\)"),
         ("y ~ diag(1 + x | g)", r"\(1 \+ x \|\| g\)"),

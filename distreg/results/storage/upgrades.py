@@ -104,7 +104,16 @@ def _from_version_1(description: Description) -> Description:
     return {"content": {"dict": [list(entry) for entry in content.items()]}, "records": records}
 
 
-STEPS: dict[int, Callable[[Description], Description]] = {1: _from_version_1}
+def _from_version_2(description: Description) -> Description:
+    """Version 2 had no ``nl()`` and no ``se()``."""
+    description = _renumbered(description)
+    nothing = dict.fromkeys(["trees", "links", "aliases"], {"dict": []}) | {"found": None}
+    added = {"design": {"nonlinear": {"record": 0}}, "response": {"errors": None}}
+    records = [[tag, added.get(tag, {}) | values] for tag, values in description["records"]]
+    return description | {"records": [["non-linear parts", nothing], *records]}
+
+
+STEPS: dict[int, Callable[[Description], Description]] = {1: _from_version_1, 2: _from_version_2}
 
 
 def upgrade(description: Description, version: int) -> Description:

@@ -154,8 +154,8 @@ class MonotoneTerm(Term):
         return MonotoneDefault(slopes, points.average())
 
     def prior(self, default: MonotoneDefault, slot: PriorSlot) -> MonotonePrior:
-        link = slot.family.link(slot.parameter)
-        slopes = LinearPrior(self.effect_names, default.slopes, link, self._chosen(slot), "pinned")
+        chosen = self._chosen(slot)
+        slopes = LinearPrior(self.effect_names, default.slopes, slot.link, chosen, "pinned")
         shares = {name: _concentrations(name, own, slot) for name, own in self._shares.items()}
         return MonotonePrior(slopes, default, shares, slot.may_shift_intercept)
 

@@ -58,21 +58,19 @@ CASES = {
         "sigma ~ (1 | p | gr(c, cov=A)) + (1 | gr(g:site, by=g))",
         {"structures": {"A": (np.eye(40) + 0.5, range(-1, 39))}},
     ),
+    "nonlinear": (
+        "y ~ nl(a + b * sin(k * x) * (g == 'a')), a ~ z + (1 | site), b ~ 1, log(k) ~ 1, "
+        "sigma ~ nl(c + mu / 9), c ~ 1",
+        {"priors": {"k": distreg.Prior("LogNormal", mu=1, sigma=0.2)}},
+    ),
+    "known errors": ("y | se(w, sigma=True) ~ x + (1 | site)", {}),
+    "shared": ("y ~ x", {"family": distreg.hmm("gaussian", 2, shared=["sigma"])}),
     "mixture": ("y ~ x, weight ~ z", {"family": distreg.mixture("gaussian", "student")}),
     "hmm": ("y ~ x", {"family": distreg.hmm("gaussian", 2, lags=2, sequence="g", time="w")}),
 }
-# Those that are committed, each with its `include_data`.
-GOLDEN = {
-    "linear": True,
-    "smooths": False,
-    "ordinal": True,
-    "shrinkage": True,
-    "hmm": True,
-    "cells": True,
-    "special smooths": True,
-    "processes": True,
-    "relatives": True,
-}
+# Those that are committed for this format version, each with its `include_data`. The other kinds
+# are in the files of earlier versions.
+GOLDEN = {"nonlinear": True, "known errors": False, "shared": True, "monotone": True}
 
 
 def simulate(n, seed):

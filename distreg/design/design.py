@@ -172,10 +172,10 @@ class Design:
             errors.check_choice("parameter", name, every)
         frame, names = as_frame(data), self.sources(parameters)
         needed = list(columns_of(self.inputs(parameters)))
-        if known and parameters is None and set(known.columns) <= set(column_names(frame)):
-            needed += known.columns
-        elif known and not known.residual and known.scale in (parameters or ()):
-            needed += known.columns
+        if known:
+            at_hand = parameters is None and set(known.columns) <= set(column_names(frame))
+            asked_for = not known.residual and known.scale in (parameters or ())
+            needed += known.columns if at_hand or asked_for else ()
         for name in names:
             predictor = self.predictors[name]
             terms = [_as_used(term, groups, column_names(frame)) for term in predictor.terms]

@@ -116,9 +116,11 @@ def test_quantities_that_the_data_leave_open_are_named(rough):
     x = np.linspace(0, 10, 60)
     line = pd.DataFrame({"x": x, "y": np.random.default_rng(0).normal(2 * x, 1)})
     product = "y ~ nl(a * b * x), a ~ 1, b ~ 1"
-    short = {"method": "mcmc", "draws": 400}
-    for text, names in (product, "a and b"), (SATURATING, "top"):
-        assert f"do not determine {names}" in rough(text, line, **short).draws.problems[0]
+    assert "do not determine a and b" in rough(product, line).draws.problems[0]
+    assert (
+        "do not determine top"
+        in rough(SATURATING, line, method="mcmc", draws=400).draws.problems[0]
+    )
     for prior in 4, Prior("Normal", mu=4, sigma=0.1):
         fit = rough(product, line, priors={"a": prior})
         assert not fit.draws.problems

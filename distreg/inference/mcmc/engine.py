@@ -33,6 +33,9 @@ _ENTRIES_PER_ROW = 10
 _STRAND_WORK, _MOST_STRANDS = 3, 8
 # On Dask every pass waits for the scheduler, so strands are nearly free.
 _STRANDS_ON_DASK = 4
+# An nl() adds dozens of calls on small arrays to each pass, so on few rows it has strands from the
+# start. Each must warm up, which limits their number.
+_OVERHEAD_OF_EXPRESSION, _MOST_FIRST_STRANDS = 10_000, 4
 # A first run that comes this near to enough effective draws only needs to be longer.
 _NEARLY_ENOUGH = MIN_ESS / 2
 
@@ -124,6 +127,15 @@ def _rows_per_pass(run: Run) -> float:
     return run.chains * (posterior.nobs * len(posterior.parameters) + entries / _ENTRIES_PER_ROW)
 
 
+def _first_strands(run: Run) -> int:
+    """Return how many strands each chain starts with."""
+    if run.posterior.distributed:
+        return _STRANDS_ON_DASK
+    if run.posterior.found and run.extensible:
+        return int(np.clip(_OVERHEAD_OF_EXPRESSION // _rows_per_pass(run), 1, _MOST_FIRST_STRANDS))
+    return 1
+
+
 def _start_again(run: Run, sampler: Sampler, first: _Record, bar: tqdm) -> _Record:
     """Learn from a run that fell far short, and return an empty record for a stronger one."""
     b, t = first.unknowns()
@@ -153,7 +165,7 @@ def sample(run: Run, approximation: Approximation) -> Draws:
     machine.
     """
     posterior = run.posterior
-    strands = _STRANDS_ON_DASK if posterior.distributed else 1
+    strands = _first_strands(run)
     with run.bar("Sampling", sum(_WINDOWS) + _FINAL_SWEEPS + -(-run.draws // strands)) as bar:
         sampler = Sampler(approximation, strands * run.chains, run.rng)
         _warm_up(sampler, bar)

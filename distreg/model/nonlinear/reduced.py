@@ -59,7 +59,7 @@ class Linear(NamedTuple):
 
 
 class ExtraPrior(NamedTuple):
-    """A prior, most often the user's, on ``x @ weights``. `draws` are of that, and are None if it is flat."""
+    """A prior, most often the user's, on ``x @ weights``, with any `draws` of that."""
 
     weights: Array
     density: Any

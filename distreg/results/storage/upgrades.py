@@ -107,8 +107,13 @@ def _from_version_1(description: Description) -> Description:
 def _from_version_2(description: Description) -> Description:
     """Version 2 had no ``nl()`` and no ``se()``."""
     description = _renumbered(description)
-    nothing = dict.fromkeys(["trees", "links", "aliases"], {"dict": []}) | {"found": None}
-    added = {"design": {"nonlinear": {"record": 0}}, "response": {"errors": None}}
+    nothing: dict[str, Any] = {
+        "trees": {"dict": []},
+        "links": {"dict": []},
+        "aliases": {"dict": []},
+        "found": None,
+    }
+    added: dict[str, Any] = {"design": {"nonlinear": {"record": 0}}, "response": {"errors": None}}
     records = [[tag, added.get(tag, {}) | values] for tag, values in description["records"]]
     return description | {"records": [["non-linear parts", nothing], *records]}
 

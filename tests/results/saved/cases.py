@@ -60,7 +60,7 @@ CASES = {
     ),
     "nonlinear": (
         "y ~ nl(a + b * sin(k * x) * (g == 'a')), a ~ z + (1 | site), b ~ 1, log(k) ~ 1, "
-        "sigma ~ nl(c + mu / 9), c ~ 1",
+        "sigma ~ nl(e + mu / 9), e ~ 1",
         {"priors": {"k": distreg.Prior("LogNormal", mu=1, sigma=0.2)}},
     ),
     "known errors": ("y | se(w, sigma=True) ~ x + (1 | site)", {}),

@@ -10,7 +10,7 @@ import numpy as np
 
 from distreg.arrays import Array, Mask, Positions
 from distreg.design import Design
-from distreg.design.composition import Composition, Inputs
+from distreg.design.wiring import Inputs, Wiring
 from distreg.terms import Block, Rows
 from distreg.terms.blocks import linear_predictor
 from distreg.terms.contributions import Contribution, Randomness
@@ -85,10 +85,10 @@ class Predictions:
         """Return what else the rows' parameters depend on."""
         return self._rows.inputs_at(rows)
 
-    def parameters(self, composition: Composition, rows: Positions) -> dict[str, Array]:
+    def parameters(self, wiring: Wiring, rows: Positions) -> dict[str, Array]:
         """Return the family's parameters on their link scales, each within its range."""
         inputs = self.inputs(rows)
-        return composition.parameters(composition.linked(self.at(rows), inputs), inputs)
+        return wiring.parameters(wiring.linked(self.at(rows), inputs), inputs)
 
     def spread(self, rows: Positions) -> dict[tuple[str, str], Array]:
         """Return the covariance between groups of the averaged parameters, shaped as in `at`.

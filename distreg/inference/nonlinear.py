@@ -44,7 +44,7 @@ class _Weighed(NamedTuple):
 
 
 def _quantities(posterior: Posterior) -> list[str]:
-    return [name for name in posterior.names if name in posterior.composition.quantities]
+    return [name for name in posterior.names if name in posterior.wiring.quantities]
 
 
 def _weigh(observed: Observed, choices: Choices) -> _Weighed:
@@ -58,15 +58,15 @@ def _weigh(observed: Observed, choices: Choices) -> _Weighed:
 
 def _by_convention(mode: _Weighed) -> tuple[int, list[float]]:
     """Order mirror images: fewest negative quantities, then the smallest in the formula's order."""
-    composition = mode.observed.composition
-    names = [name for name in composition.predictors if name in composition.quantities]
-    values = [composition.link(name).inverse(x) for name, x in zip(names, mode.means, strict=True)]
+    wiring = mode.observed.wiring
+    names = [name for name in wiring.predictors if name in wiring.quantities]
+    values = [wiring.link(name).inverse(x) for name, x in zip(names, mode.means, strict=True)]
     return int(np.sum(np.less(values, 0))), [float(f"{x:.2g}") for x in values]
 
 
 def _tell_of_rival(best: _Weighed, others: list[_Weighed]) -> str:
-    composition = best.observed.composition
-    names = [name for name in composition.predictors if name in composition.quantities]
+    wiring = best.observed.wiring
+    names = [name for name in wiring.predictors if name in wiring.quantities]
     for rival in others:
         gaps = np.nan_to_num(np.abs(rival.means - best.means) / np.maximum(best.sds, rival.sds))
         if best.mass - rival.mass > RIVAL or gaps.max(initial=0) < _APART:
@@ -75,8 +75,7 @@ def _tell_of_rival(best: _Weighed, others: list[_Weighed]) -> str:
         def at(mode: _Weighed, gaps: Array = gaps) -> str:
             shown = np.flatnonzero(gaps >= _APART)
             return ", ".join(
-                f"{names[j]} = {composition.link(names[j]).inverse(mode.means[j]):.3g}"
-                for j in shown
+                f"{names[j]} = {wiring.link(names[j]).inverse(mode.means[j]):.3g}" for j in shown
             )
 
         j = int(gaps.argmax())
@@ -101,7 +100,7 @@ def at_best_mode(observed: Observed, choices: Choices) -> Observed:
     """Return the model with the guesses and starts that its best mode gives."""
     candidates = [observed.given(found) for found in search(observed, choices)]
     # The search among a mixture's numbered modes comes later, and starts from this one too.
-    if len(candidates) == 1 or observed.composition.has_components:
+    if len(candidates) == 1 or observed.wiring.has_components:
         return candidates[0]
     modes = []
     for candidate in candidates:

@@ -59,7 +59,7 @@ def _twins(posterior: Posterior, part: Part) -> list[Part]:
 
     Components must share their priors, or they could not be renumbered.
     """
-    aliases = posterior.composition.aliases.values() if posterior.latent else ()
+    aliases = posterior.wiring.aliases.values() if posterior.latent else ()
     names = {part.parameter}.union(*(names for names in aliases if part.parameter in names))
     alike = (other for other in posterior.parts if other.parameter in names)
     own = part.prior.describe()

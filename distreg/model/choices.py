@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from distreg.design import Composition, Design, Predictor
+from distreg.design import Design, Predictor, Wiring
 from distreg.errors import OptionError, check_choice
 from distreg.families import Family
 from distreg.priors import Prior
@@ -58,7 +58,7 @@ def _on_terms(
     return chosen
 
 
-def _on_constant(parameter: str, predictor: Predictor, model: Composition, value: Any) -> Any:
+def _on_constant(parameter: str, predictor: Predictor, model: Wiring, value: Any) -> Any:
     if not predictor.constant or predictor.terms[0].labels != ("Intercept",):
         raise OptionError(
             f"{parameter} has a formula, so it takes priors by term, on the link scale: "
@@ -83,7 +83,7 @@ def _on_constant(parameter: str, predictor: Predictor, model: Composition, value
 
 
 def _refuse_without_predictor(
-    priors: Mapping[str, Any], targets: Mapping[str, tuple[str, ...]], model: Composition
+    priors: Mapping[str, Any], targets: Mapping[str, tuple[str, ...]], model: Wiring
 ) -> None:
     """Refuse priors for what an expression, or known errors, leave nothing to estimate in."""
     for name in priors:
@@ -103,7 +103,7 @@ def resolve_priors(priors: Any, design: Design, family: Family) -> dict[str, dic
     """Return the user's choices by parameter, and then by their labels in the summary."""
     if not isinstance(priors, Mapping):
         raise OptionError(f"priors must be a dict from names to priors, not {priors!r}.")
-    model = Composition(design, family)
+    model = Wiring(design, family)
     targets = {**model.aliases, **{name: (name,) for name in model.links}}
     first = targets[family.first]
     _refuse_without_predictor(priors, targets, model)

@@ -165,7 +165,7 @@ class Chunk:
         assert rows.response is not None
         self.response = rows.response.take(some)
         self.size = len(self.response.y)
-        self._plain, names = expressions.composition.plain, expressions.composition.predictors
+        self._plain, names = expressions.wiring.plain, expressions.wiring.predictors
         self._kernel = row_kernel(expressions, self.response, rows.inputs_at(some))
         self.columns = [Columns(name, parts, rows, some, cells) for name in names]
 

@@ -14,7 +14,7 @@ type Choices = Mapping[str, Mapping[str, Any]]
 
 
 def _intercept(observed: Observed, choices: Choices, parameter: str) -> str:
-    if host := observed.composition.intercept_in.get(parameter):
+    if host := observed.wiring.intercept_in.get(parameter):
         return "pinned" if "Intercept" in choices[host] else "elsewhere"
     return "own" if observed.design.predictors[parameter].linear.intercept else "none"
 
@@ -27,7 +27,7 @@ def prior_slot(observed: Observed, choices: Choices, parameter: str, place: int)
         place=place,
         rows=observed.rows,
         n=observed.nobs,
-        link=observed.composition.link(parameter),
+        link=observed.wiring.link(parameter),
         response=observed.response,
         guesses=observed.guesses,
         chosen=choices[parameter],

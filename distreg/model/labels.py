@@ -35,13 +35,13 @@ class Labels:
     def __init__(self, posterior: Posterior) -> None:
         assert isinstance(posterior.family, Latent)
         self._posterior, self._family = posterior, posterior.family
-        self._composition = composition = posterior.composition
+        self._wiring = wiring = posterior.wiring
         # Of each component: its parameters by name, and the places of the predictors behind them.
         self._parameters = self._family.distribution.own
         self._own = [
             [
                 posterior.names.index(x)
-                for x in composition.nonlinear.reached(own)
+                for x in wiring.nonlinear.reached(own)
                 if x in posterior.names
             ]
             for own in self._parameters
@@ -57,7 +57,7 @@ class Labels:
         self.pairs = [pair for alike in self.classes for pair in itertools.combinations(alike, 2)]
         self.locations = np.zeros(posterior.size, bool)
         for own in self._parameters:
-            first = map(posterior.names.index, composition.sources(own[0]))
+            first = map(posterior.names.index, wiring.sources(own[0]))
             self.locations[self._dense(list(first))] = True
 
     def _parts(self, k: int) -> list[Part]:
@@ -72,7 +72,7 @@ class Labels:
 
     def _form(self, i: int) -> list[Any]:
         """Return a component's expressions, with each name as its place among the component's."""
-        nonlinear = self._composition.nonlinear
+        nonlinear = self._wiring.nonlinear
         names = nonlinear.reached(self._parameters[i])
         others = [
             nonlinear.reached(own) for own in self._parameters if own is not self._parameters[i]
@@ -81,7 +81,7 @@ class Labels:
         trees = [
             renamed(nonlinear.trees[x], places) if x in nonlinear.trees else None for x in names
         ]
-        return [*places.values(), *trees, *map(self._composition.links.get, names)]
+        return [*places.values(), *trees, *map(self._wiring.links.get, names)]
 
     def _renumbering(self, order: Sequence[int]) -> Array:
         """Return the matrix that gives the linear predictors when `order[i]` is called i."""

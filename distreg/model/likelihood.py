@@ -66,16 +66,16 @@ class Likelihood:
     ) -> None:
         assert rows.response is not None
         self.response, self._nobs, self.passes = rows.response, nobs, 0
-        composition, family = expressions.composition, expressions.composition.family
+        wiring, family = expressions.wiring, expressions.wiring.family
         self._family, self._units, self.inputs = family, units, rows.inputs
-        self._nonlinear = bool(composition.nonlinear.trees)
+        self._nonlinear = bool(wiring.nonlinear.trees)
         self._assemblies: dict[tuple[int, ...], Assembly] = {}
         # By parameter with a corner in its density, the number of its group effects, if it has any.
         effects = {
-            composition.predictors.index(name): sum(
+            wiring.predictors.index(name): sum(
                 p.prior.size for p in parts if p.levels and p.parameter == name
             )
-            for name in composition.sources(*family.distribution.kinked)
+            for name in wiring.sources(*family.distribution.kinked)
         }
         self._kinked = {k: count for k, count in effects.items() if count}
         self.order: Indices | None = None

@@ -10,7 +10,7 @@ import numpy as np
 from distreg.data import points
 from distreg.data.pieces import Pieces
 from distreg.data.points import Points, Weighted
-from distreg.design import Composition, Design
+from distreg.design import Design, Wiring
 from distreg.design.known_errors import STANDARD_ERRORS
 from distreg.design.nonlinear import Found
 from distreg.families import Default, Family, Response, has_one_mode
@@ -60,7 +60,7 @@ class Observed:
     ----------
     design : Design
     family : Family
-    composition : Composition
+    wiring : Wiring
     expressions : Expressions
     rows : Pieces of Rows
     sizes : list of int
@@ -80,11 +80,9 @@ class Observed:
         self.sizes = rows.gather(lambda own: own.n)
         self.nobs = sum(self.sizes)
         self.response = condensed_response(design, family, rows, self.nobs)
-        self.composition = Composition(design, family)
+        self.wiring = Wiring(design, family)
         self.guesses = self._beside_known_errors(family.defaults(self.response))
-        self.expressions = Expressions(
-            self.composition, {k: x.unit for k, x in self.guesses.items()}
-        )
+        self.expressions = Expressions(self.wiring, {k: x.unit for k, x in self.guesses.items()})
         self.guesses |= _guesses_of_quantities(design)
         self.mean_offsets = {name: self._mean_offset(name) for name in design.predictors}
 
@@ -92,7 +90,7 @@ class Observed:
         """Return the model with the guesses and starts of a search for the mode of its ``nl()``."""
         other = copy.copy(self)
         other.design = replace(self.design, nonlinear=replace(self.design.nonlinear, found=found))
-        other.composition = Composition(other.design, self.family)
+        other.wiring = Wiring(other.design, self.family)
         other.guesses = self.guesses | _guesses_of_quantities(other.design)
         return other
 

@@ -94,7 +94,7 @@ def linear_part(parts: Sequence[Part], parameter: str) -> Part:
 def _noise(observed: Observed, part: Part, guess: float, parts: Sequence[Part]) -> Noise:
     """Take sigma as its geometric mean over the rows, with any group effects at zero."""
     scale = observed.family.scale_of(part.parameter)
-    if scale not in observed.design.predictors or observed.composition.errors:
+    if scale not in observed.design.predictors or observed.wiring.errors:
         return Noise(np.log(guess))
     assert scale is not None
     linear = linear_part(parts, scale)

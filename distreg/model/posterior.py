@@ -94,13 +94,13 @@ class Posterior:
         self.family, self.nobs, self.response = family, observed.nobs, observed.response
         self.response_name, self.units = observed.design.response.name, observed.units
         self.defaults, self.parts = defaults, make_parts(observed, choices, defaults)
-        self.composition = composition = observed.composition
-        self.names, self.found = composition.predictors, composition.nonlinear.found
-        self.priors = JointPrior(self.parts, composition.intercept_in)
+        self.wiring = wiring = observed.wiring
+        self.names, self.found = wiring.predictors, wiring.nonlinear.found
+        self.priors = JointPrior(self.parts, wiring.intercept_in)
         self.size = self.priors.size
         free = {part.parameter for part in self.parts if part.prior.size}
         self.parameters = tuple(k for k, name in enumerate(self.names) if name in free)
-        leading = tuple(k for k in self.parameters if self.names[k] in composition.leading)
+        leading = tuple(k for k in self.parameters if self.names[k] in wiring.leading)
         self.leading = leading or self.parameters[:1]
 
         pieces = rows.map(
@@ -223,7 +223,7 @@ class Posterior:
             dict(zip(self.names, self.probe_predictors(b), strict=True)),
             self._probes.inputs,
         )
-        return self.composition.parameters(self.composition.linked(eta, inputs), inputs)
+        return self.wiring.parameters(self.wiring.linked(eta, inputs), inputs)
 
     def constrained(self, label_constraints: Array) -> "Posterior":
         """Return the same posterior, within some `label_constraints`."""

@@ -97,12 +97,10 @@ def _observe(posterior: Posterior, c: Any, model: Any) -> None:
             ]
             pieces = [pt.concatenate(pieces)[places]]
         predictors += pieces
-    if not posterior.composition.plain:
+    if not posterior.wiring.plain:
         inputs = {key: pt.constant(x) for key, x in likelihood.inputs.items()}
         zeros = np.zeros(len(response.y))
-        predictors = write_parameters(
-            posterior.composition, predictors, inputs, lambda x: x + zeros
-        )
+        predictors = write_parameters(posterior.wiring, predictors, inputs, lambda x: x + zeros)
     name = legal(posterior.response_name)
     if name in model.named_vars or name in model.coords:
         name += "_observed"

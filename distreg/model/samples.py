@@ -7,7 +7,7 @@ import numpy as np
 
 from distreg.arrays import Array, Indices
 from distreg.data.points import GOLDEN
-from distreg.design.composition import Inputs
+from distreg.design.wiring import Inputs
 from distreg.model.chunks import Columns
 from distreg.model.likelihood import Likelihood
 from distreg.model.observed import Observed
@@ -69,7 +69,7 @@ class ProbeRows:
         values, places = np.transpose(extremes, (1, 0, 2))
         ends = np.take_along_axis(places + starts[:, None], values.argmin(axis=0)[None], axis=0)
         picked = np.union1d(np.linspace(0, n - 1, _SPREAD_ROWS).astype(int), ends.astype(int))
-        names = observed.composition.predictors
+        names = observed.wiring.predictors
 
         def columns(rows: Rows, some: Indices) -> tuple[int, list[Columns], Inputs]:
             return len(some), [Columns(x, parts, rows, some) for x in names], rows.inputs_at(some)

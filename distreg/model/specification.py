@@ -11,7 +11,7 @@ import pandas as pd
 
 from distreg.data.frames import as_frame, as_table, select
 from distreg.data.pieces import Pieces
-from distreg.design import Composition, Design, build_design
+from distreg.design import Design, Wiring, build_design
 from distreg.design.assignment import parse_for
 from distreg.design.resizing import smooths_of
 from distreg.design.upgrade import as_frequencies
@@ -131,9 +131,9 @@ class Specification(abc.ABC):
         return self._settled[0]
 
     @cached_property
-    def composition(self) -> Composition:
+    def wiring(self) -> Wiring:
         """How the family's parameters follow from the linear predictors."""
-        return Composition(self.structure, self.family)
+        return Wiring(self.structure, self.family)
 
     @cached_property
     @one_thread

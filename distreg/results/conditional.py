@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from distreg.arrays import Array, Mask, Positions
-from distreg.design.composition import Composition, Inputs
+from distreg.design.wiring import Inputs, Wiring
 from distreg.draws.predictions import Predictions
 from distreg.families import Family, Hidden, Latent, Response
 from distreg.kernels.threads import one_thread
@@ -41,7 +41,7 @@ class Conditional:
         By parameter, the rows that the data say little about: `Predictions.from_prior`.
     origin : ndarray or None
         For angles, the direction that counts as zero in each row.
-    composition : Composition or None
+    wiring : Wiring or None
         The way from the predictors to the parameters, if they are not the same.
     inputs : mapping of arrays
         What that takes from the rows.
@@ -52,7 +52,7 @@ class Conditional:
     response: Response
     from_prior: Mapping[str, Mask] = field(default_factory=dict)
     origin: Array | None = None
-    composition: Composition | None = None
+    wiring: Wiring | None = None
     inputs: Inputs = field(default_factory=dict)
 
     @property
@@ -72,13 +72,13 @@ class Conditional:
     @cached_property
     def linked(self) -> dict[str, Array]:
         """The linear predictors, and the value of each ``nl()``."""
-        return self.composition.linked(self.eta, self.inputs) if self.composition else self.eta
+        return self.wiring.linked(self.eta, self.inputs) if self.wiring else self.eta
 
     @cached_property
     def confined(self) -> dict[str, Array]:
         """Each parameter on its link scale, held where it is in range."""
-        if self.composition:
-            return self.composition.parameters(self.linked, self.inputs)
+        if self.wiring:
+            return self.wiring.parameters(self.linked, self.inputs)
         return {name: self.family.confine(name, x) for name, x in self.eta.items()}
 
     def expect(self, function: "Callable[[Conditional], Array]") -> Array:
@@ -239,15 +239,15 @@ class Query:
         from distreg.results.population import Population, covariance_factors
 
         family, rows, predictions = self.model.family, self.steps or self.rows, self.predictions()
-        complete, composition = rows.response is not None, self.model.composition
+        complete, wiring = rows.response is not None, self.model.wiring
         chain = family if isinstance(family, Hidden) and complete else None
         if chain is None or self.steps is None:
             width = 1 if chain is None else len(chain.distribution.choices)
             for some, eta in predictions.chunks(CHUNK_ELEMENTS // width):
                 known = self.response.take(some), predictions.from_prior(some)
                 own: dict[str, Any] = {}
-                if not composition.plain:
-                    own = {"composition": composition, "inputs": predictions.inputs(some)}
+                if not wiring.plain:
+                    own = {"wiring": wiring, "inputs": predictions.inputs(some)}
                 if covariance := predictions.spread(some):
                     own |= covariance_factors(covariance)
                     yield some, Population(family, eta, *known, **own, complete=complete)
@@ -257,7 +257,7 @@ class Query:
             return
         assert rows.response is not None
         wanted, places = self.rows.keep[rows.keep], np.cumsum(self.rows.keep)[rows.keep] - 1
-        runs = one_step_ahead(composition, predictions, rows.response, CHUNK_ELEMENTS, self.paths)
+        runs = one_step_ahead(wiring, predictions, rows.response, CHUNK_ELEMENTS, self.paths)
         for run, eta, shares in runs:
             known = rows.response.take(run), predictions.from_prior(run)
             step = Conditional(chain.step, as_mixture(chain, eta, shares), *known)

@@ -79,7 +79,7 @@ class _Averager:
         design = fit.model.structure
         self.fit, self.frame = fit, frame_of(fit, new).rename(columns=str)
         self.info = grids.column_info(design, column)
-        self.quantity = quantity(fit.model.composition, what, scale)
+        self.quantity = quantity(fit.model.wiring, what, scale)
         self.groups = _default_groups(design, column, by) if groups is None else groups
         check_groups(self.groups)
         # A row of n trials stands for n rows of one. That does not hold for a quantile of its

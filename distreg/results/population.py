@@ -135,7 +135,7 @@ class Population(Conditional):
         eta = {name: x[draws] for name, x in self.eta.items()}
         eta |= {name: eta[name] + shift for name, shift in shifts.items()}
         group = Conditional(
-            self.family, eta, self.response, {}, self.origin, self.composition, self.inputs
+            self.family, eta, self.response, {}, self.origin, self.wiring, self.inputs
         )
         return (
             group.in_the_long_run() if isinstance(self.family, Hidden) and self.complete else group
@@ -191,9 +191,9 @@ class Population(Conditional):
         """Return a parameter's step. A density or cdf is `sharp`: it turns within its own width."""
         steepness: Any = 1.0
         for moved, ratio in self._moved_by(name).items():
-            links = self.composition.links if self.composition else self.family.links
+            links = self.wiring.links if self.wiring else self.family.links
             has_units = links[moved] in ("identity", "inverse", "sqrt", "softplus")
-            if self.composition and self.composition.enters_expression(moved) and not sharp:
+            if self.wiring and self.wiring.enters_expression(moved) and not sharp:
                 ratio = np.full(ratio.shape, EXPRESSION_STEEPNESS)
             elif self.complete and (sharp or has_units):
                 information = self._root_information(moved)
@@ -228,7 +228,7 @@ class Population(Conditional):
         reach = SHORT_REACH * sd.max(axis=0, keepdims=True)
         # The exponential is tried over a range where it keeps its precision.
         forms: list[Any] = [(np.positive, reach, 0 * sd), (np.expm1, 10.0, sd**2 / 2)]
-        if self.composition:  # An expression may also divide by the exponential.
+        if self.wiring:  # An expression may also divide by the exponential.
             forms.append((lambda x: np.expm1(-x), -10.0, -(sd**2) / 2))
         for scale, span, shift in forms:
             at = np.array([[0.0], [-1.0], [0.4], [1.0]]) * span
@@ -296,7 +296,7 @@ class Population(Conditional):
     def _reach(self, name: str) -> Any:
         """Return the reach for a mean. An exponential moves the integrand's peak out by one sd."""
         moved = self._moved_by(name).items()
-        exponential = (self.composition or self.family).exponential
+        exponential = (self.wiring or self.family).exponential
         sds = [np.abs(x) for other, x in moved if other in exponential]
         if sds and self.family.levels is None:
             return LONG_REACH + np.minimum(sum(sds), LONG_REACH)

@@ -82,7 +82,7 @@ def predict(
         mean, as for unseen groups under a log link, ``estimate`` is the median and ``sd`` a
         scaled MAD. The interval of an angle is an arc, whose ends may pass -pi or pi.
     """
-    interval, asked = ends(prob), quantity(fit.model.composition, what, scale, "observation")
+    interval, asked = ends(prob), quantity(fit.model.wiring, what, scale, "observation")
     key = 0 if seed is None else int(generator(seed).integers(2**63))
     needs: dict[str, Any] = asked.needs | ({"thin": True} if what == "observation" else {})
     query = make_query(fit, new, groups=groups, seed=key, **needs)
@@ -213,7 +213,7 @@ def parameters(fit: Fitted, new: Any = None, *, groups: Groups = True) -> pd.Dat
     With `grid` this gives a reference table, such as L, M and S by age. Arguments are as for
     `predict`, which has the intervals.
     """
-    model = fit.model.composition
+    model = fit.model.wiring
     names = list(dict.fromkeys([*model.links, *derived_names(model.family)]))
 
     asked, interval = [quantity(model, name) for name in names], ends(0.95)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from distreg.arrays import Array, Mask
-from distreg.design import Composition
+from distreg.design import Wiring
 from distreg.errors import OptionError, check_choice
 from distreg.families import Family, Latent
 from distreg.families.links import domain
@@ -94,7 +94,7 @@ def _sources(family: Family, derived: str) -> list[str]:
     return [name for name, values in without.items() if np.isnan(values[derived]).all()]
 
 
-def linked(model: Composition, parameter: str) -> str:
+def linked(model: Wiring, parameter: str) -> str:
     """Name a parameter's linear predictor, such as "log(sigma)"."""
     link = model.links[parameter]
     return parameter if link == "identity" else f"{link}({parameter})"
@@ -109,7 +109,7 @@ def require_order(family: Family, subject: str) -> None:
         )
 
 
-def quantity(model: Composition, what: Any, scale: str = "response", *others: str) -> Quantity:
+def quantity(model: Wiring, what: Any, scale: str = "response", *others: str) -> Quantity:
     """Look up `what`. `others` are further names that the caller takes, for the error to list.
 
     None stands for what the family is fitted for: the mean, or a quantile regression's quantile.
@@ -147,7 +147,7 @@ def _averaged(function: _Draws) -> _Draws:
     return lambda c: c.expect(function)
 
 
-def _predictor(model: Composition, name: str) -> Quantity:
+def _predictor(model: Wiring, name: str) -> Quantity:
     def value(c: Conditional) -> Array:
         return np.broadcast_to((c.linked if name in c.linked else c.confined)[name], c.shape)
 
@@ -156,7 +156,7 @@ def _predictor(model: Composition, name: str) -> Quantity:
     return Quantity(linked(model, name), draws, {"parameters": [name], "response": "none"})
 
 
-def _parameter(model: Composition, name: str) -> Quantity:
+def _parameter(model: Wiring, name: str) -> Quantity:
     family, errors = model.family, model.errors
     # The residual beside known errors goes by the name of the scale, as in the summary.
     apart = name in model.quantities or bool(errors and errors.residual and name == errors.scale)
@@ -180,9 +180,7 @@ def _parameter(model: Composition, name: str) -> Quantity:
     )
 
 
-def _exponential(
-    model: Composition, names: Sequence[str], logged: Sequence[str]
-) -> tuple[str, ...]:
+def _exponential(model: Wiring, names: Sequence[str], logged: Sequence[str]) -> tuple[str, ...]:
     """Return the predictors behind the `logged`, and behind the logged quantities of `names`."""
     reached = model.nonlinear.reached(names)
     return model.sources(*logged, *(x for x in reached if model.nonlinear.links.get(x) == "log"))
@@ -197,7 +195,7 @@ def _derived(family: Family, name: str) -> Quantity:
     )
 
 
-def _of_response(model: Composition, label: str, draws: _Draws, **needs: Any) -> Quantity:
+def _of_response(model: Wiring, label: str, draws: _Draws, **needs: Any) -> Quantity:
     """Return a quantity in the units of y: by default a quantile."""
     family = model.family
     support = family.distribution.support
@@ -212,7 +210,7 @@ def _of_response(model: Composition, label: str, draws: _Draws, **needs: Any) ->
     return Quantity(label, draws, needs, kind="quantile", exponential=sources, bounded=bounded)
 
 
-def _mean(model: Composition) -> Quantity:
+def _mean(model: Wiring) -> Quantity:
     family = model.family
     if categories := categories_of(family):
         each = _averaged(Conditional.probabilities)

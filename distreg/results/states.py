@@ -28,7 +28,7 @@ def _whole(query: Query) -> Iterator[tuple[list[Array], Response]]:
     for start in range(0, draws, step):
         predictions = query.under(slice(start, start + step), start).predictions()
         yield (
-            [*predictions.parameters(query.model.composition, slice(None)).values()],
+            [*predictions.parameters(query.model.wiring, slice(None)).values()],
             query.response,
         )
 
@@ -113,7 +113,7 @@ def viterbi(fit: Fitted, new: Any = None, *, groups: bool = True) -> pd.Series:
     if isinstance(family, Hidden) and query.rows.n:
         means = {name: x.mean(axis=0, keepdims=True) for name, x in query.values.items()}
         at_means = Predictions(fit.model.structure, fit.model.variables, means, query.rows, 0)
-        confined = list(at_means.parameters(fit.model.composition, slice(None)).values())
+        confined = list(at_means.parameters(fit.model.wiring, slice(None)).values())
         path = query.spread(family.kernel(query.response).likeliest(confined))
     else:
         shares = states(fit, new, groups=groups).to_numpy()

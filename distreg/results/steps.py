@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from distreg.arrays import Array
-from distreg.design import Composition
+from distreg.design import Wiring
 from distreg.draws.predictions import Predictions
 from distreg.families import Hidden, Response
 from distreg.families.latent.forward import simulate_states
@@ -32,7 +32,7 @@ def long_run(family: Hidden, eta: dict[str, Array]) -> Array:
 
 
 def one_step_ahead(
-    composition: Composition,
+    wiring: Wiring,
     predictions: Predictions,
     response: Response,
     elements: int,
@@ -42,14 +42,14 @@ def one_step_ahead(
 
     With a generator the responses are ignored, and each draw follows one simulated path.
     """
-    family = composition.family
+    family = wiring.family
     assert isinstance(family, Hidden)
     (order, age), d, k = steps_of(response), family.distribution, len(family.components)
     before, history = None, np.zeros(predictions.draws, np.int64)
     length = max(elements // predictions.draws, 1)
     for start in range(0, len(order), length):
         rows, ages = order[start : start + length], age[start : start + length]
-        eta = predictions.parameters(composition, rows)
+        eta = predictions.parameters(wiring, rows)
         moves = d.moves(list(eta.values()))
         if rng is None:
             steps = Steps(d, family.components, response, rows, ages)

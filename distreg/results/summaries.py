@@ -49,7 +49,7 @@ def convergence_of(fit: Fitted) -> Convergence:
 @once_per_fit
 def constants_of(fit: Fitted) -> dict[str, Array]:
     """Return draws of the constant parameters and what derives from them, on natural scales."""
-    model, size = fit.model.composition, np.prod(fit.draws.shape)
+    model, size = fit.model.wiring, np.prod(fit.draws.shape)
     values = dict.fromkeys(model.links, np.full((size, 1), np.nan))
     for name, predictor in fit.model.structure.predictors.items():
         if predictor.constant:

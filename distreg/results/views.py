@@ -19,7 +19,7 @@ _COLUMNS = ["mean", "sd", "2.5%", "97.5%"]
 def overview(fit: Fitted) -> Page:
     """Lay out the model, the verdict and the estimates."""
     family, summary = fit.model.family, summaries.summary(fit)
-    sampled, model = fit.draws.exact, fit.model.composition
+    sampled, model = fit.draws.exact, fit.model.wiring
     names = summary.index.unique("parameter")
     constant = [name for name in names if name in constants_of(fit)]
     sections = [

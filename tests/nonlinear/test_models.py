@@ -9,7 +9,7 @@ from scipy import special, stats
 
 import distreg
 from distreg import Prior
-from distreg.design.composition import NUMPY
+from distreg.design.wiring import NUMPY
 from distreg.inference import nuts
 from distreg.kernels import Kernel
 from distreg.model.nonlinear.written import _FUNCTIONS

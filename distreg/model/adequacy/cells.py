@@ -196,7 +196,7 @@ class _Scorer(NamedTuple):
         predictions = Predictions(
             self.design, variables_of(self.design), self.estimates, rows, seed=0
         )
-        every, family = slice(None), self.expressions.composition.family
+        every, family = slice(None), self.expressions.wiring.family
         chunks = [(every, predictions.at(every))] if family.coupled else predictions.chunks()
         total: list[Array] = []
         for some, eta in chunks:

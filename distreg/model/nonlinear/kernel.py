@@ -1,4 +1,4 @@
-"""The rows' log likelihood as a function of the linear predictors, through a `Composition`.
+"""The rows' log likelihood as a function of the linear predictors, through a `Wiring`.
 
 Write g for the family's parameters on their link scales, and J for their derivatives in the
 predictors. The family's own kernel gives the scores in g, and the chain rule those in the
@@ -15,8 +15,8 @@ import numpy as np
 import pytensor.tensor as pt
 
 from distreg.arrays import Array
-from distreg.design.composition import Composition, Inputs
 from distreg.design.known_errors import STANDARD_ERRORS
+from distreg.design.wiring import Inputs, Wiring
 from distreg.families import Response
 from distreg.kernels import Kernel
 from distreg.model.nonlinear.written import write_parameters
@@ -29,23 +29,23 @@ _STEP = 1e-3
 
 
 class Expressions:
-    """The kernels of a composition's expressions, which all chunks of rows share.
+    """The kernels of a wiring's expressions, which all chunks of rows share.
 
     `units` are those of the family's parameters.
     """
 
-    def __init__(self, composition: Composition, units: Mapping[str, float]) -> None:
+    def __init__(self, wiring: Wiring, units: Mapping[str, float]) -> None:
         self.units = units
-        self.composition, family, errors = composition, composition.family, composition.errors
-        self.inputs = composition.nonlinear.inputs(family.parameters)
+        self.wiring, family, errors = wiring, wiring.family, wiring.errors
+        self.inputs = wiring.nonlinear.inputs(family.parameters)
         self.inputs += [STANDARD_ERRORS] if errors else []
-        computed = {*composition.nonlinear.trees, errors and errors.scale}
-        places = {name: k for k, name in enumerate(composition.predictors)}
+        computed = {*wiring.nonlinear.trees, errors and errors.scale}
+        places = {name: k for k, name in enumerate(wiring.predictors)}
         named = list(enumerate(family.parameters))
         # Parameters by place: those that are computed, and the predictor that each other one is.
         self.computed = [j for j, name in named if name in computed]
         self.passed = {j: places[name] for j, name in named if name not in computed}
-        self._sources = {j: [places[x] for x in composition.sources(name)] for j, name in named}
+        self._sources = {j: [places[x] for x in wiring.sources(name)] for j, name in named}
         self._kernels: dict[tuple[int, ...], Kernel] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -59,8 +59,8 @@ class Expressions:
         """Return the kernel of the computed parameters, followed by their `entries` of J."""
         if wrt not in self._kernels:
             inputs = {x: pt.dscalar() for x in self.inputs}
-            eta = [pt.dscalar() for _ in self.composition.predictors]
-            g, slopes = write_parameters(self.composition, eta, inputs), []
+            eta = [pt.dscalar() for _ in self.wiring.predictors]
+            g, slopes = write_parameters(self.wiring, eta, inputs), []
             for j, entries in itertools.groupby(self.entries(wrt), operator.itemgetter(0)):
                 own = [eta[k] for _, k in entries]
                 slopes += pt.grad(g[j], own, disconnected_inputs="ignore")
@@ -73,7 +73,7 @@ class ComposedKernel:
     """Like a family's `RowKernel`, but it takes one array for each linear predictor."""
 
     def __init__(self, expressions: Expressions, response: Response, inputs: Inputs) -> None:
-        self._expressions, self._family = expressions, expressions.composition.family
+        self._expressions, self._family = expressions, expressions.wiring.family
         self._kernel = self._family.kernel(response)
         self._inputs = [inputs[x] for x in expressions.inputs]
         self._bound: dict[tuple[int, ...], Callable[..., list[Any]]] = {}
@@ -153,6 +153,6 @@ def _pulled_back(
 
 def row_kernel(expressions: Expressions, response: Response, inputs: Inputs) -> Any:
     """Return the kernel of some rows, in the linear predictors."""
-    if expressions.composition.plain:
-        return expressions.composition.family.kernel(response)
+    if expressions.wiring.plain:
+        return expressions.wiring.family.kernel(response)
     return ComposedKernel(expressions, response, inputs)

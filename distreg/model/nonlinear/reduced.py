@@ -190,7 +190,7 @@ class Reduced:
                 # Newton's method in a log scale overshoots wildly from above.
                 self._longest[own.place] = guess.unit
                 self.set_level(self.centre[None], name, np.array([guess.centre]))
-            elif self.observed.composition.links[name] != "identity":
+            elif self.observed.wiring.links[name] != "identity":
                 self._longest[own.place] = _LONGEST_LOG_STEP
             for j, label in enumerate(self.observed.design.predictors[name].linear.labels):
                 if isinstance(choice := choices[name].get(label), Prior | Explicit):

@@ -67,7 +67,7 @@ def _targets(model: Reduced) -> dict[str, Array]:
 
 
 def _draw_starts(model: Reduced, rng: np.random.Generator) -> Array:
-    composition, targets = model.observed.composition, _targets(model)
+    wiring, targets = model.observed.wiring, _targets(model)
     shape, batches = (_STARTS_IN_BATCH, 2), []
     for _ in range(_BATCHES):
         rows, known = rng.choice(len(model.shares), shape, p=model.shares), {}
@@ -77,11 +77,11 @@ def _draw_starts(model: Reduced, rng: np.random.Generator) -> Array:
             prior = model.priors.get((name, "Intercept"))
             if prior and prior.draws is not None and rng.random() < _FROM_PRIORS:
                 known[name] = rng.choice(prior.draws, (_STARTS_IN_BATCH, 1))
-            elif name not in composition.quantities or not own.has_level:
+            elif name not in wiring.quantities or not own.has_level:
                 known[name] = np.broadcast_to(eta[0], len(model.shares))[rows]
         inputs = {key: x[rows] for key, x in model.inputs.items()}
-        starts = Starts(composition, inputs, known, _STARTS_IN_BATCH, rng)
-        for name in filter(targets.__contains__, composition.nonlinear.trees):
+        starts = Starts(wiring, inputs, known, _STARTS_IN_BATCH, rng)
+        for name in filter(targets.__contains__, wiring.nonlinear.trees):
             starts.aim(name, targets[name][rows])
         x = np.tile(model.centre, (_STARTS_IN_BATCH, 1))
         for name, values in starts.values.items():
@@ -100,7 +100,7 @@ def _best(at: Summit, count: int) -> Array:
 
 
 def _summits(model: Reduced, starts: Array) -> Summit:
-    thin, composition = model.thinned(_FIRST_ROWS), model.observed.composition
+    thin, wiring = model.thinned(_FIRST_ROWS), model.observed.wiring
     heights = thin.height(starts)
     possible = np.flatnonzero(np.isfinite(heights))
     # The highest starts are often flat curves that lead nowhere, so half are taken as they come.
@@ -108,7 +108,7 @@ def _summits(model: Reduced, starts: Array) -> Summit:
     highest, spread = np.argsort(-heights[possible])[:half], np.linspace(0, len(possible) - 1, half)
     x = starts[possible[np.union1d(highest, spread.astype(int))]] if len(possible) else starts[:0]
     # The other parameters wait. With sigma at the response's sd, no misfit is yet overwhelming.
-    moving = composition.sources(*composition.nonlinear.trees)
+    moving = wiring.sources(*wiring.nonlinear.trees)
     climbs = [
         (thin, model.mask(moving, levels_only=True), _OF_LEVELS, _ROUGH),
         (thin, model.mask(moving), _OF_QUANTITIES, _ROUGH),
@@ -170,9 +170,9 @@ def _off_plateaus(model: Reduced, mode: Summit, starts: Array, levels: list[int]
 
 
 def _described(model: Reduced, mode: Summit, starts: Array) -> Found:
-    observed, composition = model.observed, model.observed.composition
-    names = [name for name in model.linear if name in composition.quantities]
-    places = {name: composition.predictors.index(name) for name in names}
+    observed, wiring = model.observed, model.observed.wiring
+    names = [name for name in model.linear if name in wiring.quantities]
+    places = {name: wiring.predictors.index(name) for name in names}
     units = [observed.guesses[name].unit for name in observed.family.parameters]
     covariance = _covariance(mode.information)
     levels = {x: model.linear[x].place.start for x in names if model.linear[x].has_level}
@@ -190,7 +190,7 @@ def _described(model: Reduced, mode: Summit, starts: Array) -> Found:
         slopes = [x / units[j] for (j, at), x in jacobian.items() if at == k and x is not None]
         centre, unit = mean(eta[k]), float(np.power(sum(mean(x**2) for x in slopes), -0.5))
         # A quantity that hardly matters at the mode would get a boundless unit.
-        if composition.links[name] != "identity":
+        if wiring.links[name] != "identity":
             unit = np.fmin(unit, 1.0)
         elif name in levels:
             unit = np.fmin(
@@ -198,13 +198,13 @@ def _described(model: Reduced, mode: Summit, starts: Array) -> Found:
             )
         unit = unit if 0 < unit < np.inf else abs(centre) or 1.0
         # On the log and logit scales, 1 is substantial whatever the expression.
-        spread = SLOPE_SCALE * (unit if composition.links[name] == "identity" else 1.0)
+        spread = SLOPE_SCALE * (unit if wiring.links[name] == "identity" else 1.0)
         if name in levels and name not in skewed:
             spread = max(spread, _PRIOR_ERRORS * np.sqrt(covariance[levels[name], levels[name]]))
         guesses[name] = centre, float(unit), float(spread)
-    for copies in composition.nonlinear.aliases.values():
+    for copies in wiring.nonlinear.aliases.values():
         # Components must share their priors, or they could not be renumbered.
-        if observed.composition.has_components and copies[0] in guesses:
+        if observed.wiring.has_components and copies[0] in guesses:
             centres, own_units, spreads = np.transpose([guesses[name] for name in copies])
             shared = centres.mean(), np.median(own_units), max(np.median(spreads), np.ptp(centres))
             guesses |= dict.fromkeys(copies, (float(shared[0]), float(shared[1]), float(shared[2])))
@@ -223,7 +223,7 @@ def search(observed: Observed, choices: Choices) -> list[Found]:
     model = Reduced(observed, choices, rng)
     starts = _draw_starts(model, rng)
     if not len((summits := _summits(model, starts)).x):
-        names = join_names(observed.composition.sources(*observed.design.nonlinear.trees))
+        names = join_names(observed.wiring.sources(*observed.design.nonlinear.trees))
         raise InferenceError(
             f"No values of {names} were found at which every row is possible. Check that nl() is a "
             "finite number at each row, such as one where a column is 0, and within the range of "

@@ -18,8 +18,8 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from distreg.arrays import Array
-from distreg.design.composition import NUMPY, Composition, Inputs
 from distreg.design.nonlinear import Applied, Named, Tree, evaluate, leaves
+from distreg.design.wiring import NUMPY, Inputs, Wiring
 from distreg.families import Link
 from distreg.families.links import LINKS
 from distreg.formula.functions import COMPARISONS
@@ -62,13 +62,13 @@ class Starts:
 
     def __init__(
         self,
-        composition: Composition,
+        wiring: Wiring,
         inputs: Inputs,
         known: Mapping[str, Array],
         count: int,
         rng: np.random.Generator,
     ) -> None:
-        self._composition, self._trees = composition, composition.nonlinear.trees
+        self._wiring, self._trees = wiring, wiring.nonlinear.trees
         self._inputs, self._shape, self._rng = inputs, (count, 2), rng
         self.values = dict(known)
 
@@ -80,7 +80,7 @@ class Starts:
 
     def _natural(self, name: str) -> Array:
         own = self._value(self._trees[name]) if name in self._trees else self.values[name]
-        return self._composition.link(name).inverse(own)
+        return self._wiring.link(name).inverse(own)
 
     def _value(self, tree: Tree) -> Array:
         return np.broadcast_to(evaluate(tree, NUMPY, self._natural, self._inputs), self._shape)
@@ -90,11 +90,11 @@ class Starts:
 
     def _is_open(self, tree: Tree) -> bool:
         """Say whether a tree has a quantity without a value."""
-        return not {*self._composition.sources(*self._names(tree))} <= {*self.values}
+        return not {*self._wiring.sources(*self._names(tree))} <= {*self.values}
 
     def _has_data(self, tree: Tree) -> bool:
         own = any(leaf.columns for leaf in leaves(tree))
-        return own or bool(self._composition.nonlinear.inputs(self._names(tree)))
+        return own or bool(self._wiring.nonlinear.inputs(self._names(tree)))
 
     def _about_one(self, positive: float = _POSITIVE, log_sd: float = _LOG_SD) -> Array:
         shape = self._shape[0], 1
@@ -136,7 +136,7 @@ class Starts:
         if not self._is_open(tree):
             return
         if isinstance(tree, Named):
-            eta = self._through(self._composition.link(tree.name), target)
+            eta = self._through(self._wiring.link(tree.name), target)
             if tree.name in self._trees:
                 self._solve(self._trees[tree.name], eta)
             else:

@@ -1,4 +1,4 @@
-"""A `Composition` as PyTensor expressions, for the kernels and for the PyMC model."""
+"""A `Wiring` as PyTensor expressions, for the kernels and for the PyMC model."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -8,9 +8,9 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.compile.ops import ViewOp
 
-from distreg.design.composition import Composition, Inputs
 from distreg.design.known_errors import STANDARD_ERRORS
 from distreg.design.nonlinear import evaluate
+from distreg.design.wiring import Inputs, Wiring
 from distreg.families.response import Tensor
 from distreg.formula.functions import ELEMENTWISE
 
@@ -73,7 +73,7 @@ class _Saturating(ViewOp):
 
 
 def write_parameters(
-    composition: Composition,
+    wiring: Wiring,
     eta: Sequence[Tensor],
     inputs: Inputs,
     by_row: Callable[[Tensor], Tensor] = lambda x: x,
@@ -82,17 +82,17 @@ def write_parameters(
 
     `by_row` gives a constant predictor an entry for each row, so that rows saturate one by one.
     """
-    values = dict(zip(composition.predictors, eta, strict=True))
+    values = dict(zip(wiring.predictors, eta, strict=True))
 
     def natural(name: str) -> Tensor:
-        return composition.link(name).expression(values[name])
+        return wiring.link(name).expression(values[name])
 
-    for name, tree in composition.nonlinear.trees.items():
+    for name, tree in wiring.nonlinear.trees.items():
         values[name] = evaluate(
             tree, _FUNCTIONS, lambda x: _Saturating()(by_row(natural(x))), inputs
         )
-    if errors := composition.errors:
+    if errors := wiring.errors:
         scale = inputs[STANDARD_ERRORS]
         scale = pt.sqrt(scale**2 + natural(errors.scale) ** 2) if errors.residual else scale
-        values[errors.scale] = composition.link(errors.scale).predictor(scale)
-    return [pt.as_tensor(values[name]) for name in composition.family.parameters]
+        values[errors.scale] = wiring.link(errors.scale).predictor(scale)
+    return [pt.as_tensor(values[name]) for name in wiring.family.parameters]

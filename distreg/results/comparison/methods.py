@@ -157,9 +157,9 @@ def side_by_side(fit: Fitted, other: Fitted, new: Any = None) -> pd.DataFrame:
     shown = first.index.union(second.index, sort=False)
     table = _beside(first.reindex(shown), second.reindex(shown))
     rows: dict[tuple[str, str], pd.Series] = {}
-    for name in fit.model.composition.links:
+    for name in fit.model.wiring.links:
         rows |= {key: row for key, row in table.iterrows() if key[0] == name}
-        known = name in other.model.composition.links
+        known = name in other.model.wiring.links
         if not (known and any(x.model.structure.columns_read([name]) for x in (fit, other))):
             continue
         both = _beside(*(predict(x, frame, name, scale="link") for x in (fit, other)))

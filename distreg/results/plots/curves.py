@@ -184,7 +184,7 @@ def _finish(axes: Any, slices: list[_Slice], y: str, common: str) -> None:
 
 def plot_prediction(fit: Fitted, x: str, by: str | None, what: Any, prob: float, ax: Any) -> Any:
     """Draw a quantity along a predictor; the mean also gets the data and a predictive band."""
-    asked = quantity(fit.model.composition, what)
+    asked = quantity(fit.model.wiring, what)
     parameters = asked.needs.get("parameters")
     slices = _slices(fit, x, by, parameters)
     common = title(asked.label if asked.kind == "quantile" else "", held(fit, [x, by], parameters))

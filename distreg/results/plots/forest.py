@@ -40,7 +40,7 @@ def _labels(fit: Fitted, frame: pd.DataFrame, label: str | None) -> list[str]:
 
 def _pooled(fit: Fitted, interval: Array) -> tuple[Array, Array]:
     """Describe the mean effect, and the true effect in a new study, at typical moderators."""
-    mean = quantity(fit.model.composition, "mean")
+    mean = quantity(fit.model.wiring, "mean")
     typical = grids.scenario(fit, {}, new_groups=False)
     new = grids.scenario(fit, {}, new_groups=True)
     inputs = {key: x for key, x in new.rows.inputs.items() if key != STANDARD_ERRORS}
@@ -91,7 +91,7 @@ def plot_forest(
             f"{count:,}. Choose some with new=."
         )
     names = _labels(fit, frame[query.rows.keep], label)
-    mean = quantity(fit.model.composition, "mean")
+    mean = quantity(fit.model.wiring, "mean")
     fitted = query.collect(lambda c: mean.describe(c, interval), 4)
     y, s, (pooled, future) = (
         query.response.y,

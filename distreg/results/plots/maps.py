@@ -57,7 +57,7 @@ def plot_map(
         raise OptionError(
             f"A map takes two different columns, and by= a third, not {list(names)!r}."
         )
-    design, asked = fit.model.structure, quantity(fit.model.composition, what)
+    design, asked = fit.model.structure, quantity(fit.model.wiring, what)
     parameters = asked.needs.get("parameters")
     infos = [grids.column_info(design, name) for name in names]
     pair = [ruler(fit, info, periods_along(fit, info.name, parameters), POINTS) for info in infos]

@@ -34,7 +34,7 @@ class _Painter:
         self.fit, self.parameter, self.term, self.prob = fit, parameter, term, prob
         self.design = fit.model.structure
         self.data = fit.model.data.rename(columns=str) if fit.model.has_data else None
-        self.scale = linked(fit.model.composition, parameter)
+        self.scale = linked(fit.model.wiring, parameter)
 
     def draw(self, panel: Panel, ax: Axes) -> None:
         """Draw one panel, with its title."""
@@ -231,7 +231,7 @@ def _intervals(ax: Axes, stats: Array, labels: Sequence[str]) -> None:
 def plot_terms(fit: Fitted, terms: Any, parameter: str | None, prob: float, ax: Any) -> Any:
     """Draw the chosen panels, and return their axes."""
     if parameter is not None:
-        check_choice("parameter", parameter, fit.model.composition.links)
+        check_choice("parameter", parameter, fit.model.wiring.links)
     found: list[tuple[_Painter, Panel]] = []
     for name in fit.model.structure.sources(None if parameter is None else [parameter]):
         own = fit.model.structure.predictors[name].terms

@@ -31,7 +31,7 @@ NUMPY = {name: _on_floats(function) for name, function in OPERATORS.items()}
 NUMPY |= {name: _on_floats(function.apply) for name, function in ELEMENTWISE.items()}
 
 
-class Composition:
+class Wiring:
     """The names of a model, and the way from its predictors to its family's parameters.
 
     Attributes

@@ -78,8 +78,7 @@ FUNCTIONS = by_name(
         "scs ga ba": _PENALISED,
         "lo loess fp bfp pp fk nn tr": f"This kind of smoother is not supported. {_PENALISED}",
         "polym": "Write poly(x, 2) * poly(z, 2) for a polynomial in two variables.",
-        "cs cse": "Category-specific effects (brms) and compound symmetry (glmmTMB) are not "
-        "supported. For gamlss's cubic spline, write s(x, bs='cr').",
+        "cse": "Write cs(x) for category-specific effects.",
         # Groups
         "random re": "Write (1 | g) for a group effect.",
         "gr": "Write gr() alone after the bar of a group term: (1 | gr(g, by=arm)).",
@@ -132,8 +131,8 @@ RESPONSE_TERMS = by_name(
         "mi": _MISSING,
         "rate": "Write offset(log(exposure)) among the terms for a rate.",
         "subset": "subset() is not supported: filter the rows of the data.",
-        "thres cat": "Setting the thresholds is not supported: there is one between each two "
-        "categories that occur.",
+        "thres cat": "There is one threshold between each two categories that occur. For even "
+        "gaps, pass family=distreg.family('cumulative', thresholds='equidistant').",
         "index": "index() is not supported.",
         "dec": "dec() and the wiener family are not supported.",
         "bhaz": "bhaz() and the cox family are not supported.",
@@ -215,6 +214,7 @@ _OPTIONS = {
             "gr cmc": "It is not needed.",
         }
     ),
+    "cs": by_name({"df spar": "For gamlss's cubic spline, write s(x, bs='cr')."}),
     "mo": {"id": "Effects that share their steps are not supported: each has its own."},
     "car": by_name({"gr M": _GRAPH}),
     **dict.fromkeys(["gr", "mm"], by_name({"pw": "Prior weights are not supported."})),

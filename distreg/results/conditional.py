@@ -133,8 +133,8 @@ class Conditional:
 
     def probabilities(self) -> Array:
         """Return the probability of each category, of shape (draws, categories, rows)."""
-        codes = range(len(self.family.levels or ()))
-        return np.exp(np.stack([self.logpdf(code) for code in codes], axis=1))
+        each = self.family.probabilities(**self.parameters)
+        return np.broadcast_to(each, (*self.shape, each.shape[-1])).transpose(0, 2, 1)
 
     def log_likelihood(self) -> Array:
         """Return the unweighted log likelihood of the rows' own response, censoring included."""

@@ -32,7 +32,7 @@ def overview(fit: Fitted) -> Page:
         sections.append(_estimates("Constant parameters", table, sampled))
     derived = [name for name in derived_names(family) if name in constants_of(fit)]
     # The first threshold is a parameter, and is repeated to stand with those that derive from it.
-    thresholds = [name for name in family.intercept_in.values() if name in constant]
+    thresholds = [name for name in family.hosts.get(family.first, ()) if name in constant]
     if thresholds:
         thresholds, derived = [*thresholds, *derived], []
     linked_only = [name for name in constant if family.links[name] != "identity"]
@@ -50,7 +50,9 @@ def overview(fit: Fitted) -> Page:
 def _facts(fit: Fitted, sampled: bool) -> dict[str, str]:
     family, design = fit.model.family, fit.model.structure
     facts = {"Formula": " ".join(fit.model.formula.split())}
-    if options := family.state().get("options"):
+    # An option that is True or False only says which parts the formula has.
+    options = family.state().get("options", {})
+    if options := {name: x for name, x in options.items() if not isinstance(x, bool)}:
         facts["Options"] = ", ".join(f"{name} = {value}" for name, value in options.items())
     if family.levels is not None and family.response_kind == "binary":
         failure, success = family.levels

@@ -80,6 +80,14 @@ def refuse_groups_as_numbers(by: Node | None, others: Sequence[TermSpec], learne
         )
 
 
+def main_effects_inside(call: Node, main_effects: Callable[[Node], set[str]]) -> set[str]:
+    """Return `TermSyntax.kept_from_dot` for a call whose first argument is a sum of terms."""
+    if not call.args:
+        return set()
+    terms = call.args[0]
+    return main_effects(terms.args[0] if terms.kind == "keyword" else terms)
+
+
 class Member(NamedTuple):
     """One of the terms that share a prior, with what its own prior would be made from."""
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from distreg.errors import OptionError
-from distreg.formula import Formula, read_formula
+from distreg.formula import Formula, pointing_into, read_formula
 from distreg.formula import functions as fn
 from distreg.priors.scales import ScalesDefault
 from distreg.terms.car.term import CarSpec, CarTerm
@@ -28,6 +28,7 @@ from distreg.terms.shrinkage.term import ShrinkageSpec, ShrinkageTerm
 from distreg.terms.smooth.prior import SmoothDefault
 from distreg.terms.smooth.spec import SmoothSpec
 from distreg.terms.smooth.term import SelectedTerm, SmoothTerm
+from distreg.terms.specific import SpecificSpec, with_specific_part
 from distreg.terms.temporal.nodes import Nodes
 from distreg.terms.temporal.term import AutoregressiveTerm, ProcessSpec, WalkTerm
 
@@ -67,7 +68,9 @@ def parse(text: str, columns: Sequence[str] = ()) -> Formula[TermSpec]:
     >>> [[variable.text for variable in term] for term in formula.parts[0].linear.products]
     [['a'], ['b'], ['a', 'b']]
     """
-    return read_formula(text, columns, KINDS)
+    formula = read_formula(text, columns, KINDS)
+    with pointing_into(text):
+        return with_specific_part(formula)
 
 
 register(
@@ -93,6 +96,7 @@ register(RandomEffectSpec, {})
 register(CurvesSpec, {"random curves": CurvesTerm, "basis of random curves": CurveBasis})
 register(ShrinkageSpec, {"shrinkage term": ShrinkageTerm, "shrinkage default": ShrinkageDefault})
 register(MonotoneSpec, {"monotone term": MonotoneTerm, "monotone default": MonotoneDefault})
+register(SpecificSpec, {})
 register(CarSpec, {"car term": CarTerm})
 register(ProcessSpec, {"ar1 term": AutoregressiveTerm, "rw term": WalkTerm, "time nodes": Nodes})
 register(

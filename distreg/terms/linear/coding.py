@@ -34,7 +34,7 @@ def fit_linear(
                 "used, so it has no effect to estimate. Remove it from the formula."
             )
     places = {node: place for place, node in enumerate(nodes)}
-    constant: list[Product] = [()] if spec.intercept else []
+    constant: list[Product] = [()] if spec.intercept or implied_intercept else []
     codings = _codings([*constant, *beside, *spec.products], learner)
     pieces = tuple(
         Piece(

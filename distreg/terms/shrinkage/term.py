@@ -20,7 +20,7 @@ from distreg.formula.algebra import Expander
 from distreg.formula.expressions import bind
 from distreg.priors.term import TermPrior
 from distreg.terms.blocks import Block
-from distreg.terms.contract import Term, TermSpec
+from distreg.terms.contract import Term, TermSpec, main_effects_inside
 from distreg.terms.linear.coding import fit_linear
 from distreg.terms.linear.term import LinearTerm
 from distreg.terms.panels import CoefficientsPanel, Panel
@@ -144,10 +144,7 @@ class ShrinkageSpec(TermSpec):
 
     @classmethod
     def kept_from_dot(cls, call: Node, main_effects: Callable[[Node], set[str]]) -> set[str]:
-        if not call.args:
-            return set()
-        terms = call.args[0]
-        return main_effects(terms.args[0] if terms.kind == "keyword" else terms)
+        return main_effects_inside(call, main_effects)
 
     @property
     def columns(self) -> tuple[str, ...]:

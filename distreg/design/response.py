@@ -13,6 +13,7 @@ from distreg.data.columns import label_of
 from distreg.data.frames import as_frame
 from distreg.data.table import Table
 from distreg.data.text import fold, is_plain_number, listing
+from distreg.design.composition import fit_composition, parts_of
 from distreg.design.series import SeriesTerm, fit_series
 from distreg.design.weights import Weighting, fit_weights, read_weights
 from distreg.errors import DataError
@@ -84,6 +85,21 @@ class ResponseTerm:
         """Whether a weight of 2 stands for two rows, and not for one that matters more."""
         return self.weighting is not None and self.weighting.type == "frequency"
 
+    @property
+    def total(self) -> Expression | None:
+        """The sum of the columns, if the response has several."""
+        if not (parts := parts_of(self.y)):
+            return None
+        return Operation("total", ("+",) * (len(parts) - 1), parts)
+
+    def margin(self, place: int, *, counts: bool) -> "ResponseTerm":
+        """Return one of several columns as a response: `counts` out of their total, or a share."""
+        assert self.levels and self.total
+        name, part = self.levels[place], parts_of(self.y)[place]
+        if counts:
+            return replace(self, y=replace(part, label=name), levels=None, trials=self.total)
+        return replace(self, y=Operation(name, ("/",), (part, self.total)), levels=None)
+
     def required(self, *, observed: bool) -> tuple[str, ...]:
         """Return the columns that a row needs for a prediction or, if `observed`, a density."""
         known = columns_of([self.trials, self.lower_bound, self.upper_bound])
@@ -116,7 +132,8 @@ class ResponseTerm:
         }
         if not observed:
             return Response(np.full(table.n, np.nan), **fields)
-        y = checked(self.y, table)
+        columns = [checked(part, table) for part in parts_of(self.y)]
+        y = np.column_stack(columns) if columns else checked(self.y, table)
         if self.weights and table.series.keys() >= set(self.weights.columns):
             fields["weights"] = read_weights(self.weights, table)
         if self.censoring:
@@ -217,7 +234,8 @@ def fit_response(spec: ResponseSpec, family: Family, learner: Learner) -> Respon
             "...'. For one trial a row, use family='bernoulli'."
         )
     # In a series, steps without a response are among the rows.
-    y, levels = _fit_y(spec.y, family, learner.having(spec.y.columns))
+    present = learner.having(spec.y.columns)
+    y, levels = fit_composition(spec, family, present) or _fit_y(spec.y, family, present)
     cens = spec.censoring
     return ResponseTerm(
         y,

@@ -31,6 +31,7 @@ def slip_for(name: str, choices: Iterable[str]) -> str:
 
 
 _BINOMIAL = "Write 'successes | trials(n) ~ ...' for a binomial response."
+_COLUMNS = "Write 'cbind(a, b, c) ~ ...' for the response of the multinomial or dirichlet family."
 _SEVERAL_RESPONSES = "Several responses in one model are not supported: fit each by itself."
 _REFERENCE = "Write C(g, ref='b') for a factor and its reference level."
 _CONTRASTS = f"Contrasts other than with a reference level are not supported. {_REFERENCE}"
@@ -53,11 +54,10 @@ CODINGS = by_name(
 FUNCTIONS = by_name(
     {
         # Responses
-        "cbind": f"{_BINOMIAL} Several responses, or columns of counts, are not supported.",
+        "cbind": f"{_COLUMNS} {_BINOMIAL}",
         "p prop proportion": _BINOMIAL,
         "mvbind mvbf mvbrmsformula set_rescor": _SEVERAL_RESPONSES,
-        "counts": "Columns of counts are not supported. Give each category's count a row, and "
-        "write 'category | weights(count) ~ ...' with family='categorical'.",
+        "counts": _COLUMNS,
         "Surv": "Write 'time | cens(1 - event) ~ ...' for a censored response.",
         "censored": "Write 'y | cens(c) ~ ...' for a censored response.",
         "truncated": "Write 'y | trunc(lb=0, ub=10) ~ ...' for a truncated response.",
@@ -132,7 +132,7 @@ RESPONSE_TERMS = by_name(
         "rate": "Write offset(log(exposure)) among the terms for a rate.",
         "subset": "subset() is not supported: filter the rows of the data.",
         "thres cat": "There is one threshold between each two categories that occur. For even "
-        "gaps, pass family=distreg.family('cumulative', thresholds='equidistant').",
+        "gaps, write family=distreg.family('cumulative', thresholds='equidistant').",
         "index": "index() is not supported.",
         "dec": "dec() and the wiener family are not supported.",
         "bhaz": "bhaz() and the cox family are not supported.",

@@ -1,9 +1,10 @@
 """Read a whole formula: the response and each part."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from distreg.errors import FormulaError, did_you_mean
-from distreg.formula import foreign
+from distreg.formula import foreign, limits
 from distreg.formula import functions as fn
 from distreg.formula.algebra import Expander
 from distreg.formula.dot import Dot, read_dots
@@ -57,10 +58,10 @@ def _read_response(left: Node, resolver: Resolver) -> ResponseSpec:
     if left.kind == "list":
         raise left.error(foreign.FUNCTIONS["cbind"])
     if not is_bar(left):
-        return ResponseSpec(resolver.variable(left))
+        return ResponseSpec(_read_y(left, resolver))
     if left.value != ("|",):
         raise left.error("The response takes one bar, as in 'y | trials(n) + weights(w) ~ x'.")
-    y, extras = resolver.variable(left.args[0]), left.args[1]
+    y, extras = _read_y(left.args[0], resolver), left.args[1]
     is_sum = extras.kind == "chain" and set(extras.value) == {"+"}
     fields: dict[str, Node] = {}
     for call in extras.args if is_sum else [extras]:
@@ -81,6 +82,22 @@ def _read_response(left: Node, resolver: Resolver) -> ResponseSpec:
             fields[targets["type"]] = _read_weight_type(bound.pop("type"))
         fields |= {targets[name]: resolver.value(node) for name, node in bound.items()}
     return ResponseSpec(y, **fields)
+
+
+def _read_y(node: Node, resolver: Resolver) -> Node:
+    """Read the response. That of ``cbind(a, rest=n - a)`` has its columns' `names` as an option."""
+    if (node.kind, node.value) != ("call", "cbind"):
+        return resolver.variable(node)
+    if not 2 <= len(node.args) <= limits.CATEGORIES:
+        raise node.error(f"cbind() takes a column for each of 2 to {limits.CATEGORIES} categories.")
+    columns: dict[str, Node] = {}
+    for arg in node.args:
+        column = resolver.variable(arg.args[0] if arg.kind == "keyword" else arg)
+        name = arg.text if arg.kind not in ("keyword", "name", "column") else arg.value
+        if name in columns or column in columns.values():
+            raise arg.error(f"cbind() has {arg.text} twice.")
+        columns[name] = column
+    return replace(node, args=tuple(columns.values()), options=(("names", tuple(columns)),))
 
 
 def _read_weight_type(node: Node) -> Node:

@@ -228,10 +228,10 @@ def make_likelihood(
     family: Family, parts: Sequence[Part], units: Sequence[float], nobs: int, rows: Rows, *some: Any
 ) -> Likelihood:
     """Return a `Likelihood` of these arguments: by windows, if the model allows and repays it."""
-    count, kind = len(family.levels or ()), Likelihood
+    count = len(family.levels or ())
     if count >= _FEWEST_CATEGORIES and family.distribution.window():
         marks = family.parameters[1:count]
         varying = any(part.term.columns for part in parts if part.parameter in marks)
         if not varying and all(rows.offsets[name] is None for name in marks):
-            kind = WindowLikelihood
-    return kind(family, parts, units, nobs, rows, *some)
+            return WindowLikelihood(family, parts, units, nobs, rows, *some)
+    return Likelihood(family, parts, units, nobs, rows, *some)

@@ -14,7 +14,7 @@ import pandas as pd
 
 from distreg.arrays import Array, Mask, Positions
 from distreg.draws.predictions import Predictions
-from distreg.families import Family, Hidden, Latent, Response
+from distreg.families import Compositional, Family, Hidden, Latent, Response
 from distreg.kernels.threads import one_thread
 from distreg.model.specification import Specification
 from distreg.progress import bar_if_slow
@@ -128,7 +128,9 @@ class Conditional:
         return self._call(self.family.quantile, q)
 
     def random(self, rng: np.random.Generator) -> Array:
-        """Draw one response for each draw and row."""
+        """Draw one response for each draw and row. Any categories have an axis between those."""
+        if isinstance(self.family, Compositional):
+            return self.family.simulate([*self.eta.values()], self.response, rng).transpose(0, 2, 1)
         return self._call(self.family.random, rng, self.shape)
 
     def probabilities(self) -> Array:

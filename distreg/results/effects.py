@@ -90,6 +90,8 @@ class _Averager:
         self.per_trial = trials is not None and self.quantity.kind == "mean"
         self.weights = _counts(self.frame, design.response.weights, read_weights)
         self.weights *= _counts(self.frame, trials, checked)
+        if fit.model.family.discrete:
+            self.weights *= _counts(self.frame, design.response.total, checked)
         self.codes, self.strata = strata(fit, self.frame, by, bins, self.weights)
         self.weights[self.codes < 0] = 0.0
         # The strata in which a few draws would rule the mean of an effect.

@@ -199,6 +199,10 @@ class Population(Conditional):
         """Estimate the root of one response's Fisher information about a linear predictor."""
         central, levels = self.central(), (np.arange(10)[:, None] + 0.5) / 10
         again, delta = np.zeros(len(levels), int), 1e-4 * central.spread[name]
+        if self.response.y.ndim > 1:
+            # Several columns have no quantiles, so the row's own curvature stands in.
+            up, down = (central._group({name: x}).score(name) for x in (delta, -delta))
+            return np.maximum(np.sqrt(np.nan_to_num(np.abs(up - down) / (2 * delta)))[0], 1.0)
         y = central._group({}, again).quantile(levels)
         up, down = (central._group({name: x}, again).logpdf(y) for x in (delta, -delta))
         score = np.nan_to_num((up - down) / (2 * delta), posinf=0.0, neginf=0.0)

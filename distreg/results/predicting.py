@@ -1,6 +1,8 @@
 """The methods of `Fit` that give a result for each row."""
 
+import itertools
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -13,9 +15,11 @@ from distreg.results import grids, predictive
 from distreg.results.base import Fitted
 from distreg.results.conditional import Conditional
 from distreg.results.intervals import STATISTICS, Seed, check_count, ends, generator, probabilities
+from distreg.results.margins import by_category, margins, require_totals
 from distreg.results.partitions import by_partition
 from distreg.results.quantities import Quantity, as_response, derived_names, quantity, require_order
 from distreg.results.queries import GRID, make_query
+from distreg.results.summaries import ordered_index
 
 
 def new_observation(mean: Quantity, c: Conditional, interval: Array) -> Array:
@@ -75,12 +79,16 @@ def predict(
     Returns
     -------
     DataFrame
-        Columns ``estimate`` (the posterior mean), ``sd``, ``lower`` and ``upper``. For ordinal
-        and categorical families each of these has a column per category, so that
-        ``result["estimate"]`` is the table of probabilities. Where a few draws would rule the
-        mean, as for unseen groups under a log link, ``estimate`` is the median and ``sd`` a
+        Columns ``estimate`` (the posterior mean), ``sd``, ``lower`` and ``upper``. For families
+        of categories each of these has a column per category, so that ``result["estimate"]``
+        is the table of probabilities, or of expected shares. Where a few draws would rule the mean,
+        as for unseen groups under a log link, ``estimate`` is the median and ``sd`` a
         scaled MAD. The interval of an angle is an arc, whose ends may pass -pi or pi.
     """
+    if margins(fit) and (what in ("observation", "median") or isinstance(what, Real)):
+        return by_category(predict)(
+            fit, new, what, scale=scale, groups=groups, prob=prob, seed=seed
+        )
     interval, asked = ends(prob), quantity(fit.model.family, what, scale, "observation")
     key = 0 if seed is None else int(generator(seed).integers(2**63))
     needs: dict[str, Any] = asked.needs | ({"thin": True} if what == "observation" else {})
@@ -100,6 +108,7 @@ def predict(
 
 
 @by_partition
+@by_category
 def quantile(
     fit: Fitted, new: Any = None, q: Any = (0.025, 0.5, 0.975), *, groups: Groups = True
 ) -> pd.DataFrame:
@@ -126,6 +135,7 @@ def quantile(
 
 
 @by_partition
+@by_category
 def cdf(fit: Fitted, new: Any = None, *, groups: Groups = True) -> pd.Series:
     """Return the predictive P(Y <= y) at the response in `new`: each row's centile.
 
@@ -137,6 +147,7 @@ def cdf(fit: Fitted, new: Any = None, *, groups: Groups = True) -> pd.Series:
 
 
 @by_partition
+@by_category
 def zscore(fit: Fitted, new: Any = None, *, groups: Groups = True) -> pd.Series:
     """Return the standard normal quantile of `cdf`, precise far into both tails.
 
@@ -164,6 +175,7 @@ def log_density(fit: Fitted, new: Any = None, *, groups: Groups = True) -> pd.Se
 
 
 @by_partition
+@by_category
 def crps(fit: Fitted, new: Any = None, *, groups: Groups = True) -> pd.Series:
     """Return the continuous ranked probability score, in the units of y; lower is better.
 
@@ -194,13 +206,20 @@ def simulate(
     -------
     DataFrame
         One column for each data set, whose rows share one draw of the parameters, and in a
-        hidden Markov model one fresh path of states.
+        hidden Markov model one fresh path of states. For ``cbind(a, b, c)`` each has a column
+        per category, and counts keep the totals that they have in `new`.
     """
     check_count("draws", draws)
-    response = "steps" if fit.model.family.coupled else "aux"
+    require_totals(fit, new)
+    family = fit.model.family
+    response = "steps" if family.coupled else "all" if margins(fit) and family.discrete else "aux"
     rng, query = generator(seed), make_query(fit, new, response=response, groups=groups)
     query = replace(query, paths=rng)
     query = query.under(query.pick(draws, rng), seed=int(rng.integers(2**63)))
+    if margins(fit):
+        keys = list(itertools.product(range(draws), margins(fit)))
+        columns = ordered_index(keys, "draw", fit.model.structure.response.name)
+        return query.table(lambda c: c.random(rng).reshape(len(columns), -1), columns)
     table = query.table(lambda c: c.random(rng), pd.RangeIndex(draws, name="draw"))
     return as_response(fit.model.family, table)
 

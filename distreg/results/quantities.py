@@ -10,7 +10,7 @@ import pandas as pd
 
 from distreg.arrays import Array, Mask
 from distreg.errors import OptionError, check_choice
-from distreg.families import Family, Latent
+from distreg.families import Compositional, Family, Latent
 from distreg.families.links import domain
 from distreg.results.conditional import Conditional
 from distreg.results.estimates import estimate
@@ -97,6 +97,11 @@ def linked(family: Family, parameter: str) -> str:
 
 def require_order(family: Family, subject: str) -> None:
     """Refuse what has no meaning for categories without an order."""
+    if isinstance(family, Compositional):
+        raise OptionError(
+            f"The {family.name} family has several columns, which together have no {subject}. "
+            "quantile() and plot_centiles() give those of each."
+        )
     if family.response_kind == "nominal":
         raise OptionError(
             f"The categories of the {family.name} family have no order, so they have no "
@@ -190,7 +195,8 @@ def _of_response(family: Family, label: str, draws: _Draws, **needs: Any) -> Qua
 def _mean(family: Family) -> Quantity:
     if categories := categories_of(family):
         each = _averaged(Conditional.probabilities)
-        return Quantity("probability", each, categories=categories, kind="mean", bounded=True)
+        needs = {"response": "none"} if isinstance(family, Compositional) else {}
+        return Quantity("probability", each, needs, categories, kind="mean", bounded=True)
     if family.angles:
         return Quantity(
             "mean", lambda c: np.angle(c.expect(Conditional.resultant)), kind="mean", angle=True

@@ -1,6 +1,7 @@
 """Tables of the posterior's own variables."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ from distreg.results.intervals import STATISTICS, describe, ends
 _BLOCK = 256  # quantities described at once
 
 
-def ordered_index(keys: Sequence[tuple[str, ...]], *names: str) -> pd.MultiIndex:
+def ordered_index(keys: Sequence[tuple[Any, ...]], *names: Any) -> pd.MultiIndex:
     """Index by tuples, with levels in their order of appearance so that look-ups are quick."""
     found = [pd.factorize(pd.Index([key[j] for key in keys])) for j in range(len(names))]
     return pd.MultiIndex([x for _, x in found], [codes for codes, _ in found], names=names)

@@ -136,22 +136,19 @@ def _tree(
             name += "_"
         rows, family = {"row": row_labels(fit.model)[query.rows.keep]}, fit.model.family
         observed = as_recorded(family, query.response.y.copy())
-        groups["observed_data"] = xr.Dataset({name: ("row", observed)}, rows)
+        columns = {"category": list(family.levels or ())} if observed.ndim > 1 else {}
+        groups["observed_data"] = xr.Dataset({name: (("row", *columns), observed)}, rows | columns)
 
-        def pointwise(function: Any) -> "xr.Dataset":
-            values = np.moveaxis(
-                query.collect(
-                    lambda c: function(c).reshape(*fit.draws.shape, -1), *fit.draws.shape
-                ),
-                0,
-                -1,
-            )
-            return xr.Dataset({name: ((*_SAMPLE, "row"), values)}, coords | rows)
+        def pointwise(function: Any, **more: list[Any]) -> "xr.Dataset":
+            shape = *fit.draws.shape, *map(len, more.values())
+            values = query.collect(lambda c: function(c).reshape(*shape, -1), *shape)
+            dims = *_SAMPLE, "row", *more
+            return xr.Dataset({name: (dims, np.moveaxis(values, 0, 2))}, coords | rows | more)
 
         if log_likelihood:
             groups["log_likelihood"] = pointwise(lambda c: c.weighted_log_likelihood())
         if rng is not None:
-            drawn = pointwise(lambda c: c.random(rng))
+            drawn = pointwise(lambda c: c.random(rng), **columns)
             typed = {name: as_recorded(family, drawn[name].to_numpy())}
             groups["posterior_predictive"] = drawn.copy(data=typed)
     return xr.DataTree.from_dict(groups)

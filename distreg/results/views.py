@@ -33,7 +33,9 @@ def overview(fit: Fitted) -> Page:
     derived = [name for name in derived_names(family) if name in constants_of(fit)]
     # The first threshold is a parameter, and is repeated to stand with those that derive from it.
     thresholds = [name for name in family.hosts.get(family.first, ()) if name in constant]
-    if thresholds:
+    if len(thresholds) > 1:  # unless each is a parameter
+        thresholds = []
+    elif thresholds:
         thresholds, derived = [*thresholds, *derived], []
     linked_only = [name for name in constant if family.links[name] != "identity"]
     natural = [*(name for name in linked_only if name not in derived), *derived]

@@ -48,7 +48,7 @@ def message(formula):
     ("template", "names"),
     [
         ("y ~ x + {}(z)", FUNCTIONS),
-        ("{}(y, z) ~ x", FUNCTIONS),
+        ("{}(y, z) ~ x", FUNCTIONS.replace("cbind", "")),
         ("y | {}(z) ~ x", RESPONSE_TERMS),
         ("y ~ s(x, bs='{}')", BASES),
         ("y ~ te(x, z, {}=2)", SMOOTH_OPTIONS),
@@ -112,7 +112,7 @@ def test_every_foreign_family_is_known():
     [
         ("nbinom2", "Did you mean 'negative_binomial'"),
         ("nbinom1", "not supported"),
-        ("multinomial", "not supported"),
+        ("dirichlet_multinomial", "not supported"),
         ("zero_inflated_beta_binomial", "not supported"),
         ("ZIP", "Did you mean 'zero_inflated_poisson'"),
         ("ziP", "not supported"),

@@ -134,7 +134,7 @@ def test_the_whole_grammar():
         ("y ~ horseshoe(a - 1)", "a - 1", "columns only"),
         ("y ~ .", ".", "has none"),
         ("y ~ x + weights(w)", "weights(w)", "belongs to the response"),
-        ("cbind(s, f) ~ x", "cbind(s, f)", "trials"),
+        ("y ~ cbind(s, f)", "cbind(s, f)", "trials"),
         ("y | weight(w) ~ x", "weight(w)", "Did you mean 'weights'"),
         ("y | cens(c) + cens(d) ~ x", "cens(d)", "twice"),
         ("y | trunc() ~ x", "trunc()", "needs a bound"),

@@ -59,18 +59,18 @@ class Categorical(Categories):
         self.aliases = {"mu": tuple(self.links)} if others else {}
 
     def bind(self, levels: tuple[Any, ...]) -> Distribution:
-        return Categorical(tuple(map(str, levels[1:])))
+        return type(self)(tuple(map(str, levels[1:])))
 
     def resolve(self, given: dict[str, Any]) -> tuple[Distribution, dict[str, Any]]:
         named = tuple(name[3:-1] for name in given if re.fullmatch(r"mu\[.*\]", name, re.DOTALL))
         if named or "mu" not in given:
-            return (self if self.aliases or not named else Categorical(named)), given
+            return (self if self.aliases or not named else type(self)(named)), given
         columns = np.moveaxis(np.atleast_1d(given["mu"]), -1, 0)
         d = self if self.aliases else self.bind(tuple(range(len(columns) + 1)))
-        if len(columns) != len(d.links):
-            raise OptionError(f"The last axis of mu must hold {', '.join(d.links)}.")
+        if len(columns) != len(names := d.aliases["mu"]):
+            raise OptionError(f"The last axis of mu must hold {', '.join(names)}.")
         rest = {name: x for name, x in given.items() if name != "mu"}
-        return d, rest | dict(zip(d.links, columns, strict=True))
+        return d, rest | dict(zip(names, columns, strict=True))
 
     def _log_total(self, odds: tuple[Tensor, ...]) -> Tensor:
         return pt.softplus(functools.reduce(log_add, odds))

@@ -84,7 +84,8 @@ class Ordinal(Categories):
         return {"link": self.link, "thresholds": self.thresholds} | parts
 
     def configure(self, **options: Any) -> Self:
-        return type(self)(**{"count": self.count} | self.options() | options)
+        settings: dict[str, Any] = {"count": self.count, **self.options(), **options}
+        return type(self)(**settings)
 
     def bind(self, levels: tuple[Any, ...]) -> Distribution:
         return self.configure(count=len(levels))

@@ -22,7 +22,8 @@ def is_density(family: Family, response: Response) -> Mask:
     exact = response.observed()
     if response.upper is not None:
         exact = exact | (response.censoring == INTERVAL) & (response.upper == response.y)
-    return exact & ~np.isin(response.y, family.atoms) & (not family.discrete)
+    at_atom = np.isin(response.y, family.atoms) if family.atoms else np.False_
+    return exact & ~at_atom & (not family.discrete)
 
 
 class Events(NamedTuple):
@@ -48,6 +49,8 @@ class Outcome:
         """Return the events on the scale of the response as the formula writes it."""
         y, codes, upper = self.response.y, self.response.censoring, self.response.upper
         codes = np.zeros(len(y)) if codes is None else codes
+        if y.ndim > 1:  # The order of the columns changes only which is the reference.
+            return Events(y[:, np.argsort(self.family.levels or ())], codes, codes)
         return Events(y, codes, np.where(codes == INTERVAL, y if upper is None else upper, 0.0))
 
     def upper_ends(self) -> list[Array]:
@@ -140,6 +143,9 @@ def _first_to_differ(values: Mapping[Any, Any]) -> tuple[Any, Any, int] | None:
 def jacobians(outcomes: Mapping[Any, Outcome]) -> dict[Any, Array]:
     """Return what to add to each model's scores to make them comparable, or refuse."""
     events = {name: outcome.as_written() for name, outcome in outcomes.items()}
+    if len({found.value.shape for found in events.values()}) > 1:
+        written = ", ".join(dict.fromkeys(outcome.term.name for outcome in outcomes.values()))
+        raise DataError(f"The responses have different numbers of columns: {written}.")
     shifts = {name: np.zeros(len(found.value)) for name, found in events.items()}
     if differing := _first_to_differ({name: found.value for name, found in events.items()}):
         shifts = {name: _log_jacobian(name, outcome) for name, outcome in outcomes.items()}

@@ -108,6 +108,18 @@ class _Slice:
         if self.x.shown.levels is None and len(self.places):
             canvas.rug(ax, self.x.shown, self.places)
 
+    def scatter_shares(self, ax: Axes) -> None:
+        """Draw each category's share of the rows, for a response of several columns."""
+        if self.stratum.rows is None:
+            return
+        query = make_query(self.fit, self.stratum.rows, response="all", warn=False)
+        totals, info, count = query.response.y.sum(axis=1), self.x.shown, query.response.y.shape[1]
+        x = self.places[query.rows.keep][totals > 0]
+        for i, y in enumerate(query.response.y[totals > 0].T / totals[totals > 0]):
+            style = {"color": canvas.colour(i), "marker": canvas.MARKERS[i % len(canvas.MARKERS)]}
+            shift = 0.0 if info.levels is None else canvas.dodge(i, count)
+            canvas.scatter(ax, info, x + shift, y, jitter=0.2 / count, **style)
+
     def scatter(self, ax: Axes, shift: float = 0.0, **style: Any) -> list[tuple[Any, str]]:
         """Draw the rows, the censored ones as open marks. Return entries for the legend."""
         if self.stratum.rows is None:
@@ -192,7 +204,9 @@ def plot_prediction(fit: Fitted, x: str, by: str | None, what: Any, prob: float,
         axes = canvas.panels(len(slices), ax, share=True)
         for part, one in zip(slices, axes, strict=True):
             entries = _draw_categories(one, part, asked, prob)
-        _finish(axes, slices, "Probability", common)
+        _finish(
+            axes, slices, "Share" if fit.model.structure.response.total else "Probability", common
+        )
         canvas.legend(axes[-1], entries, fit.model.structure.response.name)
         return axes[0] if by is None else axes
     if len(slices) > MAX_CURVES and (ax is None or np.size(ax) > 1):
@@ -211,7 +225,10 @@ def plot_prediction(fit: Fitted, x: str, by: str | None, what: Any, prob: float,
 def _draw_categories(ax: Axes, part: _Slice, asked: Quantity, prob: float) -> list[tuple[Any, str]]:
     """Draw the probability of each category. Return entries for the legend."""
     stats, names = describe(part.fit, part.given, asked, ends(prob)), asked.categories or ()
-    part.rug(ax)
+    if part.fit.model.structure.response.total:
+        part.scatter_shares(ax)
+    else:
+        part.rug(ax)
     return [
         (canvas.band(ax, part.x.shown, part.x.at, stats[:, i], i, len(names)), str(name))
         for i, name in enumerate(names)

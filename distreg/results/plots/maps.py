@@ -77,6 +77,7 @@ def plot_map(
             text, style = curves.quantity_label(fit, asked), {}
             if category is not None:
                 text = f"P({design.response.name} = {category})"
+                text = f"Share of {category}" if design.response.total else text
             if asked.angle:
                 style = {"cmap": "twilight", "levels": np.linspace(-np.pi, np.pi, 17)}
             draw_surface(one, pair, stats[:, j], rows, text, **style)

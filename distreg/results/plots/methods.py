@@ -10,6 +10,7 @@ from distreg.errors import OptionError
 from distreg.results.base import Fitted
 from distreg.results.checks import CENTILES
 from distreg.results.intervals import Seed, check_count, ends, generator, probabilities
+from distreg.results.margins import panel_by_category
 from distreg.results.plots import checks, curves, densities, maps
 from distreg.results.plots import terms as term_plots
 
@@ -60,7 +61,7 @@ def plot(
         )
     predictors = fit.model.structure.predictors.values()
     if fit.model.has_data and not any(term.columns for p in predictors for term in p.terms):
-        return np.array([plot_ppc(fit, prob=prob, seed=0, ax=ax)])
+        return np.ravel(plot_ppc(fit, prob=prob, seed=0, ax=ax))
     return plot_terms(fit, prob=prob, ax=ax)
 
 
@@ -93,6 +94,7 @@ def plot_terms(
     return term_plots.plot_terms(fit, terms, parameter, prob, ax)
 
 
+@panel_by_category
 def plot_centiles(
     fit: Fitted, x: str, q: Any = CENTILES, *, by: str | None = None, ax: Any = None
 ) -> Any:
@@ -103,11 +105,13 @@ def plot_centiles(
     return curves.plot_centiles(fit, x, by, probabilities("q", q), ax)
 
 
+@panel_by_category
 def plot_density(fit: Fitted, new: Any, *, groups: Groups = True, ax: Any = None) -> Any:
     """Plot the posterior predictive distribution of each row of `new`, up to 12."""
     return densities.plot_density(fit, new, groups, ax)
 
 
+@panel_by_category
 def plot_qq(
     fit: Fitted,
     by: str | None = None,
@@ -136,6 +140,7 @@ def plot_qq(
     return checks.plot_normal_scores(fit, by, bins, new, prob, generator(seed), ax, worm=False)
 
 
+@panel_by_category
 def plot_worm(
     fit: Fitted,
     by: str | None = None,
@@ -154,6 +159,7 @@ def plot_worm(
     return checks.plot_normal_scores(fit, by, bins, new, prob, generator(seed), ax, worm=True)
 
 
+@panel_by_category
 def plot_residuals(
     fit: Fitted, x: str | None = None, *, new: Any = None, seed: Seed = None, ax: Any = None
 ) -> Any:
@@ -161,6 +167,7 @@ def plot_residuals(
     return checks.plot_residuals(fit, x, new, generator(seed), ax)
 
 
+@panel_by_category
 def plot_ppc(
     fit: Fitted,
     kind: str | Callable[[Any], float] = "histogram",
@@ -191,6 +198,7 @@ def plot_ppc(
     return checks.plot_ppc(checks.Replication(fit, new, draws, generator(seed)), kind, prob, ax)
 
 
+@panel_by_category
 def plot_rootogram(
     fit: Fitted,
     max_count: int | None = None,

@@ -32,6 +32,7 @@ CASES = {
     "tensor": ("y ~ te(x, z, k=3)", {"family": distreg.family("asymmetric_laplace", quantile=0.3)}),
     "shape": ("y ~ s(x, k=5, shape='increasing')", {"method": "mcmc"}),
     "monotone": ("y ~ mo(grade) * z, sigma ~ mo(c)", {}),
+    "stages": ("grade ~ x + cs(z), disc ~ g", {"family": "sratio"}),
     "nominal": ("grade ~ x", {"family": "categorical"}),
     "binary": ("I(y > 0) ~ x", {"family": distreg.family("bernoulli", mu="probit")}),
     "inflated": ("count | trials(n) ~ x, zi ~ z", {"family": "zero_inflated_binomial"}),

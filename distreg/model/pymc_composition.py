@@ -1,0 +1,47 @@
+"""A response with a column for each category, as a variable of a PyMC model."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+
+from distreg.arrays import Array
+from distreg.families import Compositional, Response
+from distreg.kernels import substitute
+from distreg.model.pymc_response import LARGEST_COUNT, as_recorded
+
+
+def add_composition(
+    name: str, family: Compositional, response: Response, predictors: Sequence[Any]
+) -> None:
+    """Add the observed variable to the PyMC model in context."""
+    import pymc as pm
+
+    d, observed = family.distribution, as_recorded(family, response.y)
+    y, eta = ([pt.dscalar() for _ in each] for each in (range(d.count), predictors))
+    links = map(family.link, family.parameters)
+    term = d.logpdf(*y, *(link.expression(x) for link, x in zip(links, eta, strict=True)))
+
+    def log_density(value: Any, _: Any, *given: Any) -> Any:
+        columns = [value[..., k].astype("float64") for k in range(d.count)]
+        density = substitute(term, dict(zip([*y, *eta], [*columns, *given], strict=True)))
+        possible = (value >= 0 if family.discrete else value > 0).all(axis=-1) & d.adds_up(value)
+        density = pt.switch(possible, density, -np.inf)
+        return density if response.weights is None else density * response.weights
+
+    def simulate(_: Array, *given: Array, rng: np.random.Generator, size: Any) -> Array:
+        return np.fmin(family.simulate(given, response, rng), LARGEST_COUNT).astype(observed.dtype)
+
+    pm.modelcontext(None).add_coord("category", family.levels)
+    pm.CustomDist(
+        name,
+        np.zeros(d.count),  # PyMC can learn the number of columns only from a parameter
+        *predictors,
+        logp=log_density,
+        random=simulate,
+        signature=f"(k){',()' * len(predictors)}->(k)",
+        observed=observed,
+        dtype=observed.dtype.name,
+        dims=("row", "category"),
+    )

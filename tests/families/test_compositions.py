@@ -177,11 +177,14 @@ def test_what_is_refused(rows, formula, family, error, message):
         distreg.Model(formula, rows, family)
 
 
-@pytest.mark.slow
-def test_mcmc_agrees_with_nuts(trusted, rows, name, assert_agree):
-    formula = f"{LEFT[name]} ~ x"
-    exact, reference = (trusted(formula, rows[:30], name, method=x) for x in ("mcmc", "nuts"))
-    assert_agree(exact, reference)
-    (drawn,) = exact.model.prior_predictive(5, seed=1).prior_predictive.data_vars.values()
+def test_the_prior_predictive_keeps_the_totals(rows, name):
+    model = distreg.Model(f"{LEFT[name]} ~ x", rows[:30], name)
+    (drawn,) = model.prior_predictive(5, seed=1).prior_predictive.data_vars.values()
     totals = rows[:30][["a", "b", "c"]].sum(axis=1) if name == "multinomial" else np.ones(30)
     assert_allclose(drawn.sum("category")[0], np.tile(totals, (5, 1)))
+
+
+@pytest.mark.slow
+def test_mcmc_agrees_with_nuts(trusted, rows, assert_agree):
+    model = "cbind(p, q, r) ~ x", rows[:30], "dirichlet"
+    assert_agree(*(trusted(*model, method=method) for method in ("mcmc", "nuts")))

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from distreg.families import NAMES, Family, Response, family
+from distreg.families import UNIVARIATE, Family, Response, family
 
 CHAINS, ROWS = 4, 2000
 TYPICAL = json.loads((Path(__file__).parents[1] / "tests/families/typical.json").read_text())
@@ -36,7 +36,7 @@ def main() -> None:
     """Print a Markdown table."""
     print("| Family | ns a row, first parameter varies | ns a row, all vary | µs a call, 10 rows |")
     print("|---|--:|--:|--:|")
-    for name in sys.argv[1:] or NAMES:
+    for name in sys.argv[1:] or UNIVARIATE:
         values = dict(TYPICAL[name])
         chosen = family(name).bind(values.pop("levels", None))
         first, every = (

@@ -155,9 +155,10 @@ def simulate(name: str, predictor: str, index: int, seed: int) -> Case:
         if len(np.unique(y)) < len(levels):
             return simulate(name, predictor, index + 10**6, seed)
         y = pd.Categorical.from_codes(y.astype(int), levels, family.response_kind == "ordered")
-    if host := family.intercept_in.get(first):
-        # The first threshold is the intercept: at x = 0, or at the mean of a centred smooth.
-        del others[host, "Intercept"]
+    if hosts := family.hosts.get(first):
+        # Thresholds hold the intercept: at x = 0, or at the mean of a centred smooth.
+        for host in hosts:
+            others.pop((host, "Intercept"), None)
         if curve is not None:
             curve = curve - np.mean(curve - sign * line * (predictor == "rare level"))
     left = f"y | trials({trials})" if trials else "y"

@@ -70,6 +70,11 @@ def _by_name(
     for part in spec.parts[1:]:
         assert part.parameter is not None
         name, error = part.parameter.value, part.parameter.error
+        if name not in targets and part.parameter.kind == "call":
+            raise error(
+                f"{name}() gives an effect to each threshold of an ordinal family, and the "
+                f"{family.name} family has none. For gamlss's cubic spline, write s(x, bs='cr')."
+            )
         if name not in targets and name not in used:
             unused = ", and no nl() uses it" if used else ""
             raise error(

@@ -72,6 +72,7 @@ def build_design(
         response = fit_response(spec.response, family, learner)
         if response.levels is not None:
             family = family.bind(response.levels)
+        family = family.with_parts([x.parameter.value for x in spec.parts if x.parameter])
         assigned = _modelled(spec, family, response)
         nonlinear = _fit_nonlinear(assigned, family, response, learner)
         predictors = _fit_predictors(spec, assigned, nonlinear, family, learner)
@@ -212,7 +213,7 @@ def _fit_nonlinear(
             aliases |= {typed: (*aliases.get(typed, ()), name)} if number else {}
         if part.expression is None:
             continue
-        if name in family.intercept_in.values():
+        if any(name in hosts for hosts in family.hosts.values()):
             raise part.source.error(
                 f"{name} is another parameter's intercept, so it cannot be nl()."
             )
@@ -245,7 +246,7 @@ def _fit_predictors(
     for name in (name for name in dict.fromkeys(order) if name not in nonlinear.trees):
         part = assigned[name].part
         implied = name in family.intercept_in
-        if implied and not part.linear.intercept:
+        if not part.linear.intercept and family.intercept_in.get(name):
             raise part.source.error(
                 f"In the {family.name} family, {family.intercept_in[name]} is the intercept of "
                 f"{name}, and cannot be removed."

@@ -66,9 +66,9 @@ class Wiring:
         return tuple(self.nonlinear.links)
 
     @property
-    def intercept_in(self) -> dict[str, str]:
-        """That of the family, among the linear predictors."""
-        return {k: x for k, x in self.family.intercept_in.items() if k in self.predictors}
+    def hosts(self) -> dict[str, tuple[str, ...]]:
+        """Those of the family, among the linear predictors."""
+        return {name: own for name, own in self.family.hosts.items() if name in self.predictors}
 
     @property
     def exponential(self) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """Response distributions, their links, and their likelihood under censoring and truncation."""
 
 from distreg.families.base import Family
+from distreg.families.compositional import Compositional
 from distreg.families.concavity import has_one_mode
 from distreg.families.defaults import Default, Sample
 from distreg.families.distribution import Distribution
@@ -8,7 +9,7 @@ from distreg.families.latent.families import Hidden, Latent, from_state, hmm, mi
 from distreg.families.likelihood import RowKernel
 from distreg.families.links import Link
 from distreg.families.numerics.stable import complement, log
-from distreg.families.registry import NAMES, as_family, family, register
+from distreg.families.registry import NAMES, UNIVARIATE, as_family, family, register
 from distreg.families.response import COUNT, NON_NEGATIVE, POSITIVE, REAL, UNIT, Response, Support
 
 __all__ = [
@@ -18,6 +19,8 @@ __all__ = [
     "POSITIVE",
     "REAL",
     "UNIT",
+    "UNIVARIATE",
+    "Compositional",
     "Default",
     "Distribution",
     "Family",

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
@@ -59,7 +59,7 @@ class _Call:
         self.least, self.most = np.asarray(least, float), np.asarray(most, float)
         self.low, self.high = numeric.to_range(self.d, self.least, self.most, top)
         self.truncated = not (np.all(self.low == -np.inf) and np.all(self.high == np.inf))
-        self.shape = np.broadcast(self.low, self.high, *self.values).shape
+        self.shape = np.broadcast_shapes(*map(np.shape, (self.low, self.high, *self.values)))
 
     def between(self, low: Any, high: Any) -> Array:
         return numeric.log_between(self.d, low, high, *self.values)
@@ -173,8 +173,14 @@ class Family:
 
     @property
     def intercept_in(self) -> dict[str, str]:
-        """Parameters without an intercept, and the parameter that plays its part."""
+        """Parameters without an intercept, and what plays its part: "" if it is fixed at 0."""
         return dict(self.distribution.intercept_in)
+
+    @property
+    def hosts(self) -> dict[str, tuple[str, ...]]:
+        """`intercept_in`, with each alias spelt out as its parameters."""
+        named = {**self.aliases, "": ()}
+        return {name: named.get(host, (host,)) for name, host in self.intercept_in.items()}
 
     @property
     def coupled(self) -> bool:
@@ -224,6 +230,11 @@ class Family:
         if self.levels is not None and labels != self.levels:
             raise DataError(f"The family has the levels {self.levels}, but the response {labels}.")
         return replace(self, distribution=self.distribution.bind(labels), levels=labels)
+
+    def with_parts(self, names: Collection[str]) -> "Family":
+        """Return the family with those of its optional parameters that a formula's parts name."""
+        d = self.distribution.with_parts(names)
+        return self if d == self.distribution else replace(self, distribution=d)
 
     def validate(self, response: Response, name: str) -> None:
         """Raise a `DataError` unless the family can take the response, which is called `name`."""
@@ -349,7 +360,8 @@ class Family:
             raise OptionError(f"The {self.name} family has no categories.")
         call = _Call(self, parameters)
         codes = np.arange(call.d.support.upper + 1)
-        return np.exp(np.stack([self.logpdf(code, **parameters) for code in codes], axis=-1))
+        each = self.logpdf(codes.reshape(-1, *[1] * len(call.shape)), **parameters)
+        return np.exp(np.moveaxis(each, 0, -1))
 
     def derived(self, **parameters: Any) -> dict[str, Array]:
         """Return further quantities that summaries show, such as ordinal thresholds."""

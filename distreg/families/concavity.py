@@ -4,9 +4,11 @@ from distreg.families.base import Family
 from distreg.families.distribution import Distribution
 from distreg.families.distributions import (
     categories,
+    compositions,
     counts,
     durations,
     extremes,
+    ordinal,
     positive,
     real,
     skewed,
@@ -29,8 +31,11 @@ _LOG_CONCAVE = {
     counts.Binomial,
     counts.Poisson,
     counts.NegativeBinomial,
-    categories.Cumulative,
+    ordinal.Cumulative,
+    ordinal.StoppingRatio,
+    ordinal.ContinuationRatio,
     categories.Categorical,
+    compositions.Multinomial,
 }
 # The links of a probability that keep it so.
 _LOG_CONCAVE_LINKS = ("logit", "probit", "cloglog", "loglog")
@@ -39,6 +44,8 @@ _LOG_CONCAVE_LINKS = ("logit", "probit", "cloglog", "loglog")
 def _is_log_concave(d: Distribution) -> bool:
     if type(d) is Hurdle:
         return _is_log_concave(d.base)
+    if type(d) is ordinal.AdjacentCategory:
+        return d.link == "logit"
     return type(d) in _LOG_CONCAVE and d.options().get("link", "logit") in _LOG_CONCAVE_LINKS
 
 

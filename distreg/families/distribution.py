@@ -1,6 +1,6 @@
 """The mathematics of a family: the class to derive from when adding one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
@@ -43,6 +43,8 @@ class Distribution:
     response_kind: str = "number"
     aliases: Mapping[str, tuple[str, ...]] = MappingProxyType({})
     intercept_in: Mapping[str, str] = MappingProxyType({})
+    # The number of the response's columns, each of which is an argument of `logpdf`.
+    width: int = 1
     # The ends of a continuous support that have a probability of their own.
     atoms: tuple[float, ...] = ()
     # The parameters that locate log y, so that y grows as their exponential.
@@ -133,6 +135,17 @@ class Distribution:
     def bind(self, levels: tuple[Any, ...]) -> "Distribution":
         """Return the distribution over these categories."""
         return self
+
+    def with_parts(self, names: Collection[str]) -> "Distribution":
+        """Return the distribution with those of its optional parameters that are named."""
+        return self
+
+    def window(self) -> "Distribution | None":
+        """Return the same model of three categories, if a row involves only its own thresholds.
+
+        The second parameter must be the first threshold, and those after it the log gaps.
+        """
+        return None
 
     def resolve(self, given: dict[str, Any]) -> tuple["Distribution", dict[str, Any]]:
         """Translate other ways of writing the parameters in a direct call."""

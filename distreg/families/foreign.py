@@ -81,11 +81,9 @@ _WRITTEN = by_name(
 # Families that we lack, by the nearest thing that we have.
 _LACKING = by_name(
     {
-        "sratio cratio acat hurdle_cumulative": "For ordered categories there is 'cumulative'.",
-        "multinomial": "With a row for each category, use 'categorical' and "
-        "'category | weights(count) ~ ...'.",
-        "dirichlet dirichlet2 dirichlet_multinomial logistic_normal": "For two parts of a whole "
-        "there are 'beta' and 'beta_binomial'.",
+        "hurdle_cumulative": "For ordered categories there is 'cumulative'.",
+        "dirichlet2 dirichlet_multinomial logistic_normal": "For the parts of a whole there are "
+        "'dirichlet' and 'multinomial'.",
         "cox cox.ph cox.pht coxph": "'weibull' also has proportional hazards.",
         "gompertz generalized_gamma gengamma gg gig igamma gb2 gaf": "For positive numbers there "
         "are 'gamma', 'weibull', 'lognormal', 'loglogistic' and 'bccg'.",

@@ -48,7 +48,7 @@ def _between(d: Distribution, low: Tensor, high: Tensor, *values: Tensor) -> Ten
 @functools.cache
 def _expression(d: Distribution, links: tuple[str, ...], kind: str) -> tuple[Any, Any, Tensor]:
     """Build one kind of term. Return its data, its linear predictors and itself."""
-    points = [pt.dscalar() for _ in range(1 + (kind == "between"))]
+    points = [pt.dscalar() for _ in range(d.width + (kind == "between"))]
     trials = [pt.dscalar()] * d.needs_trials
     eta = [pt.dscalar(name) for name in d.links]
     values = [LINKS[link].expression(x) for link, x in zip(links, eta, strict=True)]
@@ -89,7 +89,7 @@ def _pieces(d: Distribution, response: Response) -> list[_Piece]:
     exact = response.observed()
     if response.censoring is not None and response.upper is not None:
         exact = exact | (response.censoring == INTERVAL) & (response.upper == response.y)
-    add("logpdf", 1.0, exact, response.y)
+    add("logpdf", 1.0, exact, *np.atleast_2d(response.y.T))
     if not exact.all():
         add_range(1.0, ~exact, *response.extent())
     if response.lower_bound is not None or response.upper_bound is not None:

@@ -5,13 +5,16 @@ from typing import Any
 
 from distreg.errors import OptionError, check_choice
 from distreg.families.base import Family
+from distreg.families.compositional import Compositional
 from distreg.families.distribution import Distribution
 from distreg.families.distributions import (
     categories,
     circular,
+    compositions,
     counts,
     durations,
     extremes,
+    ordinal,
     positive,
     real,
     skewed,
@@ -62,11 +65,18 @@ _REGISTRY: dict[str, Distribution] = {
         ZeroInflated(counts.NegativeBinomial()),
         Hurdle("hurdle_poisson", counts.Poisson(), "hu"),
         Hurdle("hurdle_negative_binomial", counts.NegativeBinomial(), "hu"),
-        categories.Cumulative(),
+        ordinal.Cumulative(),
+        ordinal.StoppingRatio(),
+        ordinal.ContinuationRatio(),
+        ordinal.AdjacentCategory(),
         categories.Categorical(),
+        compositions.Multinomial(),
+        compositions.Dirichlet(),
     )
 }
 NAMES = tuple(_REGISTRY)
+# Those whose response is one column, and so has a cdf.
+UNIVARIATE = tuple(name for name, d in _REGISTRY.items() if d.width == 1)
 # No family of a user's may have one of these names, which were the first to be built in. The list
 # never grows: a user's family keeps its name when a later built-in one takes that too.
 RESERVED = frozenset(
@@ -133,8 +143,8 @@ def family(name: str | Distribution | type[Distribution], **settings: Any) -> Fa
         One of `distreg.families.NAMES`, or a family of your own.
     **settings
         A link for any parameter, as in ``mu="probit"``, and the family's options: ``quantile``
-        for asymmetric_laplace and ``levels`` for families of categories. ``link`` is the link of
-        the first parameter.
+        for asymmetric_laplace, ``levels`` for families of categories and ``thresholds`` for ordinal
+        ones. ``link`` is the link of the first parameter.
 
     Examples
     --------
@@ -167,6 +177,8 @@ def family(name: str | Distribution | type[Distribution], **settings: Any) -> Fa
     changed = tuple(
         (p, settings[p]) for p, usual in d.links.items() if settings.get(p, usual) != usual
     )
+    if isinstance(d, compositions.Composition):
+        return Compositional(d).bind(levels)
     return Family(d, changed).bind(levels)
 
 

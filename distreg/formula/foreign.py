@@ -31,6 +31,7 @@ def slip_for(name: str, choices: Iterable[str]) -> str:
 
 
 _BINOMIAL = "Write 'successes | trials(n) ~ ...' for a binomial response."
+_COLUMNS = "Write 'cbind(a, b, c) ~ ...' for the response of the multinomial or dirichlet family."
 _SEVERAL_RESPONSES = "Several responses in one model are not supported: fit each by itself."
 _REFERENCE = "Write C(g, ref='b') for a factor and its reference level."
 _CONTRASTS = f"Contrasts other than with a reference level are not supported. {_REFERENCE}"
@@ -50,11 +51,10 @@ CODINGS = by_name(
 FUNCTIONS = by_name(
     {
         # Responses
-        "cbind": f"{_BINOMIAL} Several responses, or columns of counts, are not supported.",
+        "cbind": f"{_COLUMNS} {_BINOMIAL}",
         "p prop proportion": _BINOMIAL,
         "mvbind mvbf mvbrmsformula set_rescor": _SEVERAL_RESPONSES,
-        "counts": "Columns of counts are not supported. Give each category's count a row, and "
-        "write 'category | weights(count) ~ ...' with family='categorical'.",
+        "counts": _COLUMNS,
         "Surv": "Write 'time | cens(1 - event) ~ ...' for a censored response.",
         "censored": "Write 'y | cens(c) ~ ...' for a censored response.",
         "truncated": "Write 'y | trunc(lb=0, ub=10) ~ ...' for a truncated response.",
@@ -74,8 +74,7 @@ FUNCTIONS = by_name(
         "scs ga ba": _PENALISED,
         "lo loess fp bfp pp fk nn tr": f"This kind of smoother is not supported. {_PENALISED}",
         "polym": "Write poly(x, 2) * poly(z, 2) for a polynomial in two variables.",
-        "cs cse": "Category-specific effects (brms) and compound symmetry (glmmTMB) are not "
-        "supported. For gamlss's cubic spline, write s(x, bs='cr').",
+        "cse": "Write cs(x) for category-specific effects.",
         # Groups
         "random re": "Write (1 | g) for a group effect.",
         "gr": "Write gr() alone after the bar of a group term: (1 | gr(g, by=arm)).",
@@ -130,8 +129,8 @@ RESPONSE_TERMS = by_name(
         "mi": _MISSING,
         "rate": "Write offset(log(exposure)) among the terms for a rate.",
         "subset": "subset() is not supported: filter the rows of the data.",
-        "thres cat": "Setting the thresholds is not supported: there is one between each two "
-        "categories that occur.",
+        "thres cat": "There is one threshold between each two categories that occur. For even "
+        "gaps, write family=distreg.family('cumulative', thresholds='equidistant').",
         "index": "index() is not supported.",
         "dec": "dec() and the wiener family are not supported.",
         "bhaz": "bhaz() and the cox family are not supported.",
@@ -213,6 +212,7 @@ _OPTIONS = {
             "gr cmc": "It is not needed.",
         }
     ),
+    "cs": by_name({"df spar": "For gamlss's cubic spline, write s(x, bs='cr')."}),
     "mo": {"id": "Effects that share their steps are not supported: each has its own."},
     "car": by_name({"gr M": _GRAPH}),
     **dict.fromkeys(["gr", "mm"], by_name({"pw": "Prior weights are not supported."})),

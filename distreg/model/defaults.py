@@ -14,8 +14,9 @@ type Choices = Mapping[str, Mapping[str, Any]]
 
 
 def _intercept(observed: Observed, choices: Choices, parameter: str) -> str:
-    if host := observed.wiring.intercept_in.get(parameter):
-        return "pinned" if "Intercept" in choices[host] else "elsewhere"
+    if (hosts := observed.wiring.hosts.get(parameter)) is not None:
+        free = hosts and not any("Intercept" in choices[host] for host in hosts)
+        return "elsewhere" if free else "pinned"
     return "own" if observed.design.predictors[parameter].linear.intercept else "none"
 
 

@@ -100,7 +100,7 @@ class ConditionalPrior(NamedTuple):
 class JointPrior:
     """The priors of some parts together.
 
-    `intercept_in` names, for a parameter with no intercept of its own, the one that holds it.
+    `hosts` names, for a parameter with no intercept of its own, those that hold it.
 
     Attributes
     ----------
@@ -119,8 +119,8 @@ class JointPrior:
         Each explicit prior, with the function that gives its log density and slope.
     """
 
-    def __init__(self, parts: Sequence[Part], intercept_in: Mapping[str, str]) -> None:
-        self.parts, self._intercept_in = parts, intercept_in
+    def __init__(self, parts: Sequence[Part], hosts: Mapping[str, Sequence[str]]) -> None:
+        self.parts, self._hosts = parts, hosts
         self.size = sum(part.prior.size for part in parts)
         ordered = sorted(parts, key=lambda part: part.hypers.start)
         self.hypers = Hypers([hyper for part in ordered for hyper in part.prior.hypers])
@@ -255,14 +255,14 @@ class JointPrior:
         """Return what centring a term's columns adds to the coefficients that hold an intercept."""
         if part.prior.carried is None or not part.prior.carried.any():
             return []
-        host = self._intercept_in.get(part.parameter, part.parameter)
-        term = linear_part(self.parts, host).term
-        # A threshold enters the likelihood with the opposite sign to an intercept.
-        first = np.eye(1, len(term.labels))[0] * (-1 if host == part.parameter else 1)
-        own, transform = b[..., part.coefficients], part.prior.transform
-        c = transform.apply(own) if transform else own
-        shift = (c @ part.prior.carried)[..., None] * first
-        return [(term.coefficients(host).name, shift)]
+        own, transform, shifts = b[..., part.coefficients], part.prior.transform, []
+        shift = ((transform.apply(own) if transform else own) @ part.prior.carried)[..., None]
+        for host in self._hosts.get(part.parameter, [part.parameter]):
+            term = linear_part(self.parts, host).term
+            # A threshold enters the likelihood with the opposite sign to an intercept.
+            first = np.eye(1, len(term.labels))[0] * (-1 if host == part.parameter else 1)
+            shifts.append((term.coefficients(host).name, shift * first))
+        return shifts
 
     def internal(self, values: Mapping[str, Array]) -> Array:
         """Invert `report`: return draws of b, from those of the variables that users see."""

@@ -33,6 +33,8 @@ def condensed_response(design: Design, family: Family, rows: Pieces[Rows], n: in
         shares = found.weights / every.total
         copies = np.maximum(np.round(shares * points.MOST_POINTS), 1).astype(int)
         found = Weighted(found.x.repeat(copies, axis=0), (found.weights / copies).repeat(copies))
+    if family.distribution.width > 1:
+        return Response(found.x, found.weights)
     return Response(weights=found.weights, **dict(zip(fields, found.x.T, strict=True)))
 
 

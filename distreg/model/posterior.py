@@ -23,18 +23,20 @@ from distreg.model.chunks import RowFacts
 from distreg.model.defaults import Choices, Defaults
 from distreg.model.information import blend
 from distreg.model.joint_prior import ConditionalPrior, JointPrior
-from distreg.model.likelihood import Likelihood
 from distreg.model.observed import Observed
 from distreg.model.partitions import Partitioned
 from distreg.model.parts import linear_part, make_parts
 from distreg.model.samples import ProbeRows, subsample
 from distreg.model.system import System
+from distreg.model.windows import make_likelihood
 
 # An explicit prior's slope is differenced over this share of a typical standard error.
 _EXPLICIT_STEP = 0.1
 # Its coefficient has no Gaussian prior to keep the information invertible, so it gets the
 # precision of a normal that is a thousand substantial effects wide.
 _LEAST_PRECISION = 1e-6
+# Each block of the sampler costs several passes over the rows, which a single number seldom repays.
+_FEW_CONSTANTS = 4
 
 
 class Expansion(NamedTuple):
@@ -96,7 +98,7 @@ class Posterior:
         self.defaults, self.parts = defaults, make_parts(observed, choices, defaults)
         self.wiring = wiring = observed.wiring
         self.names, self.found = wiring.predictors, wiring.nonlinear.found
-        self.priors = JointPrior(self.parts, wiring.intercept_in)
+        self.priors = JointPrior(self.parts, wiring.hosts)
         self.size = self.priors.size
         free = {part.parameter for part in self.parts if part.prior.size}
         self.parameters = tuple(k for k, name in enumerate(self.names) if name in free)
@@ -104,7 +106,7 @@ class Posterior:
         self.leading = leading or self.parameters[:1]
 
         pieces = rows.map(
-            partial(Likelihood, observed.expressions, self.parts, self.units, self.nobs)
+            partial(make_likelihood, observed.expressions, self.parts, self.units, self.nobs)
         )
         self.distributed = rows.remote
         self.likelihood = Partitioned(pieces) if rows.remote else pieces.only
@@ -131,6 +133,20 @@ class Posterior:
         for name, coefficients in self.found.coefficients.items():
             values[linear_part(self.parts, name).term.coefficients(name).name] = coefficients[None]
         return priors.internal(values)
+
+    @property
+    def blocks(self) -> list[tuple[int, ...]]:
+        """The `parameters`, in the sets that a sampler may move by themselves.
+
+        Most are alone. The quantities of an expression trade off too closely to be moved apart, and
+        many constants, such as thresholds, go together too.
+        """
+        varying = {part.parameter for part in self.parts if part.term.columns}
+        later = [k for k in self.parameters if k not in self.leading]
+        constants = tuple(k for k in later if self.names[k] not in varying)
+        if self.latent or len(constants) <= _FEW_CONSTANTS:
+            return [self.leading, *((k,) for k in later)]
+        return [self.leading, *((k,) for k in later if k not in constants), constants]
 
     def intercept(self, k: int) -> int | None:
         """Return where the intercept of parameter `k` is in b, if it has one to estimate."""

@@ -8,10 +8,12 @@ import pytensor.tensor as pt
 
 from distreg.arrays import Array
 from distreg.errors import InferenceError
+from distreg.families import Compositional
 from distreg.model.likelihood import Likelihood
 from distreg.model.nonlinear.written import write_parameters
 from distreg.model.parts import Part
 from distreg.model.posterior import Posterior
+from distreg.model.pymc_composition import add_composition
 from distreg.model.pymc_response import add_response
 from distreg.priors.prior import legal
 from distreg.priors.term import Hint
@@ -104,4 +106,7 @@ def _observe(posterior: Posterior, c: Any, model: Any) -> None:
     name = legal(posterior.response_name)
     if name in model.named_vars or name in model.coords:
         name += "_observed"
-    add_response(name, family, response, predictors)
+    if isinstance(family, Compositional):
+        add_composition(name, family, response, predictors)
+    else:
+        add_response(name, family, response, predictors)

@@ -12,6 +12,7 @@ from distreg.model.chunks import Columns
 from distreg.model.likelihood import Likelihood
 from distreg.model.observed import Observed
 from distreg.model.parts import Part
+from distreg.model.windows import make_likelihood
 from distreg.terms import Rows
 
 # So many rows show any error of a smooth predictor, and cost little beside a pass over the data.
@@ -54,7 +55,7 @@ def subsample(observed: Observed, parts: Sequence[Part], units: Sequence[float])
     """Return the likelihood of all rows if they are few, or else of an even spread of them."""
     dense = sum(part.prior.size for part in parts if not part.levels)
     count = min(max(_SUBSAMPLE_ROWS, _ROWS_PER_COEFFICIENT * dense), observed.nobs)
-    make = partial(Likelihood, observed.expressions, parts, units, count)
+    make = partial(make_likelihood, observed.expressions, parts, units, count)
     first, *others = gather(observed, spread_rows(observed.nobs, count), make)
     first.chunks += [chunk for other in others for chunk in other.chunks]
     return first

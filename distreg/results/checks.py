@@ -12,6 +12,7 @@ from distreg.results import predictive
 from distreg.results.base import Fitted
 from distreg.results.conditional import Conditional, Query
 from distreg.results.intervals import Seed, generator, probabilities
+from distreg.results.margins import by_category
 from distreg.results.quantities import require_order
 from distreg.results.queries import frame_of, make_query
 from distreg.results.strata import strata
@@ -70,6 +71,7 @@ def replicates(query: Query, draws: int, rng: np.random.Generator) -> Iterator[A
         yield from batch.collect(lambda c: c.random(rng), len(some)).T
 
 
+@by_category
 def residuals(fit: Fitted, seed: Seed = None, *, new: Any = None) -> pd.Series:
     """Return randomised quantile residuals, which are standard normal if the model is right.
 
@@ -87,6 +89,7 @@ def residuals(fit: Fitted, seed: Seed = None, *, new: Any = None) -> pd.Series:
     return pd.Series(query.spread(scores), query.index, name="residual")
 
 
+@by_category
 def centile_table(
     fit: Fitted, new: Any = None, q: Any = CENTILES, *, by: str | None = None, bins: int = 4
 ) -> pd.DataFrame:

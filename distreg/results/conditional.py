@@ -15,7 +15,7 @@ import pandas as pd
 from distreg.arrays import Array, Mask, Positions
 from distreg.design.wiring import Inputs, Wiring
 from distreg.draws.predictions import Predictions
-from distreg.families import Family, Hidden, Latent, Response
+from distreg.families import Compositional, Family, Hidden, Latent, Response
 from distreg.kernels.threads import one_thread
 from distreg.model.specification import Specification
 from distreg.progress import bar_if_slow
@@ -151,13 +151,15 @@ class Conditional:
         return self._call(self.family.quantile, q)
 
     def random(self, rng: np.random.Generator) -> Array:
-        """Draw one response for each draw and row."""
+        """Draw one response for each draw and row. Any categories have an axis between those."""
+        if isinstance(self.family, Compositional):
+            return self.family.simulate([*self.eta.values()], self.response, rng).transpose(0, 2, 1)
         return self._call(self.family.random, rng, self.shape)
 
     def probabilities(self) -> Array:
         """Return the probability of each category, of shape (draws, categories, rows)."""
-        codes = range(len(self.family.levels or ()))
-        return np.exp(np.stack([self.logpdf(code) for code in codes], axis=1))
+        each = self.family.probabilities(**self.parameters)
+        return np.broadcast_to(each, (*self.shape, each.shape[-1])).transpose(0, 2, 1)
 
     def log_likelihood(self) -> Array:
         """Return the unweighted log likelihood of the rows' own response, censoring included."""

@@ -11,7 +11,7 @@ import pandas as pd
 from distreg.arrays import Array, Mask
 from distreg.design import Wiring
 from distreg.errors import OptionError, check_choice
-from distreg.families import Family, Latent
+from distreg.families import Compositional, Family, Latent
 from distreg.families.links import domain
 from distreg.results.conditional import Conditional
 from distreg.results.estimates import estimate
@@ -102,6 +102,11 @@ def linked(model: Wiring, parameter: str) -> str:
 
 def require_order(family: Family, subject: str) -> None:
     """Refuse what has no meaning for categories without an order."""
+    if isinstance(family, Compositional):
+        raise OptionError(
+            f"The {family.name} family has several columns, which together have no {subject}. "
+            "quantile() and plot_centiles() give those of each."
+        )
     if family.response_kind == "nominal":
         raise OptionError(
             f"The categories of the {family.name} family have no order, so they have no "
@@ -214,7 +219,8 @@ def _mean(model: Wiring) -> Quantity:
     family = model.family
     if categories := categories_of(family):
         each = _averaged(Conditional.probabilities)
-        return Quantity("probability", each, categories=categories, kind="mean", bounded=True)
+        needs = {"response": "none"} if isinstance(family, Compositional) else {}
+        return Quantity("probability", each, needs, categories, kind="mean", bounded=True)
     if family.angles:
         return Quantity(
             "mean", lambda c: np.angle(c.expect(Conditional.resultant)), kind="mean", angle=True

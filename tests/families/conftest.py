@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from distreg.families import NAMES, Family, Response, family
+from distreg.families import UNIVARIATE, Family, Response, family
 
 TYPICAL = json.loads((Path(__file__).parent / "typical.json").read_text())
 
@@ -68,11 +68,11 @@ def make_case():
     return make
 
 
-@pytest.fixture(params=NAMES)
+@pytest.fixture(params=UNIVARIATE)
 def case(request, make_case):
     return make_case(request.param)
 
 
-@pytest.fixture(params=[name for name in NAMES if family(name).response_kind == "number"])
+@pytest.fixture(params=[name for name in UNIVARIATE if family(name).response_kind == "number"])
 def numeric_case(request, make_case):
     return make_case(request.param)

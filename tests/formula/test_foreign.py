@@ -9,7 +9,7 @@ from distreg.terms import parse
 
 # The vocabularies of brms 2.23, mgcv 1.9, gamlss 5.5, glmmTMB 1.1 and Bambi 0.21.
 FUNCTIONS = """
-    t2 cs cse me mi mm mmc gr ar ma arma cosy unstr sar fcor mvbind cbind Surv
+    t2 cse me mi mm mmc gr ar ma arma cosy unstr sar fcor mvbind cbind Surv
     pb pbm pbc pbz pvc ps cy lo fp random re ri
     diag us ou gau mat toep rr homdiag propto hetar1 homcs homtoep equalto numFactor
     counts censored constrained truncated weighted exp2 B binary p prop proportion S T hsgp
@@ -48,7 +48,7 @@ def message(formula):
     ("template", "names"),
     [
         ("y ~ x + {}(z)", FUNCTIONS),
-        ("{}(y, z) ~ x", FUNCTIONS),
+        ("{}(y, z) ~ x", FUNCTIONS.replace("cbind", "")),
         ("y | {}(z) ~ x", RESPONSE_TERMS),
         ("y ~ s(x, bs='{}')", BASES),
         ("y ~ te(x, z, {}=2)", SMOOTH_OPTIONS),
@@ -112,7 +112,7 @@ def test_every_foreign_family_is_known():
     [
         ("nbinom2", "Did you mean 'negative_binomial'"),
         ("nbinom1", "not supported"),
-        ("multinomial", "not supported"),
+        ("dirichlet_multinomial", "not supported"),
         ("zero_inflated_beta_binomial", "not supported"),
         ("ZIP", "Did you mean 'zero_inflated_poisson'"),
         ("ziP", "not supported"),

@@ -8,13 +8,15 @@ import pytest
 from scipy import stats
 
 import distreg
-from distreg.families import NAMES, POSITIVE, Distribution
+from distreg.families import POSITIVE, UNIVARIATE, Distribution
 
 QUICK = {"student", "beta", "gev", "zero_inflated_poisson", "cumulative"}
-SWEEP = [name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in NAMES]
+SWEEP = [
+    name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in UNIVARIATE
+]
 # With the usual seed, the maximum likelihood estimates of these are 4 standard errors off too.
 SEEDS = {"student": 102, "shash": 102}
-LEVELS = {"cumulative": list("abcd"), "categorical": list("abc")}
+LEVELS = dict.fromkeys(["cumulative", "sratio", "cratio", "acat"], "abcd") | {"categorical": "abc"}
 
 
 def assert_recovers(fit, truth):
@@ -122,7 +124,7 @@ def test_a_family_defined_by_its_density_alone(trusted, make_rows, method):
     assert_recovers(fit, truth)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", UNIVARIATE)
 def test_a_weight_of_two_is_a_repeated_row(
     respond, make_rows, log_posterior, points_near, name, monkeypatch
 ):

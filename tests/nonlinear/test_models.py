@@ -61,7 +61,7 @@ def test_the_posterior_equals_a_sum_over_a_grid(trusted, rows, draws_of, assert_
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", distreg.families.NAMES)
+@pytest.mark.parametrize("name", distreg.families.UNIVARIATE)
 def test_a_line_written_as_nl_is_that_line_in_every_family(rough, make_rows, respond, name):
     table = make_rows(150)
     data, left, _ = respond(name, table, {distreg.family(name).parameters[0]: 0.4 * table.x})

@@ -8,7 +8,7 @@ from scipy import stats
 
 import distreg
 from distreg.draws.draws import Draws
-from distreg.families import NAMES
+from distreg.families import UNIVARIATE
 
 QUICK = {
     *("student", "gev", "gamma", "hurdle_lognormal", "zero_one_inflated_beta", "bernoulli"),
@@ -30,7 +30,9 @@ def response_for(family, rng, n):
 
 @pytest.fixture(
     scope="module",
-    params=[pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK)) for name in NAMES],
+    params=[
+        pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK)) for name in UNIVARIATE
+    ],
 )
 def fit(request):
     """A made-up posterior around the family's own start, so that no engine is involved."""

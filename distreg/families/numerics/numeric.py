@@ -35,9 +35,14 @@ def make_kernel(name: str, fixed: Any, varying: Any, output: Tensor, wrt: Any = 
 
 @functools.cache
 def _function(d: "Distribution", method: str, score: bool = False) -> Any:
-    inputs = [pt.dscalar() for _ in range(1 + len(d.links) + d.needs_trials)]
+    inputs = [pt.dscalar() for _ in range(d.width + len(d.links) + d.needs_trials)]
     wrt = inputs[1 : 1 + len(d.links)] if score else ()
     return make_kernel(d.name, [], inputs, without_checks(getattr(d, method)(*inputs)), wrt).bind()
+
+
+def evaluate(d: "Distribution", method: str, *arguments: Any) -> Array:
+    """Return one of a distribution's expressions, at values that are in its support."""
+    return _function(d, method)(*arguments)[0]
 
 
 def largest(d: "Distribution", values: Any) -> Any:
@@ -64,7 +69,7 @@ def log_tail(d: "Distribution", side: int, y: Any, *values: Any) -> Array:
         tail = _function(d, "logsf" if side > 0 else "logcdf")
         y = y if inside.all() else np.where(inside, y, np.nan)
         result = np.where(inside, np.minimum(tail(y, *values)[0], 0.0), result)
-    return np.broadcast_to(result, np.broadcast(y, *values).shape)
+    return np.broadcast_to(result, np.broadcast_shapes(*map(np.shape, (y, *values))))
 
 
 def to_range(d: "Distribution", least: Any, most: Any, top: Any) -> tuple[Array, Array]:

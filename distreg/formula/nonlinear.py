@@ -18,6 +18,11 @@ def is_nonlinear(right: Node) -> bool:
     return (right.kind, right.value) == ("call", "nl")
 
 
+def each_left(left: Node) -> tuple[Node, ...]:
+    """Split the left of ``a + log(b) ~ x``, which stands for a part for each."""
+    return left.args if left.kind == "chain" and set(left.value) == {"+"} else (left,)
+
+
 def read_left(left: Node) -> tuple[Node, str]:
     """Return the name on the left of a later part, and its link."""
     name, link = left, "identity"

@@ -3,13 +3,13 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
-from distreg.errors import FormulaError, did_you_mean
+from distreg.errors import ColumnError, FormulaError, did_you_mean
 from distreg.formula import foreign, limits
 from distreg.formula import functions as fn
 from distreg.formula.algebra import Expander
 from distreg.formula.dot import Dot, read_dots
 from distreg.formula.expressions import Resolver, bind, is_bar
-from distreg.formula.nonlinear import is_nonlinear, read_expression, read_left
+from distreg.formula.nonlinear import each_left, is_nonlinear, read_expression, read_left
 from distreg.formula.parser import read_parts
 from distreg.formula.specs import Formula, LinearSpec, Node, PredictorSpec, ResponseSpec
 from distreg.formula.syntax import TermSyntax, kind_of
@@ -46,7 +46,8 @@ def read_formula[T: TermSyntax](
             f"{type(text).__name__}."
         )
     with pointing_into(text):
-        sides = read_parts(text)
+        first, *later = read_parts(text)
+        sides = [first, *((name, right) for left, right in later for name in each_left(left))]
         calls = {call: kind for call, kind in kinds.items() if call.isidentifier()}
         resolver = Resolver(set(columns), {c: kind.advice_if_nested for c, kind in calls.items()})
         response = _read_response(sides[0][0], resolver)
@@ -66,6 +67,12 @@ def read_formula[T: TermSyntax](
             else:
                 part = _read_part(name, right, text, resolver, dot, kinds)
             parts.append(replace(part, link=link))
+        for mention in (names & resolver.mentions.keys()) - set(columns) if columns else ():
+            raise ColumnError(
+                f"The data has no column {mention!r}. To use what the model estimates under that "
+                f"name, write this part as nl(), such as nl(a + b * {mention}).",
+                span=resolver.mentions[mention],
+            )
     return Formula(response, tuple(parts), resolver.mentions, has_dot=any(dots))
 
 

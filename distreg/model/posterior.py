@@ -229,6 +229,19 @@ class Posterior:
                 place = system.dense_place(part.coefficients)
                 matrix.dense[:, place, place] += curvature * np.outer(each.weights, each.weights)
 
+    def other_starts(self, b: Array) -> list[Array]:
+        """Return the starts that terms with a transform suggest, given a mode `b`."""
+        if not self.priors.transforms:
+            return []
+        _, pull = self.likelihood.evaluate(self.priors.transformed(b), self.parameters)
+        starts = []
+        for part, _ in self.priors.transforms:
+            place = part.coefficients
+            for own in part.prior.other_starts(b[:, place], pull[:, place]):
+                starts.append(b.copy())
+                starts[-1][:, place] = own
+        return starts
+
     def probe_predictors(self, b: Array) -> list[Array]:
         """Return each linear predictor at a spread of the rows, and at the extremes."""
         return self._probes.predictors(self.priors.transformed(b))

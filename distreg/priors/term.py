@@ -254,6 +254,13 @@ class TermPrior:
         """
         return 0.0, None
 
+    def other_starts(self, b: Array, pull: Array) -> list[Array]:
+        """Suggest where the term may have another mode than its coefficients `b`.
+
+        `pull` is the gradient of the log likelihood there, in what multiplies the columns.
+        """
+        return []
+
     def converted(self, other: Any, b: Array) -> Array:
         """Express the internal coefficients of the same term under another default as our own."""
         return b

@@ -153,7 +153,8 @@ class Conditional:
     def random(self, rng: np.random.Generator) -> Array:
         """Draw one response for each draw and row. Any categories have an axis between those."""
         if isinstance(self.family, Compositional):
-            return self.family.simulate([*self.eta.values()], self.response, rng).transpose(0, 2, 1)
+            drawn = self.family.simulate([*self.confined.values()], self.response, rng)
+            return drawn.transpose(0, 2, 1)
         return self._call(self.family.random, rng, self.shape)
 
     def probabilities(self) -> Array:

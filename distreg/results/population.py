@@ -38,6 +38,8 @@ SHORT_REACH, LONG_REACH = 5.0, 7.0
 GRID_DIMENSIONS, SOBOL_POINTS = 2, 256
 # The new groups that each draw gets where a sample serves, as for an sd or the CRPS.
 SAMPLED_GROUPS = 16
+# In sds of the groups. A second difference over a shorter step would drown in rounding.
+_CURVATURE_STEP = 0.01
 # An integral diverges if more than this share of it comes from its last sd.
 DIVERGENT_SHARE = 1e-2
 
@@ -208,8 +210,9 @@ class Population(Conditional):
         again, delta = np.zeros(len(levels), int), 1e-4 * central.spread[name]
         if self.response.y.ndim > 1:
             # Several columns have no quantiles, so the row's own curvature stands in.
-            up, down = (central._group({name: x}).score(name) for x in (delta, -delta))
-            return np.maximum(np.sqrt(np.nan_to_num(np.abs(up - down) / (2 * delta)))[0], 1.0)
+            step = _CURVATURE_STEP * central.spread[name]
+            up, at, down = (central._group({name: k * step}).log_likelihood() for k in (1, 0, -1))
+            return np.maximum(np.sqrt(np.nan_to_num(np.abs(up - 2 * at + down) / step**2))[0], 1.0)
         y = central._group({}, again).quantile(levels)
         up, down = (central._group({name: x}, again).logpdf(y) for x in (delta, -delta))
         score = np.nan_to_num((up - down) / (2 * delta), posinf=0.0, neginf=0.0)

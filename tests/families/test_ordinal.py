@@ -13,6 +13,7 @@ from scipy import stats
 import distreg
 from distreg import FormulaError, OptionError
 from distreg.model.likelihood import Likelihood
+from distreg.model.nonlinear.kernel import Expressions
 from distreg.model.windows import WindowLikelihood
 
 R = json.loads((Path(__file__).parent / "ordinal_figures.json").read_text())
@@ -131,7 +132,8 @@ def test_windows_give_the_likelihood_of_all_thresholds(rows, points_near, formul
     model = distreg.Model(formula, rows.assign(c=rows.index % 3 - 1), "cumulative", priors=priors)
     posterior, (c, _) = model.posterior, points_near(model, spread=0.2)
     quick, data = posterior.likelihood, model.structure.transform(model.data, response="all")
-    plain = Likelihood(model.family, posterior.parts, posterior.units, len(rows), data)
+    expressions = Expressions(model.wiring, {})
+    plain = Likelihood(expressions, posterior.parts, posterior.units, len(rows), data)
     assert isinstance(quick, WindowLikelihood)
     for wrt in [posterior.parameters, *posterior.blocks, (2,)]:
         system = posterior.system(wrt)

@@ -91,7 +91,7 @@ def test_the_whole_grammar():
         ("~ x", "~", "response ~ terms"),
         ("y ~ x + sigma ~ z", "~", "separated by commas"),
         ("y ~ x; sigma ~ z", ";", "no meaning"),
-        ("y ~ x, sigma + nu ~ z", "sigma + nu", "one parameter"),
+        ("y ~ x, sigma * nu ~ z", "sigma * nu", "one parameter"),
         ("y ~ s(x, sigma ~ z", "(", "never closed"),
         ("y ~ x)", ")", "Unexpected"),
         ("y ~ `x", "`", "never closed"),

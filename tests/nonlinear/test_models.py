@@ -146,6 +146,16 @@ def test_weights_missing_values_and_dask_give_the_plain_fit(rough, rows):
         np.testing.assert_allclose(fit.summary().sd, plain.sd, rtol=0.08)
 
 
+def test_a_curve_of_censored_and_truncated_rows(trusted):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 10, 400)
+    data = pd.DataFrame({"x": x, "y": rng.normal(10 * x / (2 + x), 1)}).query("y > 3")
+    data = data.assign(c=data.y > 8, y=data.y.clip(upper=8))
+    text = "y | cens(c) + trunc(lb=3) ~ nl(top * x / (half + x)), top + half ~ 1"
+    found = trusted(text, data, method="laplace").summary()
+    assert (np.abs(found["mean"] - [10, 2, 0]) < 3 * found.sd).all()
+
+
 def test_a_smooth_in_a_quantity_and_a_spread_that_follows_the_mean(trusted):
     rng = np.random.default_rng(0)
     x, z = rng.uniform(0.2, 10, 400), rng.random(400)
@@ -203,6 +213,7 @@ def test_nuts_needs_no_laplace_fit_and_no_moderate_units(
         ("y ~ nl(a * sigma), a ~ 1, sigma ~ nl(mu)", "mu", "mu -> sigma -> mu"),
         ("y ~ x, a ~ nl(b), b ~ nl(a)", "a", "No parameter of the family depends on 'a'"),
         ("y ~ nl(a * x) + z, a ~ 1", "nl(a * x)", "whole right side"),
+        ("y ~ nl(a * x), a ~ 1, sigma ~ a", "a", "write this part as nl"),
         ("y ~ nl(2 * x)", "nl(2 * x)", "nothing to estimate"),
         ("y ~ nl(a * s(x)), a ~ 1", "s(x)", "Give it to a named quantity"),
         ("y ~ nl(x - mean(a)), a ~ 1", "a", "only columns"),

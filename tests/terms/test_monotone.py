@@ -177,3 +177,12 @@ def test_what_it_refuses(rows, right, error, message):
 def test_priors_that_it_refuses(rows, priors, message):
     with pytest.raises(OptionError, match=message):
         distreg.Model("y ~ mo(x)", rows, priors=priors)
+
+
+def test_rows_that_fall_and_then_rise_get_the_direction_that_fits_best(rough):
+    # The trend of a straight line is downwards, but the one step up explains more.
+    means, counts = np.array([1.2, 0.6, 0, 0, 4]), [150, 150, 150, 150, 20]
+    x = np.repeat(np.arange(5), counts)
+    data = pd.DataFrame({"x": x, "y": np.random.default_rng(0).normal(means[x], 0.5)})
+    assert np.polyfit(data.x, data.y, 1)[0] < 0
+    assert rough("y ~ mo(x)", data).summary().loc[("mu", "mo(x)"), "mean"] > 0.7

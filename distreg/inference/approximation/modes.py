@@ -70,7 +70,8 @@ def best_mode(posterior: Posterior) -> Located:
     """Go uphill from the posterior's start, and from near any other mode that a search suggests."""
     final = mean_is_mode(posterior)
     surrogate, t = find_mode(posterior, posterior.start, final)
-    if not (starts := other_starts(posterior, surrogate.reference, t)):
+    b = surrogate.reference
+    if not (starts := other_starts(posterior, b, t) + posterior.other_starts(b)):
         return Located(surrogate, t, [])
     others = [Mode.above(posterior, b, t, final) for b in possible(posterior, starts)]
     return best_of([Mode.at(surrogate, t), *others])

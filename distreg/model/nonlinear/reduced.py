@@ -39,6 +39,9 @@ _FIRST_DAMPING, _RAISED, _LOWERED, _MOST_DAMPING = 0.1, 8.0, 4.0, 1e8
 _LEAST_DAMPING = 1e-13  # against a singular H
 # On a log or logit scale. Where the likelihood levels off, a step would otherwise have no bound.
 _LONGEST_LOG_STEP = 5.0
+# In a parameter's units. So far out, a truncated density is a difference of huge numbers, and its
+# rounding errors would pass for the best fit of all.
+_ABSURD = 1e5
 # Enough draws of a user's prior to start from, and to know its width.
 _PRIOR_DRAWS = 200
 _NORMAL_IQR = 1.349
@@ -251,16 +254,26 @@ class Reduced:
 
     def height(self, x: Array) -> Array:
         """Return the log posterior, and minus infinity where it is no number."""
-        height = (
-            self.kernel.gradient(self.predictors(x), ())[0] @ self._weights + self._log_prior(x)[0]
+        eta = self.predictors(x)
+        height = self.kernel.gradient(eta, ())[0] @ self._weights + self._log_prior(x)[0]
+        return np.where(np.isfinite(height) & self._is_sane(eta), height, -np.inf)
+
+    def _is_sane(self, eta: list[Array]) -> Mask:
+        """Rule out the points at which a parameter of truncated rows is absurdly far out."""
+        if self.response.lower_bound is None and self.response.upper_bound is None:
+            return np.ones(len(eta[0]), bool)
+        guesses = map(self.observed.guesses.__getitem__, self.observed.family.parameters)
+        each = zip(self.kernel.parameters(eta)[0], guesses, strict=True)
+        return np.all(
+            [~(np.abs(g - x.centre) > _ABSURD * x.unit).any(axis=1) for g, x in each], axis=0
         )
-        return np.where(np.isfinite(height), height, -np.inf)
 
     def expand(self, x: Array, free: Mask) -> Summit:
         """Differentiate in the predictors that have `free` coefficients."""
         linear = list(self.linear.values())
         wrt = tuple(k for k, own in enumerate(linear) if free[own.place].any())
-        density, scores, curvatures = self.kernel.scoring(self.predictors(x), wrt)
+        eta = self.predictors(x)
+        density, scores, curvatures = self.kernel.scoring(eta, wrt)
         height, gradient = self._log_prior(x)
         information = np.zeros((len(x), self.size, self.size)) + np.diag(self._precision)
         for prior in self.priors.values():
@@ -275,7 +288,9 @@ class Reduced:
                 information[:, second.place, first.place] += block.mT
         height = height + density @ self._weights
         sound = np.isfinite(height + gradient.sum(axis=1) + information.sum(axis=(1, 2)))
-        return Summit(x, np.where(sound, height, -np.inf), gradient, information)
+        return Summit(
+            x, np.where(sound & self._is_sane(eta), height, -np.inf), gradient, information
+        )
 
     def _step(self, at: Summit, free: Mask, scale: Array, damping: Array) -> Array:
         inverse = np.where(free & (scale > 0), 1 / scale, 0.0)

@@ -131,7 +131,7 @@ def _covariance(information: Array) -> Array:
 def _distinct(at: Summit) -> list[int]:
     """Return the places of the high points that are not one mode with a higher one."""
     errors, kept = np.sqrt(_covariance(at.information).diagonal(axis1=1, axis2=2)), list[int]()
-    for i in np.flatnonzero(at.height > at.height[0] - _WITHIN):
+    for i in np.flatnonzero(at.height >= at.height[0] - _WITHIN):
         gaps = np.abs(at.x[kept] - at.x[i]) / np.maximum(errors[kept], errors[i])
         if (gaps > _APART).any(axis=1).all():
             kept.append(int(i))

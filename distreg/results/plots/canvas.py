@@ -154,6 +154,11 @@ def fine_span(design: Design, info: ColumnInfo, points: int = 150) -> Array:
     numbers = grids.span(design, info, points)
     if len(numbers) == points and spans_magnitudes(info) and (numbers % 1).any():
         return np.union1d(numbers, np.geomspace(*info.limits, points // 3))
+    # Doses often start at zero, and then span magnitudes.
+    from_zero = len(numbers) == points and info.kind == "number" and info.limits[0] == 0
+    if from_zero and 0 < 20 * float(info.typical) < info.limits[1] and (numbers % 1).any():
+        least = float(info.typical) / 100
+        return np.union1d(numbers, np.geomspace(least, info.limits[1], points // 2))
     return numbers
 
 

@@ -21,6 +21,9 @@ from distreg.terms.linear.default import LinearDefault
 from distreg.terms.linear.prior import LinearPrior
 from distreg.terms.monotone.simplex import Simplex
 
+# A start's share of zero would have an infinite break.
+_LEAST_SHARE = 0.02
+
 
 @dataclass(frozen=True, eq=False)
 class MonotoneDefault:
@@ -159,6 +162,19 @@ class MonotonePrior(TermPrior):
             estimate._replace(coefficients=b, covariance=covariance)
         )
         return gain, replace(self._default, slopes=slopes)
+
+    def other_starts(self, b: Array, pull: Array) -> list[Array]:
+        """Turn each effect round, and give it to the steps that the data pull the other way.
+
+        Rows that fall and then rise have a mode for each direction.
+        """
+        steps, starts = self.transform.apply(b).reshape(-1, self._steps), []
+        for k, (own, wanted) in enumerate(zip(steps, pull.reshape(steps.shape), strict=True)):
+            if (against := np.maximum(-np.sign(own.sum()) * wanted, 0)).any():
+                turned, shares = steps.copy(), against / against.sum() + _LEAST_SHARE
+                turned[k] = -own.sum() * shares
+                starts.append(self.internal(turned.reshape(1, -1)))
+        return starts
 
     def converted(self, other: "MonotonePrior", b: Array) -> Array:  # noqa: D102
         return np.hstack([self._slopes.converted(other._slopes, b[:, self._own]), b[:, self._rest]])

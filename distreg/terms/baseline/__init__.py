@@ -1,0 +1,1 @@
+"""The shape of a Cox model's baseline hazard, and how columns change it."""

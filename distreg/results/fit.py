@@ -9,6 +9,8 @@ from distreg.results.comparison import methods as comparing
 from distreg.results.diagnostics import diagnostics
 from distreg.results.plots import forest
 from distreg.results.plots import methods as plots
+from distreg.results.plots.survival import plot_survival
+from distreg.results.survival import curves, proportional
 
 
 class Fit(Fitted):
@@ -55,6 +57,14 @@ class Fit(Fitted):
     kfold = comparing.kfold
     refit = comparing.refit
     side_by_side = comparing.side_by_side
+
+    # Times to an event.
+    survival = curves.survival
+    hazard = curves.hazard
+    median_survival = curves.median_survival
+    restricted_mean = curves.restricted_mean
+    proportional_hazards = proportional.proportional_hazards
+    plot_survival = plot_survival
 
     # Mixtures and hidden Markov models.
     states = latent.states

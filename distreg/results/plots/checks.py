@@ -1,6 +1,7 @@
 """Plots of residuals, and of the data beside simulations from the fit."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from scipy.special import betaincinv, ndtri
 from distreg.arrays import Array
 from distreg.data.columns import ColumnInfo, is_missing, kind_of, read_labels, to_dates
 from distreg.errors import OptionError, check_choice
+from distreg.families.response import RIGHT
 from distreg.results import checks
 from distreg.results.base import Fitted
 from distreg.results.checks import residuals as residuals_of
@@ -18,6 +20,7 @@ from distreg.results.plots import canvas
 from distreg.results.plots.canvas import BLUE, GREY, Axes
 from distreg.results.queries import make_query
 from distreg.results.strata import column_of, strata
+from distreg.results.survival.follow_up import FollowUp, Recorded
 
 MAX_BARS = 120
 
@@ -87,27 +90,49 @@ def plot_residuals(fit: Fitted, x: str | None, new: Any, rng: Any, ax: Any) -> A
 
 
 class Replication:
-    """The observed response, and the means to simulate it again."""
+    """The observed response, and the means to simulate it again.
+
+    Under right censoring both are what a study would record, so neither passes the follow-up.
+    """
 
     def __init__(self, fit: Fitted, new: Any, draws: int, rng: np.random.Generator) -> None:
         self.family, self.name = fit.model.family, fit.model.structure.response.name
         self._query = make_query(fit, checks.cases(fit, new), response="all")
-        self._draws, self._rng = draws, rng
-        self.y = checks.completed(self._query, rng)
-        self.label = (
-            "Data" if self._query.response.observed().all() else "Data, censored rows imputed"
+        self._draws, self._rng, response = draws, rng, self._query.response
+        imputed, y = ~response.observed(), checks.completed(self._query, rng)
+        self._data, self.follow_up = Recorded(y, np.full(len(y), True)), None
+        if self.family.levels is None and np.any(response.censoring == RIGHT):
+            self.follow_up = FollowUp(response, y, self.family.discrete)
+            self._data, imputed = self.follow_up.data, imputed & self.follow_up.data.exact
+        self.y, self.label = self._data.y, "Data"
+        if imputed.any():
+            self.label += f", {'other ' if self.follow_up else ''}censored rows imputed"
+
+    @property
+    def rows(self) -> str:
+        """What `counts` counts."""
+        return "uncensored rows" if self.follow_up else "rows"
+
+    def _compare(self, function: Callable[[Recorded], Any]) -> tuple[Array, Array]:
+        simulated = (
+            self.follow_up.record(y, self._rng) if self.follow_up else self._data._replace(y=y)
+            for y in checks.replicates(self._query, self._draws, self._rng)
         )
+        return np.asarray(function(self._data), float), np.array([*map(function, simulated)], float)
 
     def apply(self, function: Callable[[Array], Any]) -> tuple[Array, Array]:
         """Return a function of the data, and of each simulated data set along the first axis."""
-        simulated = checks.replicates(self._query, self._draws, self._rng)
-        return np.asarray(function(self.y), float), np.array(
-            [function(y) for y in simulated], float
-        )
+        return self._compare(lambda recorded: function(recorded.y))
 
     def counts(self, edges: Array) -> tuple[Array, Array]:
-        """Count values in bins, as `apply` does."""
-        return self.apply(lambda y: np.histogram(y, edges)[0])
+        """Count exact values in bins, as `apply` does."""
+        return self._compare(lambda recorded: np.histogram(recorded.y[recorded.exact], edges)[0])
+
+    def cdf(self, at: Array) -> tuple[Array, Array]:
+        """Estimate the share at or below some values, as `apply` does."""
+        if self.follow_up:
+            return self._compare(partial(self.follow_up.cdf, at=at))
+        return self.apply(lambda y: np.searchsorted(np.sort(y), at, "right") / len(y))
 
     def edges(self, most: float | None = None) -> Array:
         """Choose bins: whole numbers for counts, and no far outlier to squeeze the rest."""
@@ -157,7 +182,8 @@ def plot_ppc(data: Replication, kind: Any, prob: float, ax: Any) -> Axes:
         canvas.legend(one, [(line, data.label), (bars, "Simulations")])
         name = getattr(kind, "__name__", "statistic").replace("<lambda>", "statistic")
         title = f"{np.mean(simulated >= observed):.0%} of simulations are at least as large"
-        canvas.label(one, f"{name} of {data.name}", "Simulations", title)
+        censored = ", as censored" if data.follow_up else ""
+        canvas.label(one, f"{name} of {data.name}{censored}", "Simulations", title)
         return one
     (one,), edges = canvas.panels(1, ax), data.edges()
     if kind == "histogram":
@@ -168,13 +194,12 @@ def plot_ppc(data: Replication, kind: Any, prob: float, ax: Any) -> Axes:
         (model,) = one.plot(centres, simulated.mean(axis=0), "o", color=BLUE, markersize=4)
     else:
         at = edges if data.family.discrete else np.linspace(edges[0], edges[-1], 300)
-        observed, simulated = data.apply(
-            lambda y: np.searchsorted(np.sort(y), at, "right") / len(y)
-        )
+        observed, simulated = data.cdf(at)
         x, limits = at - 0.5 * data.family.discrete, np.quantile(simulated, interval, axis=0)
         model = one.fill_between(x, *limits, step="post", color=BLUE, alpha=0.3, linewidth=0)
         (shown,) = one.step(x, observed, where="post", color="black", linewidth=1.2)
-    text = "Rows" if kind == "histogram" else "Share of rows at or below"
+    share = f"Share of rows at or below{' (Kaplan-Meier)' if data.follow_up else ''}"
+    text = data.rows.capitalize() if kind == "histogram" else share
     data.finish(one, text, [(shown, data.label), (model, simulations)], edges)
     return one
 
@@ -193,5 +218,5 @@ def plot_rootogram(data: Replication, most: int | None, prob: float, ax: Any) ->
     one.use_sticky_edges = False
     entries = [(bars, data.label), (line, "Expected")]
     entries.append((band, f"Where {prob * 100:g}% of bars should end"))
-    data.finish(one, "Square root of the number of rows", entries, edges)
+    data.finish(one, f"Square root of the number of {data.rows}", entries, edges)
     return one

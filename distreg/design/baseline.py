@@ -49,16 +49,22 @@ def with_baseline(spec: Formula[TermSpec], family: Family) -> Formula[TermSpec]:
             raise part.parameter.error(f"The baseline has one formula: write {BASELINE} ~ ...")
     if own := [part for part in parts if part.parameter and part.parameter.value == BASELINE]:
         parts.remove(typed := own[0])
-    if typed.terms or typed.offsets or not typed.linear.intercept:
+    if typed.expression or typed.terms or typed.offsets or not typed.linear.intercept:
         raise typed.source.error(
             "The baseline takes only numbers, factors and their interactions, as in "
             f"{BASELINE} ~ treatment + age."
         )
     strata = None if d.strata is None else Node("column", d.strata, text=d.strata)
+    if first.expression and strata:
+        raise first.source.error(
+            "Each stratum needs a level of its own, which nl() does not have. Give one of its "
+            f"quantities the term {d.strata}, and replace strata= by {BASELINE} ~ {d.strata}."
+        )
     # A term such as s(x) already has the average effect of its columns.
     curved = {*columns_of(term for term in first.terms if not term.group_columns)}
     plain = tuple(x for x in typed.linear.products if not curved.issuperset(columns_of(x)))
-    first = replace(first, terms=(*first.terms, AveragesSpec(typed.source, plain, strata)))
+    if not first.expression:
+        first = replace(first, terms=(*first.terms, AveragesSpec(typed.source, plain, strata)))
     shapes = BaselineSpec(typed.source, typed.linear.products, strata)
     baseline = replace(typed, linear=LinearSpec(False, ()), terms=(shapes,))
     return replace(spec, parts=(first, *parts, baseline))

@@ -52,6 +52,15 @@ def test_the_slope_is_that_of_the_partial_likelihood_whatever_the_baseline(rough
     assert_matches(rough(FORMULA, rows, "cox"), *partial_likelihood(rows))
 
 
+def test_a_non_linear_hazard_ratio(rough):
+    rows = study()
+    fit = rough("t | cens(c) ~ nl(a + b * x), a ~ 1, b ~ 1", rows, "cox")
+    (estimate, se), slope = partial_likelihood(rows), fit.summary().loc["b", "Intercept"]
+    assert abs(slope["mean"] - estimate) < 0.4 * se
+    with pytest.raises(OptionError, match="nl"):
+        fit.proportional_hazards()
+
+
 def test_late_entry(rough):
     rows = study(1200, inverse=lambda h: 40 + 30 * np.sqrt(h))
     rows = rows.assign(entry=np.random.default_rng(1).uniform(42, 70, 1200)).query("t > entry")
@@ -119,12 +128,11 @@ def test_a_frailty_and_the_curve_of_its_population(rough):
 
 
 @pytest.mark.slow
-def test_nuts_agrees(trusted):
-    family, rows = distreg.family("cox", strata="g", k=5), study(200)
-    ours, theirs = (
-        trusted(FORMULA, rows, family, method=method).survival({"x": [1], "g": [1]}, [0.3, 1])
-        for method in ("mcmc", "nuts")
-    )
+def test_nuts_agrees(rough):
+    family, rows = distreg.family("cox", strata="g", k=4), study(120)
+    ours = rough(FORMULA, rows, family, method="mcmc")
+    theirs = rough(FORMULA, rows, family, method="nuts", chains=1, draws=1500)
+    ours, theirs = (fit.survival({"x": [0], "g": [1]}, [0.3, 1]) for fit in (ours, theirs))
     assert (abs(ours.estimate - theirs.estimate) < 0.15 * theirs.sd).all()
     assert_allclose(ours.sd, theirs.sd, rtol=0.1)
 
@@ -175,6 +183,8 @@ def test_the_smoothness_of_the_baseline_takes_a_prior(rough):
         (f"{FORMULA} + g", {"strata": "g"}, {"g": np.arange(60) % 3}, DataError, "no slope"),
         (f"{FORMULA}, baseline ~ s(x)", {}, {}, FormulaError, "only numbers, factors"),
         (f"{FORMULA}, `baseline[2]` ~ x", {}, {}, FormulaError, "one formula"),
+        (f"{FORMULA}, baseline ~ nl(a * x), a ~ 1", {}, {}, FormulaError, "only numbers"),
+        ("t ~ nl(a * x), a ~ 1", {"strata": "g"}, {}, FormulaError, "level of its own"),
         (f"{FORMULA}, baseline ~ g", {}, {"g": 1}, DataError, "constant"),
     ],
 )

@@ -9,14 +9,14 @@ from scipy import special, stats
 
 import distreg
 from distreg import DataWarning, OptionError
-from distreg.families import NAMES, POSITIVE, Distribution, Response
+from distreg.families import POSITIVE, UNIVARIATE, Distribution, Response
 from distreg.results.plots.checks import Replication
 from distreg.results.survival.kaplan_meier import observed_curve
 
 FORMULA, NEW = "t | cens(c) ~ x + g", pd.DataFrame({"x": [0.0, 1.0], "g": ["a", "b"]})
 OF_TIMES = [
     name
-    for name in NAMES
+    for name in UNIVARIATE
     if not (family := distreg.family(name)).discrete
     and (family.distribution.support.lower, family.distribution.support.upper) == (0, np.inf)
 ]

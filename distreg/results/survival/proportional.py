@@ -137,7 +137,7 @@ def proportional_hazards(fit: Fitted, new: Any = None) -> pd.DataFrame:
         ``p_value``. A small p-value says that the term's effect changes.
     """
     require_times(fit.model.family, "proportional_hazards()")
-    if not fit.model.composition.plain:
+    if not fit.model.wiring.plain:
         raise OptionError("The test is of linear terms, and so is not for a formula with nl().")
     query = make_query(fit, new, response="all", warn=False)
     if not is_right_censored(query.response) or np.isfinite(query.response.bounds()[1]).any():

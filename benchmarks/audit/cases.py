@@ -104,7 +104,8 @@ def simulate(name: str, predictor: str, index: int, seed: int) -> Case:
     family = distreg.family(name).bind(levels)
     first, *rest = family.parameters
     eta = {p: float(family.link(p).apply(value)) for p, value in typical.items()}
-    others = {(p, "Intercept"): eta[p] for p in rest if p not in family.aliases.get("mu", ())}
+    several = {p for names in family.aliases.values() for p in names}
+    others = {(p, "Intercept"): eta[p] for p in rest if p not in several}
     located = family.links[first] == "identity" and "sigma" in typical
     unit, reach = typical["sigma"] if located else 1.0, _reach(family, first)
     sign, size = rng.choice([-1, 1]), unit * EFFECTS[effect]

@@ -75,7 +75,9 @@ def audit(family: str, predictor: str, index: int, seed: int, flat: bool = True)
     covered, gross = [*(slopes == 0)], (slopes > GROSS_SD).any() or (others > GROSS_SD).any()
     if case.curve is not None:
         band = fit.predict(None, fit.model.family.parameters[0], scale="link")
-        covered.append((_misses(band, case.curve) == 0).mean())
+        # A Cox model's baseline hazard takes a share of the level, so only the shape has a truth.
+        level = np.mean(band["estimate"] - case.curve) if family == "cox" else 0.0
+        covered.append((_misses(band, case.curve + level) == 0).mean())
         gross = gross or covered[-1] < GROSS_SHARE
     seconds, compared = time.process_time() - start, flat and case.curve is None
     return row | {

@@ -23,6 +23,7 @@ from distreg.data.pieces import Pieces
 from distreg.data.table import Table
 from distreg.data.totals import check_totals
 from distreg.design.assignment import Assigned, assign_parts, parse_for
+from distreg.design.baseline import fit_baseline, with_baseline
 from distreg.design.design import Design, Predictor
 from distreg.design.identification import Anchored, check_design
 from distreg.design.nonlinear import LINEAR, Nonlinear, fit_tree
@@ -67,12 +68,14 @@ def build_design(
     data = as_table(data)
     spec = parse_for(family, formula, column_names(data))
     with pointing_into(formula):
+        spec = with_baseline(spec, family)
         learner, dropped = _complete_rows(spec, data, family)
         learner.structures = Structures(structures)
         response = fit_response(spec.response, family, learner)
         if response.levels is not None:
             family = family.bind(response.levels)
         family = family.with_parts([x.parameter.value for x in spec.parts if x.parameter])
+        family = fit_baseline(family, response, learner)
         assigned = _modelled(spec, family, response)
         nonlinear = _fit_nonlinear(assigned, family, response, learner)
         predictors = _fit_predictors(spec, assigned, nonlinear, family, learner)

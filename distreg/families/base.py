@@ -259,7 +259,8 @@ class Family:
 
     def kernel(self, response: Response) -> likelihood.RowKernel:
         """Return the rows' log likelihood and its gradient, as NumPy functions."""
-        return likelihood.RowKernel(self.distribution, tuple(self.links.values()), response)
+        d, links = self.distribution, tuple(self.links.values())
+        return d.shortcut(links, response) or likelihood.RowKernel(d, links, response)
 
     def log_likelihood(self, eta: Sequence[Tensor], response: Response) -> Tensor:
         """Return the rows' log likelihood, unweighted, from PyTensor linear predictors."""
@@ -377,6 +378,7 @@ class Family:
         }
 
     def __repr__(self) -> str:
-        settings = self.links | self.distribution.options()
+        options = self.distribution.options()
+        settings = self.links | {name: x for name, x in options.items() if name[0] != "_"}
         settings |= {} if self.levels is None else {"levels": self.levels}
         return f"family({self.name!r}, {', '.join(f'{k}={v!r}' for k, v in settings.items())})"

@@ -11,7 +11,7 @@ from distreg.families.defaults import Default, Sample
 from distreg.families.links import LINKS
 from distreg.families.numerics import numeric
 from distreg.families.numerics.stable import log_one_minus
-from distreg.families.response import REAL, Support, Tensor
+from distreg.families.response import REAL, Response, Support, Tensor
 
 
 class Distribution:
@@ -59,6 +59,8 @@ class Distribution:
     kinked: tuple[str, ...] = ()
     # The probability of the quantile that the family exists to estimate, if there is one.
     target_quantile: float | None = None
+    # The times over which a hazard was estimated freely. Outside them its shape is an assumption.
+    follow_up: tuple[float, float] = (0.0, np.inf)
 
     def logpdf(self, *arguments: Tensor) -> Tensor:
         """Return the log density, or log probability, at y (the first argument)."""
@@ -75,6 +77,10 @@ class Distribution:
         if type(self).logcdf is not Distribution.logcdf:
             return log_one_minus(self.logcdf(*arguments))
         return numeric.integrated_tail(self, 1)(*arguments)
+
+    def shortcut(self, links: tuple[str, ...], response: Response) -> Any:
+        """Return a faster stand-in for the `RowKernel` of these rows, if there is one."""
+        return None
 
     def quantile(self, *arguments: Any) -> Array:
         """Return the smallest y with P(Y <= y) >= q (the first argument)."""

@@ -22,6 +22,7 @@ SAME = {
     "gamma": "ga gammals",
     "lognormal": "logno logno2",
     "exponential": "exp",
+    "cox": "cox.ph cox.pht coxph",
     "weibull": "wei wei2 wei3",
     "inverse_gaussian": "inverse.gaussian ig wald",
     "loglogistic": "fisk",
@@ -84,7 +85,6 @@ _LACKING = by_name(
         "hurdle_cumulative": "For ordered categories there is 'cumulative'.",
         "dirichlet2 dirichlet_multinomial logistic_normal": "For the parts of a whole there are "
         "'dirichlet' and 'multinomial'.",
-        "cox cox.ph cox.pht coxph": "'weibull' also has proportional hazards.",
         "gompertz generalized_gamma gengamma gg gig igamma gb2 gaf": "For positive numbers there "
         "are 'gamma', 'weibull', 'lognormal', 'loglogistic' and 'bccg'.",
         "shifted_lognormal wiener": "For reaction times there are 'exgaussian' and 'lognormal'.",

@@ -191,7 +191,8 @@ def log_likelihood(
     pieces = _pieces(d, response)
     if len(pieces) > 3 or not all(is_native(_expression(d, links, x.kind)[2]) for x in pieces):
         # Where PyTensor lacks a function, or would take long to compile, it calls the kernel.
-        function = functools.partial(_with_gradient, RowKernel(d, links, response))
+        kernel = d.shortcut(links, response) or RowKernel(d, links, response)
+        function = functools.partial(_with_gradient, kernel)
         whole = Special(function, _saved_gradient, outputs=1 + len(eta))
         return whole(total + tensors[0], *tensors[1:])[0]
     for kind, sign, rows, data in pieces:

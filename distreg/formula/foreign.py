@@ -113,8 +113,8 @@ FUNCTIONS = by_name(
         "B binary": "Write I(g == 'b') for an indicator of one level.",
         "interaction": "Write a:b for the combinations of two factors.",
         "numFactor": "Write gp(x, z, scale=False) for a process over coordinates.",
-        "strata": "Strata are not supported. To let a parameter differ, give it a part, as in "
-        "'time ~ x + g, shape ~ g'.",
+        "strata": "Write family=distreg.family('cox', strata='g'). In another family, let a "
+        "parameter differ, as in 'time ~ x + g, shape ~ g'.",
         "Q": "Put the column's name in backticks: `body mass`.",
         "cut": "Make the bins in the data, with pandas.cut.",
         "as.numeric as.integer as.double": "Convert the column in the data, with "
@@ -133,7 +133,7 @@ RESPONSE_TERMS = by_name(
         "gaps, write family=distreg.family('cumulative', thresholds='equidistant').",
         "index": "index() is not supported.",
         "dec": "dec() and the wiener family are not supported.",
-        "bhaz": "bhaz() and the cox family are not supported.",
+        "bhaz": "Write family=distreg.family('cox', k=8, strata='g') for the baseline hazard.",
         "vreal vint": "Further columns for a family of your own are not supported.",
         "censored": "Write cens(c).",
         "truncated": "Write trunc(lb=0, ub=10).",

@@ -91,6 +91,8 @@ class Columns:
                 self.groups.append((block.changed(values=values), part.coefficients))
             else:
                 others.append((values, part.coefficients))
+        # A term with no columns need not lie beside the others, if those share a prior.
+        others = [(x, place) for x, place in others if place.stop > place.start] or others
         offset = data.offsets[parameter]
         self.offset = fixed if offset is None else fixed + offset[rows]
         self.runs: list[tuple[Any, slice]] = []

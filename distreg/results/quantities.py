@@ -16,6 +16,7 @@ from distreg.families.links import domain
 from distreg.results.conditional import Conditional
 from distreg.results.estimates import estimate
 from distreg.results.intervals import probabilities
+from distreg.results.survival.beyond import checked_mean
 
 
 @dataclass(frozen=True)
@@ -225,7 +226,7 @@ def _mean(model: Wiring) -> Quantity:
         return Quantity(
             "mean", lambda c: np.angle(c.expect(Conditional.resultant)), kind="mean", angle=True
         )
-    return replace(_of_response(model, "mean", _averaged(Conditional.mean)), kind="mean")
+    return replace(_of_response(model, "mean", checked_mean), kind="mean")
 
 
 def as_response(family: Family, table: pd.DataFrame) -> pd.DataFrame:

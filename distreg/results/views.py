@@ -54,6 +54,7 @@ def _facts(fit: Fitted, sampled: bool) -> dict[str, str]:
     facts = {"Formula": " ".join(fit.model.formula.split())}
     # An option that is True or False only says which parts the formula has.
     options = family.state().get("options", {})
+    options = {name: x for name, x in options.items() if x is not None and name[0] != "_"}
     if options := {name: x for name, x in options.items() if not isinstance(x, bool)}:
         facts["Options"] = ", ".join(f"{name} = {value}" for name, value in options.items())
     if family.levels is not None and family.response_kind == "binary":

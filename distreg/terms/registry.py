@@ -6,6 +6,7 @@ from distreg.errors import OptionError
 from distreg.formula import Formula, pointing_into, read_formula
 from distreg.formula import functions as fn
 from distreg.priors.scales import ScalesDefault
+from distreg.terms.baseline.term import BaselineTerm
 from distreg.terms.car.term import CarSpec, CarTerm
 from distreg.terms.contract import TermSpec
 from distreg.terms.gp.forms import AdaptingPlaces, AdaptingWaves
@@ -36,6 +37,7 @@ KINDS: dict[str, type[TermSpec]] = {}
 # The linear term has no function of its own: it is all that is no other term.
 RECORDS: dict[str, type] = {
     "linear term": LinearTerm,
+    "baseline term": BaselineTerm,
     "product of variables": Piece,
     "intercept default": InterceptDefault,
     "linear default": LinearDefault,

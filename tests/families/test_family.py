@@ -153,7 +153,8 @@ def test_defaults_are_near_the_truth_and_give_a_finite_start(case):
 
 def test_defaults_follow_the_units(numeric_case):
     case, factor = numeric_case, 1e4
-    if case.family.discrete or np.isfinite(case.quantile(1)):
+    # A Cox model takes its units from its knots: see test_cox_fits.py.
+    if case.family.discrete or np.isfinite(case.quantile(1)) or case.family.name == "cox":
         return
     response = case.response(case.random(2, 50))
     scaled = replace(response, y=factor * response.y)

@@ -67,9 +67,10 @@ UNUSUAL = [
 
 def test_every_family_has_a_reference():
     below = {"von_mises", "hurdle_lognormal", "cumulative", "categorical"}
+    below.add("cox")  # in test_cox.py
     below |= {"sratio", "cratio", "acat", "multinomial", "dirichlet"}  # in files of their own
     assert set(NAMES) == set(SCIPY) | {figure["family"] for figure in FIGURES} | below
-    assert len(NAMES) == 44
+    assert len(NAMES) == 45
 
 
 @pytest.mark.parametrize(("name", "changes"), [*((name, {}) for name in SCIPY), *UNUSUAL])

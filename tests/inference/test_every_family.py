@@ -11,9 +11,9 @@ import distreg
 from distreg.families import POSITIVE, UNIVARIATE, Distribution
 
 QUICK = {"student", "beta", "gev", "zero_inflated_poisson", "cumulative"}
-SWEEP = [
-    name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in UNIVARIATE
-]
+# A spline's parameters depend on the rows, so test_cox_fits.py has these tests for cox.
+FIXED = [name for name in UNIVARIATE if name != "cox"]
+SWEEP = [name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in FIXED]
 # With the usual seed, the maximum likelihood estimates of these are 4 standard errors off too.
 SEEDS = {"student": 102, "shash": 102}
 LEVELS = dict.fromkeys(["cumulative", "sratio", "cratio", "acat"], "abcd") | {"categorical": "abc"}
@@ -124,7 +124,7 @@ def test_a_family_defined_by_its_density_alone(trusted, make_rows, method):
     assert_recovers(fit, truth)
 
 
-@pytest.mark.parametrize("name", UNIVARIATE)
+@pytest.mark.parametrize("name", FIXED)
 def test_a_weight_of_two_is_a_repeated_row(
     respond, make_rows, log_posterior, points_near, name, monkeypatch
 ):

@@ -45,7 +45,8 @@ def fit(request):
         centre = [
             starts[variable.parameter].centre if r == "Intercept" else 0.1 for r in variable.rows
         ]
-        values[variable.name] = centre + rng.normal(0, 0.04, (2, 200, len(centre)))
+        shape = tuple(map(len, variable.coords.values()))
+        values[variable.name] = np.add(centre or 0.0, rng.normal(0, 0.04, (2, 200, *shape)))
     return distreg.Fit(model, Draws("mcmc", values, {}))
 
 

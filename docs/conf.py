@@ -27,6 +27,7 @@ CONTENTS = {
         "families",
         "priors",
         "survival",
+        "categories",
         "mixtures",
         "hidden-markov",
         "engines",

@@ -65,6 +65,7 @@ CASES = {
         {"priors": {"k": distreg.Prior("LogNormal", mu=1, sigma=0.2)}},
     ),
     "known errors": ("y | se(w, sigma=True) ~ x + (1 | site)", {}),
+    "cox": ("size | cens(c, top) ~ x, baseline ~ z", {"family": distreg.family("cox", strata="g")}),
     "shared": ("y ~ x", {"family": distreg.hmm("gaussian", 2, shared=["sigma"])}),
     "mixture": ("y ~ x, weight ~ z", {"family": distreg.mixture("gaussian", "student")}),
     "hmm": ("y ~ x", {"family": distreg.hmm("gaussian", 2, lags=2, sequence="g", time="w")}),

@@ -1,4 +1,4 @@
-"""What brms, mgcv, gamlss, glmmTMB and Bambi call their families, and what to use here."""
+"""What brms, mgcv, gamlss, glmmTMB, flexsurv and Bambi call their families, and what to use here."""
 
 import re
 from collections.abc import Collection
@@ -20,11 +20,12 @@ SAME = {
     "asymmetric_laplace": "asym_laplace asymmetriclaplace laplace quantile",
     "von_mises": "vonmises",
     "gamma": "ga gammals",
-    "lognormal": "logno logno2",
+    "lognormal": "logno logno2 lnorm",
     "exponential": "exp",
-    "weibull": "wei wei2 wei3",
+    "weibull": "wei wei2 wei3 weibullph",
     "inverse_gaussian": "inverse.gaussian ig wald",
-    "loglogistic": "fisk",
+    "loglogistic": "fisk llogis",
+    "generalized_gamma": "gengamma gengamma.orig gg generalised_gamma",
     "generalized_pareto": "gp gpd pareto2 pareto2o",
     "bccg": "bccgo lms",
     "bct": "bcto",
@@ -69,6 +70,7 @@ _WRITTEN = by_name(
         "cpois": "Use 'poisson' with 'y | cens(c) ~ ...'.",
         "probit": "Use distreg.family('bernoulli', mu='probit').",
         "geometric geom geomo": "Use 'negative_binomial' with priors={'alpha': 1}.",
+        "igamma": "It is 'generalized_gamma' where nu is minus sigma.",
         "logitno": "Use 'gaussian' with 'logit(y) ~ ...'.",
         "gu": "For minima, use 'gumbel' with 'I(-y) ~ ...'.",
         "rge": "For minima, use 'gev' with 'I(-y) ~ ...'.",
@@ -87,8 +89,8 @@ _LACKING = by_name(
         "dirichlet dirichlet2 dirichlet_multinomial logistic_normal": "For two parts of a whole "
         "there are 'beta' and 'beta_binomial'.",
         "cox cox.ph cox.pht coxph": "'weibull' also has proportional hazards.",
-        "gompertz generalized_gamma gengamma gg gig igamma gb2 gaf": "For positive numbers there "
-        "are 'gamma', 'weibull', 'lognormal', 'loglogistic' and 'bccg'.",
+        "genf genf.orig gig gb2 gaf": "For positive numbers with a flexible shape there are "
+        "'generalized_gamma', 'bccg' and 'bct'.",
         "shifted_lognormal wiener": "For reaction times there are 'exgaussian' and 'lognormal'.",
         "frechet": "It is 'gev' with a positive xi and a lower end at zero.",
         "pareto pareto1 pareto1o": "For excesses over a threshold there is 'generalized_pareto'.",

@@ -75,6 +75,9 @@ def test_truncated(numeric_case, sides):
         ("bccg", {"nu": 2, "sigma": 0.5}),
         ("bccg", {"nu": 0, "sigma": 1}),
         ("bct", {"nu": -3, "sigma": 0.05, "tau": 20}),
+        *(("generalized_gamma", {"nu": nu}) for nu in (0, 0.002, -0.004, -0.8)),
+        ("gompertz", {"shape": 0}),
+        ("gompertz", {"shape": -0.001}),
         ("tweedie", {"phi": 0.05}),
         ("hurdle_poisson", {"mu": 0.001}),
         ("von_mises", {"mu": -2.9}),
@@ -128,7 +131,9 @@ def test_far_tails(numeric_case):
 def test_truncated_far_out(numeric_case):
     case = numeric_case
     top, edge = case.quantile([1, 1 - 1e-12])
-    bounds = {"lower_bound": edge + 30 if np.isinf(top) else case.quantile(0.7) * 0.1 + top * 0.9}
+    # Under a hazard that grows exponentially, what is left soon lies within the bound's rounding.
+    far = edge + (30 if case.logsf(edge + 30) > -1e9 else 10)
+    bounds = {"lower_bound": far if np.isinf(top) else case.quantile(0.7) * 0.1 + top * 0.9}
     y = case.quantile([0.01, 0.5, 0.99], **bounds)
     assert bounds["lower_bound"] <= y[0] <= case.mean(**bounds) + 0.02
     assert case.mean(**bounds) <= y[2] + 0.02

@@ -95,6 +95,8 @@ def test_distant_bounds_leave_the_gradient_finite(numeric_case):
     [
         *((name, {"nu": nu}) for name in ("bccg", "bct", "bcpe") for nu in (0, 1e-7, -2.5)),
         *((name, {"xi": xi}) for name in ("gev", "generalized_pareto") for xi in (0, 1e-7, -0.2)),
+        *(("generalized_gamma", {"nu": nu}) for nu in (0, 1e-7, -0.02, 0.25, -2.5)),
+        *(("gompertz", {"shape": shape}) for shape in (0, 1e-7, -0.02)),
         ("student", {"nu": 1e9}),
         ("negative_binomial", {"alpha": 1e9}),
         ("negative_binomial", {"alpha": 2e3}),

@@ -34,6 +34,10 @@ SCIPY = {
     "weibull": lambda mu, shape: stats.weibull_min(shape, 0, mu),
     "loglogistic": lambda mu, shape: stats.fisk(shape, 0, mu),
     "inverse_gaussian": lambda mu, shape: stats.invgauss(mu / shape, 0, shape),
+    "generalized_gamma": lambda mu, sigma, nu: stats.gengamma(
+        nu**-2.0, nu / sigma, 0, np.exp(mu) * (nu**2) ** (sigma / nu)
+    ),
+    "gompertz": lambda mu, shape: stats.gompertz(mu / shape, 0, 1 / shape),
     "beta": lambda mu, phi: stats.beta(mu * phi, (1 - mu) * phi),
     "bernoulli": lambda mu: stats.bernoulli(mu),
     "binomial": lambda mu, trials: stats.binom(trials, mu),
@@ -55,6 +59,9 @@ UNUSUAL = [
     ("gamma", {"shape": 0.2}),
     ("gamma", {"shape": 3000}),
     ("inverse_gaussian", {"shape": 0.1}),
+    *(("generalized_gamma", {"nu": nu}) for nu in (-1.2, -0.2, 0.019, -0.019, 3)),
+    ("gompertz", {"mu": 1e-4, "shape": 0.085}),
+    ("gompertz", {"shape": 1e-3}),
     ("beta", {"phi": 2000}),
     ("beta_binomial", {"phi": 0.5}),
     ("beta_binomial", {"phi": 5000, "trials": 700}),
@@ -68,7 +75,6 @@ UNUSUAL = [
 def test_every_family_has_a_reference():
     below = {"von_mises", "hurdle_lognormal", "cumulative", "categorical"}
     assert set(NAMES) == set(SCIPY) | {figure["family"] for figure in FIGURES} | below
-    assert len(NAMES) == 39
 
 
 @pytest.mark.parametrize(("name", "changes"), [*((name, {}) for name in SCIPY), *UNUSUAL])

@@ -191,7 +191,9 @@ def _search_line(d: "Distribution", start: Array, *arguments: Array) -> Array:
     bracket = elementwise.bracket_root(excess, -0.5, 0.5, args=args, maxiter=12).bracket
     tolerances = {"xatol": 1e-30, "fatol": 1e-12}
     root = elementwise.find_root(excess, bracket, args=args, tolerances=tolerances).x
-    return _from_line(d.support, centre + width * np.sinh(root))[0]
+    y = _from_line(d.support, centre + width * np.sinh(root))[0]
+    # Where some times are endless, the search stops at the step that overflow makes in the cdf.
+    return np.where(y > 1e300, np.inf, y)
 
 
 def invert(d: "Distribution", log_p: Any, log_q: Any, *values: Any) -> Array:

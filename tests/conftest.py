@@ -61,6 +61,9 @@ def respond():
             name: family.link(name).inverse(centre + np.asarray(effects.get(name, 0.0)))
             for name, centre in centres.items()
         }
+        if family.distribution.needs_decision:
+            y = family.random(seed, size=len(rows), **values, signed=True)
+            return rows.assign(y=np.abs(y), upper=y > 0), "y | dec(upper)", centres
         y = family.random(seed, size=len(rows), **values, **({"trials": trials} if trials else {}))
         if levels:
             y = pd.Categorical.from_codes(y.astype(int), levels, family.response_kind == "ordered")

@@ -149,7 +149,15 @@ def simulate(name: str, predictor: str, index: int, seed: int) -> Case:
             terms, others[first, "sd(x | g)"] = "x + (1 + x | g)", 0.25 * slope
 
     values = {p: family.link(p).inverse(eta[p]) for p in family.parameters}
-    y = family.random(rng, rows, **values, trials=trials)
+    left = f"y | trials({trials})" if trials else "y"
+    if family.distribution.needs_decision:
+        y = family.random(rng, rows, **values, signed=True)
+        y, data["upper"], left = np.abs(y), y > 0, "y | dec(upper)"
+    else:
+        y = family.random(rng, rows, **values, trials=trials)
+    if (endless := np.isinf(y)).any():
+        # Those who never have the event are followed until the last who does.
+        y, data["endless"], left = np.minimum(y, y[~endless].max()), endless, "y | cens(endless)"
     if levels:
         # A category that nobody is in could not be fitted; such data are drawn again.
         if len(np.unique(y)) < len(levels):
@@ -160,6 +168,5 @@ def simulate(name: str, predictor: str, index: int, seed: int) -> Case:
         del others[host, "Intercept"]
         if curve is not None:
             curve = curve - np.mean(curve - sign * line * (predictor == "rare level"))
-    left = f"y | trials({trials})" if trials else "y"
     step = 1 / line_of(x, 1.0, np.inf)[0]
     return Case(model, effect, f"{left} ~ {terms}", data.assign(y=y), slopes, others, curve, step)

@@ -1,4 +1,4 @@
-"""What brms, mgcv, gamlss, glmmTMB, flexsurv and Bambi call their families, and what to use here."""
+"""The families of brms, mgcv, gamlss, glmmTMB, flexsurv and Bambi, and what to use here."""
 
 import re
 from collections.abc import Collection
@@ -17,6 +17,9 @@ SAME = {
     "gumbel": "rg gumbls",
     "gev": "gen_extreme_value gevlss",
     "shash": "shasho shasho2",
+    "johnson_su": "jsu jsuo johnsonsu",
+    "skew_t": "sst st3 st3c",
+    "power_exponential": "pe pe2 gennorm",
     "asymmetric_laplace": "asym_laplace asymmetriclaplace laplace quantile",
     "von_mises": "vonmises",
     "gamma": "ga gammals",
@@ -27,6 +30,9 @@ SAME = {
     "loglogistic": "fisk llogis",
     "generalized_gamma": "gengamma gengamma.orig gg generalised_gamma",
     "generalized_pareto": "gp gpd pareto2 pareto2o",
+    "frechet": "invweibull",
+    "shifted_lognormal": "shifted_lnorm",
+    "wiener": "ddm diffusion",
     "bccg": "bccgo lms",
     "bct": "bcto",
     "bcpe": "bcpeo",
@@ -35,15 +41,21 @@ SAME = {
     "zero_inflated_beta": "bezi beinf0",
     "one_inflated_beta": "beoi beinf1",
     "zero_one_inflated_beta": "beinf zoib",
+    "ordered_beta": "ordbeta ordbetareg",
     "bernoulli": "binary logit",
     "binomial": "bi",
     "beta_binomial": "bb betabinomial",
     "poisson": "po",
     "negative_binomial": "negbinomial negbinomial2 negativebinomial nbi nb nbinom2 negbin",
+    "negative_binomial_1": "nbinom1 nbii nb1",
+    "geometric": "geom geomo",
+    "generalized_poisson": "genpois gpo generalised_poisson",
+    "com_poisson": "compois cmp",
     "zero_inflated_poisson": "zip zip2",
     "zero_inflated_negative_binomial": "zero_inflated_negbinomial zero_inflated_negativebinomial "
     "zinbi zinb",
     "zero_inflated_binomial": "zibi",
+    "zero_inflated_beta_binomial": "zibb",
     "hurdle_poisson": "zap ziplss",
     "hurdle_negative_binomial": "hurdle_negbinomial hurdle_negativebinomial zanbi",
     "hurdle_gamma": "zaga zigamma",
@@ -65,11 +77,16 @@ _WRITTEN = by_name(
         "there are zeros.",
         "truncated_nbinom2": "Use 'negative_binomial' with 'y | trunc(lb=1) ~ ...', or "
         "'hurdle_negative_binomial' if there are zeros.",
+        "truncated_nbinom1": "Use 'negative_binomial_1' with 'y | trunc(lb=1) ~ ...'.",
+        "truncated_genpois": "Use 'generalized_poisson' with 'y | trunc(lb=1) ~ ...'.",
+        "truncated_compois": "Use 'com_poisson' with 'y | trunc(lb=1) ~ ...'.",
         "cnorm tobit": "Use 'gaussian' with 'y | cens(c) ~ ...'.",
         "clog": "Use 'logistic' with 'y | cens(c) ~ ...'.",
         "cpois": "Use 'poisson' with 'y | cens(c) ~ ...'.",
         "probit": "Use distreg.family('bernoulli', mu='probit').",
-        "geometric geom geomo": "Use 'negative_binomial' with priors={'alpha': 1}.",
+        "quasipoisson": "For a variance in proportion to the mean, use 'negative_binomial_1' or "
+        "'com_poisson'.",
+        "sn2": "It is 'skew_t' with a large tau, as in priors={'tau': 1000}.",
         "igamma": "It is 'generalized_gamma' where nu is minus sigma.",
         "logitno": "Use 'gaussian' with 'logit(y) ~ ...'.",
         "gu": "For minima, use 'gumbel' with 'I(-y) ~ ...'.",
@@ -91,32 +108,27 @@ _LACKING = by_name(
         "cox cox.ph cox.pht coxph": "'weibull' also has proportional hazards.",
         "genf genf.orig gig gb2 gaf": "For positive numbers with a flexible shape there are "
         "'generalized_gamma', 'bccg' and 'bct'.",
-        "shifted_lognormal wiener": "For reaction times there are 'exgaussian' and 'lognormal'.",
-        "frechet": "It is 'gev' with a positive xi and a lower end at zero.",
         "pareto pareto1 pareto1o": "For excesses over a threshold there is 'generalized_pareto'.",
         "bcg lno": "For a Box-Cox transformation there is 'bccg'.",
-        "ordbeta ordered_beta xbeta": "For proportions with zeros and ones there is "
+        "xbeta": "For proportions with zeros and ones there are 'ordered_beta' and "
         "'zero_one_inflated_beta'.",
         "simplex gb1": "For proportions there is 'beta'.",
-        "nbinom1 nbinom12 nbii nbf genpois generalized_poisson gpo compois com_poisson bell "
-        "discrete_weibull quasipoisson pig pig2 si sichel del dpo bnb dburr12 waring yule zipf "
-        "lg": "For counts that vary more than a Poisson's there is 'negative_binomial'.",
-        "truncated_nbinom1 truncated_genpois truncated_compois": "For counts with no zeros there "
-        "is 'negative_binomial' with 'y | trunc(lb=1) ~ ...'.",
+        "nbinom12 nbf bell discrete_weibull pig pig2 si sichel del dpo bnb dburr12 waring yule "
+        "zipf lg": "For counts that vary more than a Poisson's there are 'negative_binomial', "
+        "'negative_binomial_1' and 'generalized_poisson', and for less 'com_poisson'.",
         "zipig zisichel zibnb zinbf": "For counts with extra zeros there is "
         "'zero_inflated_negative_binomial'.",
         "zapig zasichel zabnb zalg zazipf": "For counts with a hurdle there is "
         "'hurdle_negative_binomial'.",
         "quasibinomial dbi": "For successes that vary more than a binomial's there is "
         "'beta_binomial'.",
-        "zero_inflated_beta_binomial zibb zabb zabi": "For successes with extra zeros there is "
-        "'zero_inflated_binomial'.",
-        "zaig zero_inflated_tweedie": "For amounts with zeros there are 'hurdle_gamma', "
-        "'hurdle_lognormal' and 'tweedie'.",
-        "jsu jsuo johnson_su sst skew_t st1 st2 st3 st3c st4 st5 sep sep1 sep2 sep3 sep4 sn2 "
-        "egb2": "For skew and heavy tails there is 'shash'.",
-        "pe pe2 power_exponential gt net": "For other tails than a gaussian's there are "
-        "'student' and 'shash'.",
+        "zabb zabi": "For successes with extra zeros there are 'zero_inflated_binomial' and "
+        "'zero_inflated_beta_binomial'.",
+        "zaig": "For amounts with zeros there are 'hurdle_gamma', 'hurdle_lognormal' and "
+        "'tweedie'.",
+        "st1 st2 st4 st5 sep sep1 sep2 sep3 sep4 egb2": "For skew and heavy tails there are "
+        "'skew_t', 'johnson_su' and 'shash'.",
+        "gt net": "For other tails than a gaussian's there are 'student' and 'power_exponential'.",
         "nof lqno quasi": "Use 'gaussian', and give sigma a formula.",
         "mvn gfam": "Fit each response by itself.",
         "zero_inflated_asym_laplace": "Without the zeros there is 'asymmetric_laplace'.",

@@ -54,7 +54,7 @@ def check_agreement(case, **bounds):
 
 
 # Their truncated means are integrated across a kink.
-KINKED = {"asymmetric_laplace", "bcpe"}
+KINKED = {"asymmetric_laplace", "bcpe", "power_exponential"}
 
 
 def test_whole(case):
@@ -78,6 +78,10 @@ def test_truncated(numeric_case, sides):
         *(("generalized_gamma", {"nu": nu}) for nu in (0, 0.002, -0.004, -0.8)),
         ("gompertz", {"shape": 0}),
         ("gompertz", {"shape": -0.001}),
+        ("generalized_poisson", {"mu": 1.5, "phi": 0.4}),
+        ("com_poisson", {"mu": 70, "phi": 3}),
+        ("wiener", {"mu": 0, "bias": 0.1}),
+        ("wiener", {"mu": -12}),
         ("tweedie", {"phi": 0.05}),
         ("hurdle_poisson", {"mu": 0.001}),
         ("von_mises", {"mu": -2.9}),

@@ -159,7 +159,7 @@ def test_defaults_follow_the_units(numeric_case):
     scaled = replace(response, y=factor * response.y)
     noise = np.random.default_rng(0).standard_normal((len(case.family.parameters), 3, 1)) / 20
     # Tweedie's phi has the units of y**(2 - power), so that only holds for the central power.
-    noise[2:] *= case.family.name != "tweedie"
+    noise[2:] *= "tweedie" not in case.family.name
     values = []
     for rows in (response, scaled):
         centre, unit, spread = numbers(case.family.defaults(rows)).T[..., None, None]

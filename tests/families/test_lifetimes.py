@@ -1,6 +1,7 @@
 """The generalized gamma through its lognormal limit, and a Gompertz in which some never die."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import integrate, stats
@@ -70,3 +71,17 @@ def test_the_mean_of_a_falling_gompertz_is_that_of_the_events(mu, bound):
         for k in (0, 1)
     ]
     assert_allclose(mean, moments[1].integral / moments[0].integral, rtol=1e-8)
+
+
+def test_predictions_where_some_never_have_the_event(rough):
+    x = np.random.default_rng(0).normal(size=300)
+    times = family("gompertz").random(1, mu=0.6 * np.exp(x / 2), shape=-0.5)
+    data = pd.DataFrame({"x": x, "y": np.minimum(times, 8), "c": times > 8})
+    fit = rough("y | cens(c) ~ x", data, "gompertz")
+    # Near the middle of these rows, some draws have a median and others have none.
+    new = pd.DataFrame({"x": np.linspace(-2.5, 0.5, 13), "c": False})
+    median, ever = fit.quantile(new, [0.5])[0.5], fit.cdf(new.assign(y=1e6))
+    assert (np.isinf(median) == (ever < 0.5)).all() and 0 < np.isinf(median).sum() < 13
+    assert_allclose(fit.cdf(new.assign(y=median)[ever > 0.5]), 0.5, atol=1e-6)
+    assert np.isfinite(fit.crps(data[data.c])).all()
+    assert all(np.isfinite(line.get_xydata()).all() for line in fit.plot_density(new[:2]).lines)

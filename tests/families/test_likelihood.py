@@ -97,6 +97,17 @@ def test_distant_bounds_leave_the_gradient_finite(numeric_case):
         *((name, {"xi": xi}) for name in ("gev", "generalized_pareto") for xi in (0, 1e-7, -0.2)),
         *(("generalized_gamma", {"nu": nu}) for nu in (0, 1e-7, -0.02, 0.25, -2.5)),
         *(("gompertz", {"shape": shape}) for shape in (0, 1e-7, -0.02)),
+        *(("com_poisson", {"mu": mu, "phi": phi}) for mu in (2.5, 300) for phi in (0.2, 1, 200)),
+        *(
+            ("generalized_poisson", {"mu": mu, "phi": phi})
+            for mu in (4, 300)
+            for phi in (0.3, 1, 90)
+        ),
+        ("negative_binomial_1", {"phi": 1e-9}),
+        ("wiener", {"mu": 0}),
+        ("wiener", {"mu": -15, "bias": 0.9}),
+        ("skew_t", {"tau": 1e9}),
+        ("johnson_su", {"tau": 1e5}),
         ("student", {"nu": 1e9}),
         ("negative_binomial", {"alpha": 1e9}),
         ("negative_binomial", {"alpha": 2e3}),

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import integrate, special, stats
+from scipy import integrate, optimize, special, stats
 
 from distreg.families import NAMES, family
 
@@ -38,6 +38,13 @@ SCIPY = {
         nu**-2.0, nu / sigma, 0, np.exp(mu) * (nu**2) ** (sigma / nu)
     ),
     "gompertz": lambda mu, shape: stats.gompertz(mu / shape, 0, 1 / shape),
+    "shifted_lognormal": lambda mu, sigma, ndt: stats.lognorm(sigma, ndt, np.exp(mu)),
+    "frechet": lambda mu, nu: stats.invweibull(nu, 0, mu / stats.invweibull(nu).mean()),
+    "power_exponential": lambda mu, sigma, nu: stats.gennorm(
+        nu, mu, sigma / stats.gennorm(nu).std()
+    ),
+    "geometric": lambda mu: stats.geom(1 / (1 + mu), -1),
+    "negative_binomial_1": lambda mu, phi: stats.nbinom(mu / phi, 1 / (1 + phi)),
     "beta": lambda mu, phi: stats.beta(mu * phi, (1 - mu) * phi),
     "bernoulli": lambda mu: stats.bernoulli(mu),
     "binomial": lambda mu, trials: stats.binom(trials, mu),
@@ -62,6 +69,12 @@ UNUSUAL = [
     *(("generalized_gamma", {"nu": nu}) for nu in (-1.2, -0.2, 0.019, -0.019, 3)),
     ("gompertz", {"mu": 1e-4, "shape": 0.085}),
     ("gompertz", {"shape": 1e-3}),
+    ("frechet", {"nu": 1.05}),
+    ("frechet", {"nu": 200}),
+    ("geometric", {"mu": 1e-3}),
+    ("geometric", {"mu": 1e5}),
+    ("negative_binomial_1", {"phi": 1e-3}),
+    ("negative_binomial_1", {"phi": 300}),
     ("beta", {"phi": 2000}),
     ("beta_binomial", {"phi": 0.5}),
     ("beta_binomial", {"phi": 5000, "trials": 700}),
@@ -74,6 +87,7 @@ UNUSUAL = [
 
 def test_every_family_has_a_reference():
     below = {"von_mises", "hurdle_lognormal", "cumulative", "categorical"}
+    below |= {"com_poisson", "ordered_beta", "zero_inflated_tweedie"}
     assert set(NAMES) == set(SCIPY) | {figure["family"] for figure in FIGURES} | below
 
 
@@ -112,6 +126,59 @@ def test_hurdle_lognormal(make_case):
     case, base = make_case("hurdle_lognormal"), stats.lognorm(0.6, 0, np.exp(0.5))
     assert_allclose(np.exp(case.logpdf([0, 2])), [0.3, 0.7 * base.pdf(2)])
     assert_allclose(case.cdf([-1, 0, 2]), [0, 0.3, 0.3 + 0.7 * base.cdf(2)])
+
+
+def test_zero_inflated_tweedie(make_case):
+    case, base, y = make_case("zero_inflated_tweedie"), make_case("tweedie", mu=5, phi=1), [0, 2]
+    assert_allclose(np.exp(case.logpdf(y)), [0.25, 0] + 0.75 * np.exp(base.logpdf(y)))
+    assert_allclose(case.cdf(y), 0.25 + 0.75 * base.cdf(y))
+
+
+@pytest.mark.parametrize("second", [{"gap": 3}, {"cut2": 1}])
+def test_ordered_beta(second):
+    ours, values = family("ordered_beta"), {"mu": 0.3, "phi": 5, "cut1": -2} | second
+    zero, most = special.expit(np.array([-2, 1]) - special.logit(0.3))
+    inside = (most - zero) * stats.beta(1.5, 3.5).pdf(0.4)
+    assert_allclose(np.exp(ours.logpdf([0, 0.4, 1], **values)), [zero, inside, 1 - most])
+    assert_allclose(ours.mean(**values), (most - zero) * 0.3 + 1 - most)
+    assert ours.derived(cut1=-2, gap=3) == {"cut2": 1}
+
+
+@pytest.mark.parametrize("mu", [1e-4, 0.4, 3, 5.5, 45, 2500])
+@pytest.mark.parametrize("phi", [0.02, 0.3, 1, 2.5, 40, 1e4])
+def test_com_poisson_against_the_whole_series(mu, phi):
+    k = np.arange(40 * mu + 60).round()
+    logs = lambda rate: special.log_softmax(k * rate - special.gammaln(k + 1) / phi)  # noqa: E731
+    rate = optimize.brentq(lambda x: np.exp(logs(x)) @ k - mu, -20, 500, xtol=1e-14)
+    check_counts(family("com_poisson"), logs(rate), mu=mu, phi=phi)
+
+
+@pytest.mark.parametrize("mu", [0.05, 2, 12, 70, 3000])
+@pytest.mark.parametrize("phi", [0.1, 0.5, 0.97, 1, 9, 400])
+def test_generalized_poisson_against_the_whole_series(mu, phi):
+    k, theta, lam = np.arange(2 * mu + 150 * phi + 60).round(), mu / phi**0.5, 1 - phi**-0.5
+    k = k[(theta + lam * k > 0) | (k < 2)]
+    logs = special.xlogy(k - 1, np.abs(theta + lam * k)) - lam * k - special.gammaln(k + 1)
+    check_counts(family("generalized_poisson"), special.log_softmax(logs), mu=mu, phi=phi)
+
+
+def test_com_poisson_for_many_rows_is_that_of_each():
+    ours, mu = family("com_poisson"), np.geomspace([0.02, 3, 1e-6], [30, 900, 1e4], 200).T
+    phi, y = np.array([0.05, 0.5, 2, 300])[:, None, None], np.round(1.2 * mu)
+    each = ours.logpdf(y, mu=mu, phi=phi + 0 * mu)
+    assert_allclose(ours.logpdf(y, mu=mu, phi=phi), each, rtol=1e-9, atol=1e-9)
+
+
+def check_counts(ours, logs, **values):
+    """Hold a family against the log probabilities of all counts that matter."""
+    below, above = np.logaddexp.accumulate(logs), np.logaddexp.accumulate(logs[::-1])[-2::-1]
+    q = np.array([1e-30, 1e-9, 0.01, 0.4, 0.9, 0.9999, 1 - 1e-8])
+    y = np.searchsorted(below, np.log(q))
+    assert_allclose(ours.logpdf(y, **values), logs[y], rtol=1e-9, atol=1e-8)
+    assert_allclose(ours.logcdf(y, **values), below[y], rtol=1e-9, atol=1e-8)
+    assert_allclose(ours.logsf(y, **values), np.append(above, -np.inf)[y], atol=1e-7)
+    assert_allclose(ours.quantile(q[:-1], **values), y[:-1])
+    assert_allclose(ours.mean(**values), np.exp(logs) @ np.arange(len(logs)), rtol=1e-9)
 
 
 def test_asymmetric_laplace_has_its_quantile_at_mu():

@@ -14,7 +14,7 @@ FUNCTIONS = """
     diag us ou gau mat toep rr homdiag propto hetar1 homcs homtoep equalto numFactor
     counts censored constrained truncated weighted exp2 B binary p prop proportion S T hsgp
 """
-RESPONSE_TERMS = "vreal vint mi bhaz dec index subset thres se rate cat resp_se resp_cens"
+RESPONSE_TERMS = "vreal vint mi bhaz index subset thres se rate cat resp_se resp_cens"
 BASES = "bs cp ds gp mrf sc scad sf so sw"
 SMOOTH_OPTIONS = "fx m xt id sp pc d np mc knots"
 FAMILIES = """
@@ -111,9 +111,12 @@ def test_every_foreign_family_is_known():
     ("name", "advice"),
     [
         ("nbinom2", "Did you mean 'negative_binomial'"),
-        ("nbinom1", "not supported"),
+        ("nbinom1", "Did you mean 'negative_binomial_1'"),
+        ("gengamma", "Did you mean 'generalized_gamma'"),
+        ("truncated_compois", r"'com_poisson' with 'y \| trunc"),
+        ("nbinom12", "not supported"),
         ("multinomial", "not supported"),
-        ("zero_inflated_beta_binomial", "not supported"),
+        ("ZIBB", "Did you mean 'zero_inflated_beta_binomial'"),
         ("ZIP", "Did you mean 'zero_inflated_poisson'"),
         ("ziP", "not supported"),
         ("truncated_poisson", r"trunc\(lb=1\)"),

@@ -36,7 +36,10 @@ def fit(request):
     """A made-up posterior around the family's own start, so that no engine is involved."""
     family, rng = distreg.family(request.param), np.random.default_rng(0)
     data = pd.DataFrame({"x": rng.normal(size=40), "n": 10, "y": response_for(family, rng, 40)})
-    model = distreg.Model(f"y{' | trials(n)' * family.needs_trials} ~ x", data, family)
+    beside = (
+        " | trials(n)" * family.needs_trials + " | dec(x > 0)" * family.distribution.needs_decision
+    )
+    model = distreg.Model(f"y{beside} ~ x", data, family)
     starts = model.family.defaults(model.structure.transform(data, response="all").response)
     values = {}
     for variable in model.variables:

@@ -13,9 +13,11 @@ from scipy import special
 from distreg.arrays import Array
 from distreg.families.defaults import Default, Sample
 from distreg.families.distribution import Distribution
+from distreg.families.distributions.positive import Gamma
 from distreg.families.distributions.real import LocationScale
+from distreg.families.numerics import numeric
 from distreg.families.numerics.stable import capped_exp, log, log1p_ratio, log_cloglog, over
-from distreg.families.response import NON_NEGATIVE, Tensor
+from distreg.families.response import NON_NEGATIVE, POSITIVE, Tensor
 
 # Starting at xi = 0 puts every row inside the support.
 _TAIL_SHAPE = Default(0.0, 0.15, 0.5)
@@ -119,3 +121,46 @@ class GeneralizedPareto(Distribution):
 
     def defaults(self, sample: Sample) -> list[Default]:
         return [sample.log_mean(), _TAIL_SHAPE]
+
+
+class Frechet(Distribution):
+    """The heavy-tailed limit of maxima, by its mean mu. Its log is Gumbel, with scale 1 / nu."""
+
+    name = "frechet"
+    links = {"mu": "log", "nu": "logm1"}
+    support = POSITIVE
+
+    def _z(self, y: Tensor, mu: Tensor, nu: Tensor) -> Tensor:
+        return nu * (pt.log(y) - log(mu) + pt.gammaln(1 - 1 / nu))
+
+    def _scale(self, mu: Array, nu: Array) -> Array:
+        return mu / special.gamma(1 - 1 / nu)
+
+    def logpdf(self, y: Tensor, mu: Tensor, nu: Tensor) -> Tensor:
+        return Gumbel().z_logpdf(self._z(y, mu, nu)) + log(nu) - pt.log(y)
+
+    def logcdf(self, y: Tensor, mu: Tensor, nu: Tensor) -> Tensor:
+        return Gumbel().z_logcdf(self._z(y, mu, nu))
+
+    def logsf(self, y: Tensor, mu: Tensor, nu: Tensor) -> Tensor:
+        return Gumbel().z_logsf(self._z(y, mu, nu))
+
+    def quantile(self, q: Array, mu: Array, nu: Array) -> Array:
+        return self._scale(mu, nu) * np.exp(Gumbel().z_quantile(q) / nu)
+
+    def mean(self, mu: Array, nu: Array) -> Array:
+        return mu
+
+    def mean_between(self, low: Array, high: Array, mu: Array, nu: Array) -> Array:
+        # Under the density y f(y) / mu, (y / scale)^-nu is gamma with shape 1 - 1 / nu.
+        ends = [(np.maximum(x, 0) / self._scale(mu, nu)) ** -nu for x in (high, low)]
+        share = numeric.log_between(Gamma(), ends[0], ends[1], 1 - 1 / nu, 1 - 1 / nu)
+        return mu * np.exp(share - numeric.log_between(self, low, high, mu, nu))
+
+    def defaults(self, sample: Sample) -> list[Default]:
+        # A sample mean is ruled by its largest values, so the start comes from the logs.
+        logs, sd = sample.log(), sample.log_sd
+        scale = sd if logs.constant else math.exp(Gumbel().defaults(logs)[1].centre)
+        nu = 1 + 1 / scale
+        centre = logs.mean - np.euler_gamma / nu + math.lgamma(1 - 1 / nu)
+        return [Default(centre, 1.0, 2.5 * max(sd, 1.0)), Default(math.log(nu - 1), 0.5, 2.0)]

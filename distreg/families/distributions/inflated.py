@@ -38,10 +38,11 @@ class _Wrapper(Distribution):
 
 
 class ZeroInflated(_Wrapper):
-    """Counts that are a structural zero with probability zi, and otherwise follow the base."""
+    """Values that are a structural zero with probability zi, and otherwise follow the base."""
 
     def __init__(self, base: Distribution) -> None:
         super().__init__(f"zero_inflated_{base.name}", base, "zi")
+        self.atoms = base.atoms
 
     def logpdf(self, y: Tensor, *values: Tensor) -> Tensor:
         inner, (zi,) = self._split(values)
@@ -91,18 +92,22 @@ class Hurdle(_Wrapper):
         self.support = replace(base.support, closed=(0 in ends, 1 in ends))
         self.atoms = () if base.support.discrete else ends
 
-    def _parts(self, y: Tensor, values: tuple[Tensor, ...]) -> tuple[Any, ...]:
-        """Return the base's arguments, each end's log probability, and the log of the rest."""
-        inner, (at_end, *which) = self._split(values)
+    def _masses(self, values: tuple[Tensor, ...]) -> tuple[dict[float, Tensor], Tensor]:
+        """Return each end's log probability, and the log of the rest."""
+        at_end, *which = self._split(values)[1]
         shares = [log(complement(which[0])), log(which[0])] if which else [0.0]
+        masses = {end: log(at_end) + share for end, share in zip(self.ends, shares, strict=True)}
+        return masses, log(complement(at_end))
+
+    def _parts(self, y: Tensor, values: tuple[Tensor, ...]) -> tuple[Any, ...]:
+        """Return the base's arguments, followed by `_masses`."""
         # Rows at an end do not use the base, and get a value that keeps its gradient finite.
         inside = (
             pt.maximum(y, 1.0)
             if self.support.discrete
             else pt.switch((y > 0) & (y < self.support.upper), y, 0.5)
         )
-        masses = {end: log(at_end) + share for end, share in zip(self.ends, shares, strict=True)}
-        return (inside, *inner), masses, log(complement(at_end))
+        return (inside, *self._split(values)[0]), *self._masses(values)
 
     def _log_positive(self, inner: tuple[Tensor, ...]) -> Tensor:
         """Return the log probability that the base is not zero."""

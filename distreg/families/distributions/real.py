@@ -19,9 +19,9 @@ from distreg.families.numerics.quadrature import patch
 from distreg.families.numerics.stable import LOG_2, LOG_ROOT_2PI, MAX_EXPONENT, log, log_ndtr, over
 from distreg.families.response import Tensor
 
-# The two terms of a power exponential's log density grow as 1 / tau. Below this their difference
+# The two terms of a power exponential's log density grow as 1 / nu. Below this their difference
 # is lost, and could come out as a huge density that would trap a sampler.
-_LEAST_TAU = 1e-6
+_LEAST_POWER = 1e-6
 
 
 class LocationScale(Distribution):
@@ -145,27 +145,27 @@ class Logistic(LocationScale):
 
 
 class PowerExponential(LocationScale):
-    """The distribution with sd sigma whose density falls as exp(-|z / k|**tau)."""
+    """The distribution with sd sigma whose density falls as exp(-|z / k|**nu)."""
 
     name = "power_exponential"
-    links = {"mu": "identity", "sigma": "log", "tau": "log"}
+    links = {"mu": "identity", "sigma": "log", "nu": "log"}
     shapes = (Default(LOG_2, 0.3, 0.7),)
 
-    def _log_width(self, tau: Any, gammaln: Any = pt.gammaln) -> Any:
-        return (gammaln(1 / tau) - gammaln(3 / tau)) / 2
+    def _log_width(self, nu: Any, gammaln: Any = pt.gammaln) -> Any:
+        return (gammaln(1 / nu) - gammaln(3 / nu)) / 2
 
-    def _log_power(self, z: Tensor, tau: Tensor) -> Tensor:
+    def _log_power(self, z: Tensor, nu: Tensor) -> Tensor:
         size = pt.switch(z > 0, z, -z) + 1e-30
-        return pt.minimum(tau * (pt.log(size) - self._log_width(tau)), MAX_EXPONENT)
+        return pt.minimum(nu * (pt.log(size) - self._log_width(nu)), MAX_EXPONENT)
 
-    def z_logpdf(self, z: Tensor, tau: Tensor) -> Tensor:
-        constant = log(tau) - LOG_2 - self._log_width(tau) - pt.gammaln(1 / tau)
-        return pt.switch(tau < _LEAST_TAU, -np.inf, constant - pt.exp(self._log_power(z, tau)))
+    def z_logpdf(self, z: Tensor, nu: Tensor) -> Tensor:
+        constant = log(nu) - LOG_2 - self._log_width(nu) - pt.gammaln(1 / nu)
+        return pt.switch(nu < _LEAST_POWER, -np.inf, constant - pt.exp(self._log_power(z, nu)))
 
-    def z_logcdf(self, z: Tensor, tau: Tensor) -> Tensor:
-        tail = log_gamma_upper(1 / tau, self._log_power(z, tau)) - LOG_2
+    def z_logcdf(self, z: Tensor, nu: Tensor) -> Tensor:
+        tail = log_gamma_upper(1 / nu, self._log_power(z, nu)) - LOG_2
         return pt.switch(z > 0, pt.log1p(-pt.exp(tail)), tail)
 
-    def z_quantile(self, q: Array, tau: Array) -> Array:
-        size = special.gammainccinv(1 / tau, 2 * np.minimum(q, 1 - q)) ** (1 / tau)
-        return np.sign(q - 0.5) * size * np.exp(self._log_width(tau, special.gammaln))
+    def z_quantile(self, q: Array, nu: Array) -> Array:
+        size = special.gammainccinv(1 / nu, 2 * np.minimum(q, 1 - q)) ** (1 / nu)
+        return np.sign(q - 0.5) * size * np.exp(self._log_width(nu, special.gammaln))

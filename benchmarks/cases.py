@@ -33,6 +33,12 @@ def _beta() -> pd.DataFrame:
     return pd.DataFrame({"x": x, "y": rng.beta(20 * mu, 20 * (1 - mu))})
 
 
+def _underdispersed() -> pd.DataFrame:
+    rng = np.random.default_rng(0)
+    x, z = rng.normal(size=(2, 1000))
+    return pd.DataFrame({"x": x, "z": z, "y": rng.binomial(20, 1 / (1 + np.exp(-x / 4 - z / 2)))})
+
+
 def _sparse() -> pd.DataFrame:
     rng = np.random.default_rng(0)
     x = rng.normal(size=(100, 200))
@@ -173,6 +179,18 @@ SMALL = {
             "bambi": "zero_inflated_negativebinomial; "
             "count ~ DOY + mined + (1 | site); psi ~ mined",
         },
+    ),
+    "com_poisson": Case(
+        "count ~ spp + mined + (1 | site)",
+        "com_poisson",
+        "salamanders",
+        {"glmmTMB": "glmmTMB(count ~ spp + mined + (1 | site), d, compois)"},
+    ),
+    "underdispersed": Case(
+        "y ~ x + z, phi ~ z",
+        "com_poisson",
+        _underdispersed,
+        {"glmmTMB": "glmmTMB(y ~ x + z, d, compois, dispformula = ~ z)"},
     ),
     "horseshoe": Case(
         "y ~ horseshoe(.)",

@@ -140,3 +140,10 @@ def test_two_equal_components_are_one(latent):
 def test_times_alone_cannot_be_mixed_with_decisions():
     with pytest.raises(distreg.OptionError, match="different kinds"):
         distreg.mixture("wiener", "lognormal")
+
+
+def test_a_time_too_short_for_any_state_spoils_no_later_step():
+    response = Response(np.array([0.5, 0.2, 0.9]), decision=np.ones(3))
+    steps = distreg.hmm("wiener", 2).kernel(response)
+    found = steps.log_density([*ETA, *ETA, *[np.zeros((1, 1))] * 2])
+    assert_allclose(found, WIENER.kernel(response).log_density(ETA))

@@ -180,13 +180,13 @@ SMALL = {
             "count ~ DOY + mined + (1 | site); psi ~ mined",
         },
     ),
-    "com_poisson": Case(
+    "com_groups": Case(
         "count ~ spp + mined + (1 | site)",
         "com_poisson",
         "salamanders",
         {"glmmTMB": "glmmTMB(count ~ spp + mined + (1 | site), d, compois)"},
     ),
-    "underdispersed": Case(
+    "com_poisson": Case(
         "y ~ x + z, phi ~ z",
         "com_poisson",
         _underdispersed,

@@ -83,7 +83,7 @@ class Bench:
         """Run distreg and the chosen peers on one case."""
         case, path, repeats = CASES[name], self.csv(name), 3 if name in LARGE else 5
         # These take minutes, on one side or the other.
-        once = name in ("map_1000", "map_10000", "curves_100", "curves_2000")
+        once = name in ("map_1000", "map_10000", "curves_100", "curves_2000", "com_groups")
         structures = [self.scratch / f"{key}.csv" for key in case.structures]
         for file, make in zip(structures, case.structures.values(), strict=True):
             make().to_csv(file)

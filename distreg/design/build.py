@@ -24,6 +24,7 @@ from distreg.data.table import Table
 from distreg.data.totals import check_totals
 from distreg.design.assignment import Assigned, assign_parts, parse_for
 from distreg.design.baseline import fit_baseline, with_baseline
+from distreg.design.decision import with_decision
 from distreg.design.design import Design, Predictor
 from distreg.design.identification import Anchored, check_design
 from distreg.design.nonlinear import LINEAR, Nonlinear, fit_tree
@@ -72,6 +73,7 @@ def build_design(
         learner, dropped = _complete_rows(spec, data, family)
         learner.structures = Structures(structures)
         response = fit_response(spec.response, family, learner)
+        response = with_decision(response, spec.response, family, learner)
         if response.levels is not None:
             family = family.bind(response.levels)
         family = family.with_parts([x.parameter.value for x in spec.parts if x.parameter])
@@ -161,7 +163,9 @@ def _complete_rows(spec: Formula[TermSpec], data: Any, family: Family) -> tuple[
         raise DataError("The data has no rows.")
     # Only the rows that are intervals need an upper end.
     optional = ("upper", "y", "censoring") if family.coupled else ("upper",)
-    others = [node for field, node in vars(spec.response).items() if field not in optional]
+    # A trial that ran out of time has no decision.
+    undecided = ("decision",) if family.coupled or spec.response.censoring else ()
+    others = [x for field, x in vars(spec.response).items() if field not in optional + undecided]
     needed = dict.fromkeys([*columns_of([*others, *spec.parts]), *series])
     learner = Learner(tables.map(lambda table: table.take(table.complete(needed)[0])))
     if (

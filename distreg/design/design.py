@@ -188,7 +188,7 @@ class Design:
         if response == "all":
             present, weights = set(column_names(frame)), columns_of([self.response.weights])
             needed += weights if present.issuperset(weights) else ()
-            optional = present.intersection(columns_of([self.response.upper]))
+            optional = present.intersection(self.response.optional)
         if response == "steps":
             needed += columns_of([self.response.series])
             optional = {*self.response.columns} & {*column_names(frame)}

@@ -79,6 +79,11 @@ class ResponseTerm:
         return tuple(dict.fromkeys([*self.required(observed=True), *others]))
 
     @property
+    def optional(self) -> tuple[str, ...]:
+        """The columns that a row may lack a value in, and still have a density."""
+        return columns_of([self.upper])
+
+    @property
     def precisions(self) -> Expression | None:
         """The weights, if they are precisions."""
         return self.weighting.precisions if self.weighting else None

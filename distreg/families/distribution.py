@@ -39,6 +39,8 @@ class Distribution:
     links: Mapping[str, str]
     support: Support = REAL
     needs_trials: bool = False
+    # Whether each value comes with one of two decisions, 1 or -1, as in ``rt | dec(choice)``.
+    needs_decision: bool = False
     # The attributes below are described by `Family`, which passes them on.
     response_kind: str = "number"
     aliases: Mapping[str, tuple[str, ...]] = MappingProxyType({})
@@ -81,6 +83,14 @@ class Distribution:
     def shortcut(self, links: tuple[str, ...], response: Response) -> Any:
         """Return a faster stand-in for the `RowKernel` of these rows, if there is one."""
         return None
+
+    def decided_logpdf(self, *arguments: Tensor) -> Tensor:
+        """Return the joint log density of y and a decision (the first two arguments)."""
+        raise NotImplementedError(f"{type(self).__name__} has no decisions")
+
+    def decided_between(self, *arguments: Tensor) -> Tensor:
+        """Return log P(low < Y <= high, decision), for the first three arguments."""
+        raise NotImplementedError(f"{type(self).__name__} has no decisions")
 
     def quantile(self, *arguments: Any) -> Array:
         """Return the smallest y with P(Y <= y) >= q (the first argument)."""

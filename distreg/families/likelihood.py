@@ -48,7 +48,8 @@ def _between(d: Distribution, low: Tensor, high: Tensor, *values: Tensor) -> Ten
 @functools.cache
 def _expression(d: Distribution, links: tuple[str, ...], kind: str) -> tuple[Any, Any, Tensor]:
     """Build one kind of term. Return its data, its linear predictors and itself."""
-    points = [pt.dscalar() for _ in range(d.width + (kind == "between"))]
+    count = d.width + kind.endswith("between") + kind.startswith("decided")
+    points = [pt.dscalar() for _ in range(count)]
     trials = [pt.dscalar()] * d.needs_trials
     eta = [pt.dscalar(name) for name in d.links]
     values = [LINKS[link].expression(x) for link, x in zip(links, eta, strict=True)]
@@ -89,9 +90,13 @@ def _pieces(d: Distribution, response: Response) -> list[_Piece]:
     exact = response.observed()
     if response.censoring is not None and response.upper is not None:
         exact = exact | (response.censoring == INTERVAL) & (response.upper == response.y)
-    add("logpdf", 1.0, exact, *np.atleast_2d(response.y.T))
+    plain = np.True_ if response.decision is None else response.decision == 0
+    add("logpdf", 1.0, exact & plain, *np.atleast_2d(response.y.T))
     if not exact.all():
-        add_range(1.0, ~exact, *response.extent())
+        add_range(1.0, ~exact & plain, *response.extent())
+    if response.decision is not None:
+        add("decided_logpdf", 1.0, exact & ~plain, response.y, response.decision)
+        add("decided_between", 1.0, ~exact & ~plain, *response.extent(), response.decision)
     if response.lower_bound is not None or response.upper_bound is not None:
         add_range(-1.0, np.True_, *response.bounds())
     return pieces

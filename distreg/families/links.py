@@ -83,6 +83,17 @@ def _one_to_two(eta: Tensor) -> Tensor:
     return 1 + pt.sigmoid(eta)
 
 
+def _log_above(least: int) -> Link:
+    """Make the link log(x - least)."""
+    return Link(
+        f"logm{least}",
+        (float(least), math.inf),
+        lambda x, xp: xp.log(x - least),
+        lambda eta: least + np.exp(eta),
+        lambda eta: least + pt.exp(eta),
+    )
+
+
 _REAL, _POSITIVE, _UNIT = (-math.inf, math.inf), (0.0, math.inf), (0.0, 1.0)
 
 LINKS = {
@@ -90,6 +101,8 @@ LINKS = {
     for link in (
         Link("identity", _REAL, lambda x, xp: 1.0 * x, np.positive, lambda eta: eta),
         Link("log", _POSITIVE, lambda x, xp: xp.log(x), np.exp, _exp),
+        _log_above(1),
+        _log_above(2),
         # Of three or more probabilities, each against one of them.
         Link("log_ratio", _POSITIVE, lambda x, xp: xp.log(x), np.exp, _exp),
         Link(
@@ -166,7 +179,9 @@ def safe_predictors(link: Link, usual: str) -> tuple[float, float] | None:
     if lower <= link.range[0] and link.range[1] <= upper:
         return (-_LOG_HUGE, _LOG_HUGE) if link.name == "log" else None
     inside = (
-        np.exp([-_LOG_HUGE, _LOG_HUGE]) if upper == math.inf else (lower + 1e-12, upper - 1e-12)
+        np.exp([-_LOG_HUGE, _LOG_HUGE]) + lower * (1 + 1e-12)
+        if upper == math.inf
+        else (lower + 1e-12, upper - 1e-12)
     )
     first, last = np.sort(link.apply(inside))
     return (-_LOG_HUGE if link.name == "log" else first), last

@@ -33,6 +33,8 @@ class Response:
         Inclusive bounds of truncation.
     sequence, time : ndarray or None
         In a hidden Markov model, each row's series as a code, and what orders it there.
+    decision : ndarray or None
+        The boundary that a reaction time ended at: 1 the upper, -1 the lower, 0 unknown.
     """
 
     y: Array
@@ -44,6 +46,7 @@ class Response:
     upper_bound: Array | None = None
     sequence: NDArray[np.intp] | None = None
     time: Array | None = None
+    decision: Array | None = None
 
     def take(self, rows: slice | NDArray[Any]) -> "Response":
         """Return some of the rows."""

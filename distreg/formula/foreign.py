@@ -132,7 +132,6 @@ RESPONSE_TERMS = by_name(
         "thres cat": "There is one threshold between each two categories that occur. For even "
         "gaps, write family=distreg.family('cumulative', thresholds='equidistant').",
         "index": "index() is not supported.",
-        "dec": "dec() and the wiener family are not supported.",
         "bhaz": "Write family=distreg.family('cox', k=8, strata='g') for the baseline hazard.",
         "vreal vint": "Further columns for a family of your own are not supported.",
         "censored": "Write cens(c).",

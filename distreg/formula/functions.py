@@ -111,6 +111,7 @@ RESPONSE_TERMS = {
     "trials": {"x": "trials"},
     "weights": {"x": "weights", "type": "weight_type"},
     "cens": {"x": "censoring", "y2": "upper"},
+    "dec": {"x": "decision"},
     "trunc": {"lb": "lower_bound", "ub": "upper_bound"},
     "se": {"x": "errors", "sigma": "residual"},
 }

@@ -90,8 +90,8 @@ def _read_response(left: Node, resolver: Resolver) -> ResponseSpec:
         if call.kind != "call" or call.value not in fn.RESPONSE_TERMS:
             advice = _response_advice(call.value) if call.kind == "call" else ""
             raise call.error(
-                "After the response's bar come trials(), weights(), se(), cens() and trunc(), "
-                f"joined by +. {advice.strip()}".strip()
+                "After the response's bar come trials(), weights(), se(), cens(), trunc() and "
+                f"dec(), joined by +. {advice.strip()}".strip()
             )
         targets = fn.RESPONSE_TERMS[call.value]
         if fields.keys() & targets.values():

@@ -120,6 +120,7 @@ class ResponseSpec:
     upper_bound: Node | None = None
     errors: Node | None = None
     residual: Node | None = None  # whether known errors have a sigma beside them
+    decision: Node | None = None
 
     @property
     def columns(self) -> tuple[str, ...]:

@@ -15,6 +15,8 @@ from distreg.results.conditional import Conditional
 from distreg.results.estimates import scaled_mad
 
 SECANT_STEPS = 8
+# A time by which every event that ever happens has happened.
+FOREVER = 1e100
 
 
 @np.errstate(all="ignore")
@@ -126,14 +128,22 @@ def _search_bracket(c: Conditional, q: float) -> Array:
     """Search between the least and the greatest of the draws' own quantiles: slow but sure."""
     from scipy.optimize.elementwise import find_root
 
-    def error(x: Array, rows: Array) -> Array:
+    def error(x: Array, rows: Any) -> Array:
         return np.clip(_normal_score(_log_tails(c.take(rows.astype(int)), x)) - ndtri(q), -50, 50)
 
     each, rows = c.quantile(q), np.arange(c.shape[1])
     low, high = each.min(axis=0), each.max(axis=0)
+    if len(endless := np.flatnonzero(high == np.inf)):
+        # In some draws the event may never come. Their quantile is no use as a bracket.
+        never = cdf(c.take(endless), FOREVER) <= q
+        low[endless[never]], short = np.inf, endless[~never]
+        high[short] = low[short]
+        while len(short := short[high[short] < FOREVER]):
+            high[short] *= 4
+            short = short[error(high[short], short) < 0]
     found = find_root(error, (low, high), args=(rows,), tolerances={"fatol": 1e-9})
     unbracketed = np.where(found.f_bracket[0] >= 0, low, high)
-    return np.where(found.status == -1, unbracketed, found.x)
+    return np.where(low == np.inf, low, np.where(found.status == -1, unbracketed, found.x))
 
 
 def _paired_quantiles(c: Conditional, levels: Array) -> tuple[Array, Any]:
@@ -149,13 +159,15 @@ def _paired_quantiles(c: Conditional, levels: Array) -> tuple[Array, Any]:
     return c.quantile(levels[which]), which
 
 
+@np.errstate(invalid="ignore")
 def sd(c: Conditional) -> Array:
     """Return the standard deviation, by quadrature out to 5 normal scores."""
     c = c.sampled()
     z = ((np.arange(c.shape[0]) + 0.5) / c.shape[0] - 0.5) * 10
     x, which = _paired_quantiles(c, ndtr(z))
     weights = (np.exp(-(z**2) / 2) / np.exp(-(z**2) / 2).sum())[which]
-    return np.sqrt((weights * (x - (weights * x).sum(axis=0)) ** 2).sum(axis=0))
+    spread = np.sqrt((weights * (x - (weights * x).sum(axis=0)) ** 2).sum(axis=0))
+    return np.where(np.isinf(x).any(axis=0), np.inf, spread)
 
 
 def mad(c: Conditional, centre: Array) -> Array:
@@ -171,6 +183,7 @@ def about(c: Conditional, direction: Array) -> tuple[Conditional, Any]:
     return replace(c, origin=direction), direction
 
 
+@np.errstate(invalid="ignore")
 def crps(c: Conditional) -> Array:
     """Integrate (F(x) - [y <= x])^2, over the x at which censoring leaves the bracket known."""
     c, (least, most) = c.sampled(), c.response.extent()
@@ -180,4 +193,5 @@ def crps(c: Conditional) -> Array:
         return (below**2 * (codes < least) + (1 - below) ** 2 * (codes >= most)).sum(axis=0)
     levels = (np.arange(c.shape[0]) + 0.5) / c.shape[0]
     x = np.sort(_paired_quantiles(c, levels)[0], axis=0)
-    return 2 * (levels @ (least - x).clip(min=0) + (1 - levels) @ (x - most).clip(min=0)) / len(x)
+    beyond = np.where(x > most, x - most, 0.0)
+    return 2 * (levels @ (least - x).clip(min=0) + (1 - levels) @ beyond) / len(x)

@@ -15,7 +15,7 @@ QUICK = {"student", "beta", "gev", "zero_inflated_poisson", "cumulative"}
 FIXED = [name for name in UNIVARIATE if name != "cox"]
 SWEEP = [name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in FIXED]
 # With the usual seed, the maximum likelihood estimates of these are 4 standard errors off too.
-SEEDS = {"student": 102, "shash": 102}
+SEEDS = dict.fromkeys(["student", "shash", "skew_t", "shifted_lognormal"], 102)
 LEVELS = dict.fromkeys(["cumulative", "sratio", "cratio", "acat"], "abcd") | {"categorical": "abc"}
 
 

@@ -18,6 +18,7 @@ OF_TIMES = [
     name
     for name in UNIVARIATE
     if not (family := distreg.family(name)).discrete
+    and not family.distribution.needs_decision
     and (family.distribution.support.lower, family.distribution.support.upper) == (0, np.inf)
 ]
 

@@ -84,7 +84,9 @@ class Steps:
                 slopes[own[j], state][:, self._seen] = score
         # A value outside one state's support is impossible there, whatever its kernel says.
         scale = np.fmax.reduce(logs, axis=0)
-        return np.stack(list(np.fmax(np.exp(logs - scale), 0.0)), axis=-1), scale, slopes
+        # One that no state can give has a scale of -inf, and says nothing about the later steps.
+        relative = np.where(scale == -np.inf, 1.0, np.fmax(np.exp(logs - scale), 0.0))
+        return np.stack(list(relative), axis=-1), scale, slopes
 
     def filter(self, emitted: Array, moves: Array, before: Array | None = None) -> Any:
         """Run `forward`."""

@@ -107,6 +107,7 @@ class Components(Distribution):
         if len(parts) == 2:
             self.aliases |= {names[base]: (names[1 - base],) for names, base in choices.values()}
         self.needs_trials, self.response_kind = parts[0].needs_trials, parts[0].response_kind
+        self.needs_decision = parts[0].needs_decision
         self.support, self.atoms = self._common_support(), parts[0].atoms
 
     def _common_support(self) -> Support:
@@ -115,7 +116,7 @@ class Components(Distribution):
             if isinstance(part, Components) or part.response_kind in ("ordered", "nominal"):
                 raise OptionError(f"The {part.name} family cannot be a component.")
             kinds = [
-                (d.support.discrete, d.needs_trials, d.response_kind, d.atoms)
+                (d.support.discrete, d.needs_trials, d.needs_decision, d.response_kind, d.atoms)
                 for d in (first, part)
             ]
             if kinds[0] != kinds[1]:
@@ -199,7 +200,7 @@ class Mixture(Components):
                 if plain in part.precision_powers
             }
 
-    def _mix(self, method: str, y: Tensor, values: tuple[Tensor, ...]) -> Tensor:
+    def _mix(self, method: str, y: Tensor, values: tuple[Tensor, ...], *data: Tensor) -> Tensor:
         _, *odds = self.odds(values)[0]
         if len(odds) == 1:
             weights = [log(complement(odds[0])), log(odds[0])]
@@ -207,7 +208,7 @@ class Mixture(Components):
             total = pt.softplus(functools.reduce(log_add, map(log, odds)))
             weights = [-total, *(log(x) - total for x in odds)]
         terms = [
-            weight + _within(part, self.support, method, y, *inner)
+            weight + _within(part, self.support, method, y, *data, *inner)
             for weight, part, inner in zip(weights, self.parts, self.split(values), strict=True)
         ]
         return functools.reduce(log_add, terms)
@@ -220,6 +221,12 @@ class Mixture(Components):
 
     def logsf(self, y: Tensor, *values: Tensor) -> Tensor:
         return self._mix("logsf", y, values)
+
+    def decided_logpdf(self, y: Tensor, decision: Tensor, *values: Tensor) -> Tensor:
+        return self._mix("decided_logpdf", y, values, decision)
+
+    def decided_between(self, low: Tensor, high: Tensor, decision: Tensor, *x: Tensor) -> Tensor:
+        return self._mix("decided_between", low, x, high, decision)
 
     def _each(self, values: tuple[Array, ...]) -> Any:
         return zip(self.shares(values)[0], self.parts, self.split(values), strict=True)

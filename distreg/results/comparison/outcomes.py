@@ -165,6 +165,14 @@ def jacobians(outcomes: Mapping[Any, Outcome]) -> dict[Any, Array]:
             "Use the same cens(), and transform an upper end like the response, as in "
             "log(t) | cens(c, log(upper)). A decreasing function swaps left and right."
         )
+    decisions = {name: x.response.decision for name, x in outcomes.items()}
+    if differing := _first_to_differ(
+        {name: np.zeros(1) if x is None else np.abs(x) for name, x in decisions.items()}
+    ):
+        raise DataError(
+            f"Only one of {differing[0]!r} and {differing[1]!r} also scores the rows' decisions, "
+            "so they cannot be compared. Their crps(), which scores the times alone, can."
+        )
     densities = {name: is_density(x.family, x.response) for name, x in outcomes.items()}
     if differing := _first_to_differ(densities):
         a, b, count = differing

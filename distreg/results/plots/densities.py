@@ -56,6 +56,8 @@ def _support(c: Conditional) -> Array:
     if c.family.levels is not None:
         return np.arange(len(c.family.levels), dtype=float)
     start, end = 0.0, 1.0
+    if np.isinf(c.quantile(0.999)).any():  # Some never have the event.
+        end = predictive.cdf(c, predictive.FOREVER)[0]
     for atom in c.family.atoms:  # They lie at the ends of the support.
         before, after = (predictive.cdf(c, y)[0] for y in (predictive.just_below(c, atom), atom))
         start, end = (after, end) if before == 0 else (start, before)

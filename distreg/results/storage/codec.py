@@ -40,6 +40,7 @@ _SHARED: dict[str, Any] = {
     "design": design.Design,
     "predictor": design.Predictor,
     "response": design.ResponseTerm,
+    "decided response": design.DecidedResponse,
     "series": series.SeriesTerm,
     "weighting": weights.Weighting,
     "known errors": known_errors.KnownErrors,

@@ -37,6 +37,10 @@ _LOG_REACH, _BISECTIONS = 100.0, 44
 def require_times(family: Family, subject: str) -> None:
     """Refuse a family whose response is no time to an event."""
     support = family.distribution.support
+    if family.distribution.needs_decision:
+        raise OptionError(
+            f"{subject} is for one kind of event, and the {family.name} family has two."
+        )
     if family.discrete or (support.lower, support.upper) != (0, np.inf):
         raise OptionError(
             f"{subject} needs a family of positive times, such as 'cox', 'weibull' or 'lognormal', "

@@ -72,7 +72,14 @@ CASES = {
 }
 # Those that are committed for this format version, each with its `include_data`. The other kinds
 # are in the files of earlier versions.
-GOLDEN = {"nonlinear": True, "known errors": False, "shared": True, "monotone": True}
+GOLDEN = {
+    "nonlinear": True,
+    "known errors": False,
+    "shared": True,
+    "monotone": True,
+    "cox": True,
+    "stages": True,
+}
 
 
 def simulate(n, seed):

@@ -41,7 +41,6 @@ _LOG_CONCAVE = {
     ordinal.StoppingRatio,
     ordinal.ContinuationRatio,
     dispersed.Geometric,
-    categories.Cumulative,
     categories.Categorical,
     compositions.Multinomial,
 }

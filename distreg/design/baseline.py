@@ -14,7 +14,7 @@ from distreg.data.table import Table
 from distreg.design.response import ResponseTerm
 from distreg.errors import DataError, OptionError
 from distreg.families import Family
-from distreg.families.distributions.cox import BASELINE, Cox
+from distreg.families.distributions.cox import BASELINE, Cox, waves
 from distreg.families.numerics.clock import Clock
 from distreg.families.numerics.hazards import MORE_THAN_KNOTS
 from distreg.formula import Formula, LinearSpec, Node, PredictorSpec
@@ -154,4 +154,5 @@ def fit_baseline(family: Family, response: ResponseTerm, learner: Learner) -> Fa
     rate = ended / np.diff(rows.average(lambda x: clock(x[:, :2]))).item()
     learnt = {"knots": knots, "power": clock.power, "shift": clock.shift}
     learnt["rate"] = _rounded(rate, rate)
+    learnt["waves"] = waves(len(knots) + MORE_THAN_KNOTS)[0].tolist()
     return replace(family, distribution=d.configure(_learnt=learnt))

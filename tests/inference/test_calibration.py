@@ -10,6 +10,7 @@ from benchmarks.calibration.closed_form import exact_ranks
 from benchmarks.calibration.measures import KEPT, Error, predictors, quiet_fit
 from benchmarks.calibration.scenarios import SCENARIOS
 from benchmarks.calibration.study import replicate, simulated
+from distreg.design.wiring import Wiring
 from distreg.families import Response
 from distreg.inference.approximation import dispersion
 
@@ -70,7 +71,10 @@ def test_the_simulator_and_the_fit_have_one_model(name):
     needed = {v.name for v in model.variables if v.rows or v.parameter not in truth}
     assert truth.keys() - {*model.family.parameters} == needed
     y, eta = model.data.y.to_numpy(), predictors(model, truth)
-    theirs = model.family.kernel(Response(y)).log_density(list(eta.values())).sum()
+    inputs = {column: model.data[column.name].to_numpy() for column in model.structure.inputs()}
+    linked = Wiring(model.structure, model.family).linked(eta, inputs)
+    own = [linked[parameter] for parameter in model.family.parameters]
+    theirs = model.family.kernel(Response(y)).log_density(own).sum()
     assert SCENARIOS[name].log_likelihood(y, eta) == pytest.approx(theirs)
     other = model.with_data(model.data.assign(y=y**2))
     pd.testing.assert_frame_equal(model.priors, other.priors)

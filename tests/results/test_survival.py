@@ -243,3 +243,10 @@ def test_a_count_at_its_limit_is_censored(rough):
     assert_allclose(observed, [np.mean(y <= k) for k in range(4)])
     assert_allclose(simulated.mean(axis=0), stats.poisson.cdf(np.arange(4), 3), atol=0.04)
     assert not data.counts(np.array([3.5, 99]))[1].any()
+
+
+def test_a_statistic_of_events_that_never_come_says_that_it_is_not_finite():
+    data = pd.DataFrame({"t": np.random.default_rng(1).exponential(size=100)})
+    fit = distreg.fit("t ~ 1", data, "gompertz", priors={"shape": -1.0}, method="laplace", seed=1)
+    assert fit.plot_ppc(np.mean).get_xlabel() == "mean of t (not finite in 100% of simulations)"
+    assert fit.plot_ppc(np.min).get_xlabel() == "min of t"

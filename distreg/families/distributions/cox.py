@@ -65,30 +65,30 @@ def _stacked(arrays: Sequence[Any]) -> Array:
     return np.array(arrays)
 
 
-def _weights(theta: Sequence[Any]) -> Array:
+def _weights(z: Array, theta: Sequence[Any]) -> Array:
     """Return w, once for all rows if they share it."""
     stack = _stacked(theta)
     if stack.ndim > 1 and stack.shape[-1] > 1 and (stack == stack[..., :1]).all():
         stack = stack[..., :1]
-    z, _ = waves(len(stack) + 1)
     return np.exp(z @ stack.reshape(len(stack), -1)).reshape(len(z), *stack.shape[1:])
 
 
-def _sums(mixes: Array, *arguments: Any) -> Array:
+def _sums(z: Array, mixes: Array, *arguments: Any) -> Array:
     size = mixes.shape[1]
     basis, theta = arguments[:size], arguments[size:]
-    sums = weighted_sums(mixes, _weights(theta), _stacked(basis))
+    sums = weighted_sums(mixes, _weights(z, theta), _stacked(basis))
     shape = np.broadcast_shapes(*{np.shape(x) for x in arguments})
     return sums if sums.shape[1:] == shape else np.broadcast_to(sums, (len(sums), *shape))
 
 
 @functools.cache
-def _weighted_sum(size: int) -> Special:
-    """Make the operation sum_k w_k x_k, of each x_k and then each theta_j."""
-    slopes = Special(functools.partial(_sums, waves(size)[0].T), outputs=size - 1)
+def _weighted_sum(rows: tuple[tuple[float, ...], ...]) -> Special:
+    """Make the operation sum_k w_k x_k, of each x_k and then each theta_j, for these rows of Z."""
+    z, size = np.array(rows), len(rows)
+    slopes = Special(functools.partial(_sums, z, z.T), outputs=size - 1)
     ones = np.ones((1, size))
     return Special(
-        lambda *arguments: _sums(ones, *arguments)[0],
+        lambda *arguments: _sums(z, ones, *arguments)[0],
         lambda _, *arguments: [*[None] * size, *slopes(*arguments)],
     )
 
@@ -109,7 +109,7 @@ class _FollowUp:
 
     def __init__(self, d: "Cox", response: Response) -> None:
         spline, entry = d.spline, np.maximum(response.bounds()[0], 0.0)
-        leaving = np.maximum(response.y, entry)
+        self._z, leaving = d.z, np.maximum(response.y, entry)
         self._events, self._basis = 1.0 * response.observed(), d.rate * spline.basis(leaving)
         self._exposure = d.rate * spline.integrals(leaving)
         if entry.any():
@@ -120,14 +120,14 @@ class _FollowUp:
 
     @np.errstate(all="ignore")
     def gradient(self, eta: Sequence[Array], wrt: tuple[int, ...]) -> tuple[Array, list[Array]]:
-        mu, w = np.exp(eta[0]), _weights(eta[1:])
-        z, ones = waves(len(w))[0], np.ones((1, len(w)))
+        mu, w = np.exp(eta[0]), _weights(self._z, eta[1:])
+        ones = np.ones((1, len(w)))
         baseline = weighted_sums(ones, w, self._basis)[0]
         expected = mu * weighted_sums(ones, w, self._exposure)[0]
         value = self._events * (eta[0] + np.log(baseline)) - expected
         scores = {0: self._events - expected}
         if theta := [k for k in wrt if k]:
-            mixes = z.T[np.subtract(theta, 1)]
+            mixes = self._z.T[np.subtract(theta, 1)]
             rises = weighted_sums(mixes, w, self._basis) * (self._events / baseline)
             scores.update(
                 zip(theta, rises - weighted_sums(mixes, w, self._exposure) * mu, strict=True)
@@ -145,8 +145,8 @@ class Cox(Distribution):
     k : int or None
         The number of B-splines; by default it grows with the number of events.
     knots : tuple of float
-        Learnt from the rows, as `rate` and `clock` are. Until then they are spread from 0 to 1,
-        and the hazard at theta = 0 is mu.
+        Learnt from the rows, as `rate`, `clock` and `z` are. Until then they are spread from 0
+        to 1, and the hazard at theta = 0 is mu.
     """
 
     name = "cox"
@@ -185,13 +185,19 @@ class Cox(Distribution):
         """The basis of the baseline."""
         return _spline(self.knots, self.clock)
 
+    @property
+    def z(self) -> Array:
+        """The waves. A fit keeps its own, since its draws of theta mean nothing without them."""
+        kept = (self.learnt or {}).get("waves")
+        return waves(len(self.links))[0] if kept is None else np.array(kept)
+
     def resolve(self, given: dict[str, Any]) -> tuple[Distribution, dict[str, Any]]:
         return self, dict.fromkeys(self.aliases[BASELINE], 0.0) | given
 
     def _baseline(self, functions: Any, y: Tensor, theta: Sequence[Tensor]) -> Tensor:
         """Weigh some basis functions. Those depend on y alone, so a fit evaluates them once."""
-        size = len(theta) + 1
-        return self.rate * _weighted_sum(size)(*Special(functions, outputs=size)(y), *theta)
+        weigh = _weighted_sum(tuple(map(tuple, self.z.tolist())))
+        return self.rate * weigh(*Special(functions, outputs=len(theta) + 1)(y), *theta)
 
     def logpdf(self, y: Tensor, mu: Tensor, *theta: Tensor) -> Tensor:
         baseline = self._baseline(self.spline.basis, y, theta)
@@ -208,7 +214,7 @@ class Cox(Distribution):
 
     def quantile(self, q: Array, mu: Array, *theta: Array) -> Array:
         target = -np.log1p(-q) / (mu * self.rate) + np.zeros(np.broadcast(*theta).shape)
-        return self.spline.invert(target, _weights(theta))
+        return self.spline.invert(target, _weights(self.z, theta))
 
     def guess(self, *values: Array) -> Array:
         return self.quantile(np.array(0.5), *values)
@@ -220,7 +226,7 @@ class Cox(Distribution):
         if np.isfinite(high).any():
             return numeric.mean_between(self, low, high, mu, *theta)
         ratio = mu * self.rate + np.zeros(np.broadcast(low, high, *theta).shape)
-        return self.spline.mean_beyond(np.maximum(low, 0.0), ratio, _weights(theta))
+        return self.spline.mean_beyond(np.maximum(low, 0.0), ratio, _weights(self.z, theta))
 
     def defaults(self, sample: Sample) -> list[Default]:
         return [Default()] * len(self.links)

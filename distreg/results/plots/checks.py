@@ -177,13 +177,15 @@ def plot_ppc(data: Replication, kind: Any, prob: float, ax: Any) -> Axes:
         if observed.ndim:
             raise OptionError("A statistic must turn the response into one number.")
         (one,) = canvas.panels(1, ax)
-        bars = one.hist(simulated, bins=25, color=BLUE, alpha=0.5)[2][0]
+        finite = np.isfinite(simulated)  # An event that never comes has an infinite time.
+        bars = one.hist(simulated[finite], bins=25, color=BLUE, alpha=0.5)[2][0]
         line = one.axvline(float(observed), color="black", linewidth=2)
         canvas.legend(one, [(line, data.label), (bars, "Simulations")])
         name = getattr(kind, "__name__", "statistic").replace("<lambda>", "statistic")
         title = f"{np.mean(simulated >= observed):.0%} of simulations are at least as large"
         censored = ", as censored" if data.follow_up else ""
-        canvas.label(one, f"{name} of {data.name}{censored}", "Simulations", title)
+        unseen = "" if finite.all() else f" (not finite in {np.mean(~finite):.0%} of simulations)"
+        canvas.label(one, f"{name} of {data.name}{censored}{unseen}", "Simulations", title)
         return one
     (one,), edges = canvas.panels(1, ax), data.edges()
     if kind == "histogram":

@@ -15,6 +15,9 @@ import distreg
 from ..calibration.measures import Array
 
 TYPICAL = json.loads((Path(__file__).parents[2] / "tests/families/typical.json").read_text())
+# Those families have one column for a response. These two have one for each category.
+TYPICAL["multinomial"] = TYPICAL["categorical"] | {"trials": 6}
+TYPICAL["dirichlet"] = TYPICAL["categorical"] | {"phi": 12.0}
 
 # Each with its chance. Large data are few because they are slow, and priors matter least there.
 ROWS = {30: 0.3, 100: 0.36, 300: 0.21, 1000: 0.1, 5000: 0.03}
@@ -80,7 +83,7 @@ def _reach(family: distreg.Family, parameter: str) -> float:
         return 4.0 if link == "logit" else 2.0
     if link == "log" or support == distreg.families.POSITIVE or family.atoms == (0.0,):
         return 6.0 if support.upper > 1 else 2.5
-    return np.inf if support.discrete or link == "identity" else 2.5
+    return np.inf if support.discrete or (link == "identity" and support.upper > 1) else 2.5
 
 
 def line_of(x: Array, effect: float, reach: float) -> tuple[float, Array]:
@@ -156,6 +159,8 @@ def simulate(name: str, predictor: str, index: int, seed: int) -> Case:
         y, data["upper"], left = np.abs(y), y > 0, "y | dec(upper)"
     else:
         y = family.random(rng, rows, **values, trials=trials)
+    if y.ndim > 1:
+        data[levels], left, y, levels = y, f"cbind({', '.join(levels)})", y[:, 0], None
     if (endless := np.isinf(y)).any():
         # Those who never have the event are followed until the last who does.
         y, data["endless"], left = np.minimum(y, y[~endless].max()), endless, "y | cens(endless)"

@@ -5,5 +5,14 @@ from distreg.design.decision import DecidedResponse
 from distreg.design.design import Design, Predictor
 from distreg.design.response import ResponseTerm
 from distreg.design.wiring import Wiring
+from distreg.terms.residual.term import RESIDUAL
 
-__all__ = ["DecidedResponse", "Design", "Predictor", "ResponseTerm", "Wiring", "build_design"]
+__all__ = [
+    "RESIDUAL",
+    "DecidedResponse",
+    "Design",
+    "Predictor",
+    "ResponseTerm",
+    "Wiring",
+    "build_design",
+]

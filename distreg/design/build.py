@@ -29,6 +29,7 @@ from distreg.design.design import Design, Predictor
 from distreg.design.identification import Anchored, check_design
 from distreg.design.nonlinear import LINEAR, Nonlinear, fit_tree
 from distreg.design.predictors import fit_predictor
+from distreg.design.residual import fit_residual
 from distreg.design.response import ResponseTerm, fit_response
 from distreg.errors import ColumnError, DataError, DataWarning, warn
 from distreg.families import Family, Hidden
@@ -79,11 +80,12 @@ def build_design(
         family = family.with_parts([x.parameter.value for x in spec.parts if x.parameter])
         family = fit_baseline(family, response, learner)
         assigned = _modelled(spec, family, response)
+        residual = fit_residual(spec, family, learner, weighted=response.weights is not None)
         nonlinear = _fit_nonlinear(assigned, family, response, learner)
         predictors = _fit_predictors(spec, assigned, nonlinear, family, learner)
     learner.structures.require_all_used()
     columns = {name: learner.describe(name) for name in learner.example.series}
-    design = Design(formula, response, predictors, columns, nonlinear=nonlinear)
+    design = Design(formula, response, predictors, columns, nonlinear=nonlinear, residual=residual)
     anchored = anchors(design, family) if anchors else dict.fromkeys(predictors, frozenset[str]())
     design = _without_aliases(design, family, learner, anchored)
     rows = learner.tables.map(partial(_training_rows, design, family)).kept()

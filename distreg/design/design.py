@@ -1,7 +1,7 @@
 """A fitted design, and the rows that it makes of any data."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, cast
 
@@ -21,6 +21,7 @@ from distreg.kernels.threads import one_thread
 from distreg.terms import Block, GroupedTerm, Rows, Term
 from distreg.terms.linear.cells import in_empty_cell, refuse_empty_cells
 from distreg.terms.linear.term import LinearTerm
+from distreg.terms.residual.term import ResidualTerm
 
 # How group terms enter some rows: see `Design.transform`.
 type Groups = bool | str
@@ -87,6 +88,10 @@ class Design:
     coarse : bool
         Whether its knots, ranges and typical values have been moved off those of the rows.
     nonlinear : Nonlinear
+    residual : ResidualTerm or None
+        The correlation between the rows, if there is any.
+    prefix : str
+        In a model of several responses, what sets this one's names apart there, such as ``a:``.
     """
 
     formula: str
@@ -95,6 +100,8 @@ class Design:
     columns: dict[str, ColumnInfo]
     coarse: bool = False
     nonlinear: Nonlinear = LINEAR
+    residual: ResidualTerm | None = None
+    prefix: str = ""
 
     def sources(self, names: Iterable[str] | None = None) -> list[str]:
         """Name the predictors that some parameters or quantities depend on; by default all."""
@@ -154,7 +161,8 @@ class Design:
         response : {"none", "aux", "all", "steps"}
             "aux" reads trials and truncation bounds. "all" also reads the response, its
             censoring and, if their column is there, the weights. "steps" is like "all", but in a
-            hidden Markov model keeps the rows whose response is missing or absent.
+            hidden Markov model keeps the rows whose response is missing or absent, and with
+            correlated residuals also reads each row's series and time.
         groups : bool, "average" or "named"
             If False, group terms get no block, and their columns are not needed. "average" gives
             them their effects' columns and no groups. "named" leaves out those whose columns the
@@ -165,6 +173,7 @@ class Design:
             Whether rows in an empty cell of a factorial are left out. Otherwise they are an error.
         """
         errors.check_choice("response", response, ("none", "aux", "all", "steps"))
+        asked = response
         response = "all" if response == "steps" and not self.response.series else response
         known, weighting = self.response.errors, self.response.weighting
         for name in parameters or ():
@@ -192,13 +201,14 @@ class Design:
         if response == "steps":
             needed += columns_of([self.response.series])
             optional = {*self.response.columns} & {*column_names(frame)}
+        needed += columns_of([self.residual]) if asked == "steps" else ()
         table = Table.of(frame, [*needed, *optional])
         table = table.take(table.complete(dict.fromkeys(needed))[0])
         linears = dict.fromkeys(self.predictors[name].linear for name in names)
         if skip_empty_cells:
             table = table.take(~in_empty_cell(linears, table))
         refuse_empty_cells(linears, table)
-        rows = self.rows(table, parameters, response=response, groups=groups)
+        rows = self.rows(table, parameters, response=asked, groups=groups)
         if warn and table.beyond:
             notes = list(dict.fromkeys(table.beyond))
             errors.warn(
@@ -231,6 +241,9 @@ class Design:
             read = self.response.read_steps(table)
         elif response != "none":
             read = self.response.read(table, observed=response != "aux")
+        if response == "steps" and self.residual and read:
+            places = self.residual.block(table)
+            read = replace(read, sequence=places.codes, time=places.values[:, 0])
         inputs = {x: self.nonlinear.read(x, table) for x in self.inputs(parameters)}
         if (known := self.response.errors) and table.series.keys() >= set(known.columns):
             inputs[STANDARD_ERRORS] = known.read(table)

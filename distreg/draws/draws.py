@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from distreg.arrays import Array
-from distreg.design import Design
+from distreg.design import RESIDUAL, Design
 from distreg.terms.variables import Variable
 
 # Cdfs and quantiles are expensive. This many draws put their Monte Carlo error near 0.03 sd.
@@ -74,9 +74,6 @@ class Draws:
 
 def variables_of(design: Design) -> tuple[Variable, ...]:
     """List a model's variables, in the order of its summary."""
-    return tuple(
-        variable
-        for parameter, predictor in design.predictors.items()
-        for term in predictor.terms
-        for variable in term.reported(parameter)
-    )
+    terms = [(name, term) for name, own in design.predictors.items() for term in own.terms]
+    terms += [(RESIDUAL, design.residual)] if design.residual else []
+    return tuple(variable for name, term in terms for variable in term.reported(name))

@@ -56,7 +56,7 @@ class Predictions:
             self._terms[parameter] = []
             for term, block in zip(design.predictors[parameter].terms, blocks, strict=True):
                 if block is not None and term.labels:
-                    key = [seed, zlib.crc32(f"{parameter} {term.name}".encode())]
+                    key = [seed, zlib.crc32(f"{design.prefix}{parameter} {term.name}".encode())]
                     draws = TermDraws(variables, values, parameter, term.name)
                     own = term.contribution(block, draws, Randomness(key, centred))
                     self._terms[parameter].append(own)

@@ -15,6 +15,7 @@ from distreg.families import likelihood, validation
 from distreg.families.defaults import Default, Sample
 from distreg.families.distribution import Distribution
 from distreg.families.links import LINKS, Link, domain, safe_predictors
+from distreg.families.normal_scores import NormalScores
 from distreg.families.numerics import numeric
 from distreg.families.numerics.quadrature import patch
 from distreg.families.response import INTERVAL, Response, Tensor
@@ -141,6 +142,12 @@ class Family:
         return self.distribution.support.discrete
 
     @property
+    def continuous(self) -> bool:
+        """Whether the response is one number on a line, and no value has a probability."""
+        d = self.distribution
+        return not (self.discrete or d.atoms or d.width > 1 or d.needs_decision or self.angles)
+
+    @property
     def atoms(self) -> tuple[float, ...]:
         """The values of a continuous family that have a probability, which `logpdf` gives."""
         return self.distribution.atoms
@@ -261,6 +268,14 @@ class Family:
         """Return the rows' log likelihood and its gradient, as NumPy functions."""
         d, links = self.distribution, tuple(self.links.values())
         return d.shortcut(links, response) or likelihood.RowKernel(d, links, response)
+
+    def normal_scores(self, response: Response) -> Any:
+        """Return a `kernel` that gives each row's Φ⁻¹(F(y)) in the place of its log likelihood."""
+        d, whole = self.distribution, response.lower_bound is None and response.upper_bound is None
+        # A subclass may have another density, so it does not inherit a closed form.
+        if whole and "normal_score" in vars(type(d)):
+            return likelihood.RowKernel(d, tuple(self.links.values()), response, "normal_score")
+        return NormalScores(self.kernel, response)
 
     def log_likelihood(self, eta: Sequence[Tensor], response: Response) -> Tensor:
         """Return the rows' log likelihood, unweighted, from PyTensor linear predictors."""

@@ -80,6 +80,10 @@ class Distribution:
             return log_one_minus(self.logcdf(*arguments))
         return numeric.integrated_tail(self, 1)(*arguments)
 
+    def normal_score(self, *arguments: Tensor) -> Tensor:
+        """Return Φ⁻¹(P(Y <= y)). Define it only if that has a closed form."""
+        raise NotImplementedError
+
     def shortcut(self, links: tuple[str, ...], response: Response) -> Any:
         """Return a faster stand-in for the `RowKernel` of these rows, if there is one."""
         return None

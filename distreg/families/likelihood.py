@@ -106,10 +106,13 @@ class RowKernel:
     """A family's log likelihood on fixed rows, in NumPy.
 
     The methods take one array per parameter, on the link scale, of shape (chains, rows) or
-    (chains, 1). Results have shape (chains, rows), and no case weights.
+    (chains, 1). Results have shape (chains, rows), and no case weights. If a `method` of the
+    distribution is named, they give that at each y instead.
     """
 
-    def __init__(self, d: Distribution, links: tuple[str, ...], response: Response) -> None:
+    def __init__(
+        self, d: Distribution, links: tuple[str, ...], response: Response, method: str = ""
+    ) -> None:
         self._distribution, self._links = d, links
         self._n = len(response.y)
         # Only a probability can level off; a density goes on rising or falling.
@@ -117,7 +120,7 @@ class RowKernel:
         self._saturating = {
             k: _SATURATED[x] for k, x in enumerate(links) if bounded and x in _SATURATED
         }
-        self._pieces = _pieces(d, response)
+        self._pieces = [_Piece(method, 1.0, None, [response.y])] if method else _pieces(d, response)
         self._whole = [(piece.rows is None, piece.sign) for piece in self._pieces] == [(True, 1)]
         self._bound: dict[tuple[int, ...], list[Callable[..., list[Any]]]] = {}
 

@@ -89,9 +89,12 @@ FUNCTIONS = by_name(
         "group effects is not supported. Write (1 + x | g) for a free one, or (1 + x || g) for "
         "no correlation.",
         # Dependence
-        "ar ma arma cosy unstr fcor acformula cor_ar cor_ma cor_arma cor_cosy": "Correlated "
-        "residuals are not supported. ar1(time, gr=g) adds an autoregressive effect, and (1 | g) "
-        "gives one correlation within a group.",
+        "acformula cor_ar cor_ma cor_arma corAR1 corCAR1 corARMA": "Write ar(time, gr=g), or "
+        "arma(time, gr=g, p=1, q=1), among the terms.",
+        "cor_cosy corCompSymm": "Write cosy(gr=g) among the terms.",
+        "corSymm": "Write unstr(visit, gr=g) among the terms.",
+        "fcor": "A known covariance of the residuals is not supported. For one of group effects, "
+        "write (1 | gr(g, cov=A)).",
         "rw1 rw2": "Write rw(time), or rw(time, order=2).",
         "gmrf icar bym2 besag": _GRAPH,
         "sar": f"Simultaneous autoregressions are not supported. {_GRAPH}",

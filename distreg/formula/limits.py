@@ -14,3 +14,6 @@ CATEGORIES = 100  # of an ordered or nominal response
 CELLS = 500_000_000  # rows times columns, over all parameters
 EXPRESSION = 200  # names and numbers in an nl(), counting those of any nl() that it names
 QUANTITIES = 60  # in all the nl() of a model
+LAGS = 12  # each of p and q, in ar(), ma() and arma()
+VISITS = 20  # in unstr(); also the responses of one model
+EFFECTS_IN_SERIES = 500  # of sparse terms, among the rows of one series of correlated residuals

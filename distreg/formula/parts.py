@@ -56,13 +56,14 @@ def read_formula[T: TermSyntax](
         names = {*parameters, *(name.value for name, _ in lefts if name)}
         parts: list[PredictorSpec[T]] = []
         for (name, link), (_, right), dot in zip(lefts, sides, dots, strict=True):
-            if is_nonlinear(right):
-                expression, typed = (
-                    read_expression(right, names, resolver),
-                    text[slice(*right.span)],
-                )
+            if found := _expression_in(right, kinds):
+                call, *beside = found
+                terms = [
+                    x for y in beside for x in kinds[y.value].read(y, Expander(resolver, None))
+                ]
+                typed, expression = text[slice(*right.span)], read_expression(call, names, resolver)
                 part = PredictorSpec[T](
-                    name, right, typed, LinearSpec(False, ()), (), (), expression
+                    name, right, typed, LinearSpec(False, ()), tuple(terms), (), expression
                 )
             else:
                 part = _read_part(name, right, text, resolver, dot, kinds)
@@ -74,6 +75,15 @@ def read_formula[T: TermSyntax](
                 span=resolver.mentions[mention],
             )
     return Formula(response, tuple(parts), resolver.mentions, has_dot=any(dots))
+
+
+def _expression_in(right: Node, kinds: Mapping[str, type[TermSyntax]]) -> list[Node]:
+    """Return the ``nl()`` that a part is, and then any terms that may stand beside it."""
+    added = right.args if right.kind == "chain" and set(right.value) == {"+"} else (right,)
+    calls = {call for call, kind in kinds.items() if kind.beside_expression}
+    beside = [node for node in added if node.kind == "call" and node.value in calls]
+    rest = [node for node in added if node not in beside]
+    return [*rest, *beside] if len(rest) == 1 and is_nonlinear(rest[0]) else []
 
 
 def _read_response(left: Node, resolver: Resolver) -> ResponseSpec:

@@ -36,6 +36,8 @@ class TermSyntax(ABC):
         Added to the error for a term of this kind inside an interaction or another term.
     interacts : bool
         Whether it may be multiplied by linear terms. It then defines `times`.
+    beside_expression : bool
+        Whether it may be added to an ``nl()``, since it is no part of the predictor.
     source : Node
         Its place in the formula, for errors. It takes no part in comparisons.
     """
@@ -43,6 +45,7 @@ class TermSyntax(ABC):
     calls: ClassVar[tuple[str, ...]]
     advice_if_nested: ClassVar[str] = ""
     interacts: ClassVar[bool] = False
+    beside_expression: ClassVar[bool] = False
     source: Node
 
     @classmethod

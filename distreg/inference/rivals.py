@@ -31,6 +31,12 @@ def problems(posterior: Posterior, rivals: list[Array], b: Array) -> list[str]:
         return _problems_of_components(posterior, rivals, b)
     if not any(_is_left_out(rival, b.reshape(-1, b.shape[2])) for rival in rivals):
         return []
+    if posterior.uncoupled() is not None:
+        return [
+            _RIVAL_MODE,
+            "Slow waves in the rows can be either a trend or correlated noise. To settle which, "
+            "give the smooth a k, or the correlation a prior.",
+        ]
     return [
         _RIVAL_MODE,
         "The rows can be fitted in two ways, as when some are misrecorded or come from another "

@@ -46,9 +46,13 @@ class Special(Op):
         """Broadcast the inputs, and give each output their type."""
         tensors = [pt.as_tensor(x, dtype="float64").astype("float64") for x in inputs]
         if any(x.ndim for x in tensors):
-            _register_with_numba()
+            self.prepare_to_compile()
             tensors = list(pt.broadcast_arrays(*tensors))
         return Apply(self, tensors, [tensors[0].type() for _ in range(self.outputs)])
+
+    def prepare_to_compile(self) -> None:
+        """Let compiled code call it on arrays."""
+        _register_with_numba()
 
     def run(self, *inputs: Any) -> tuple[Any, ...]:
         """Evaluate on arrays of one shape."""

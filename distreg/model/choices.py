@@ -1,17 +1,19 @@
 """Match the user's ``priors=`` to the quantities of a model."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from distreg.design import Design, Predictor, Wiring
+from distreg.design import RESIDUAL, Design, Predictor, Wiring
 from distreg.errors import OptionError, check_choice
 from distreg.families import Family
 from distreg.priors import Prior
 from distreg.priors.explicit import Explicit, is_anchor
 from distreg.priors.term import Choice
+from distreg.terms import Term
 
 
 def _names(predictor: Predictor) -> dict[str, list[str]]:
@@ -99,10 +101,26 @@ def _refuse_without_predictor(
         raise OptionError(f"se() is the whole of {name}, which therefore takes no prior.")
 
 
+def on_residual(term: Term, given: Any) -> dict[str, Any]:
+    """Return the user's choices for a correlation of residuals, by their labels in the summary."""
+    if not isinstance(given, Mapping):
+        raise OptionError(
+            f"{RESIDUAL} takes priors by name: priors={{{RESIDUAL!r}: {{name: prior}}}}, with "
+            f"names from {list(term.prior_names)}."
+        )
+    return _on_terms(RESIDUAL, Predictor("", (term,)), given, [])
+
+
 def resolve_priors(priors: Any, design: Design, family: Family) -> dict[str, dict[str, Any]]:
     """Return the user's choices by parameter, and then by their labels in the summary."""
     if not isinstance(priors, Mapping):
         raise OptionError(f"priors must be a dict from names to priors, not {priors!r}.")
+    if design.residual:
+        rest = {name: value for name, value in priors.items() if name != RESIDUAL}
+        own = on_residual(design.residual, priors.get(RESIDUAL, {}))
+        if misplaced := rest.keys() & design.residual.prior_names.keys() - {*design.columns}:
+            raise OptionError(f"Write priors={{{RESIDUAL!r}: {{{min(misplaced)!r}: prior}}}}.")
+        return resolve_priors(rest, replace(design, residual=None), family) | {RESIDUAL: own}
     model = Wiring(design, family)
     targets = {**model.aliases, **{name: (name,) for name in model.links}}
     first = targets[family.first]

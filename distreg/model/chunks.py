@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from distreg.arrays import Array, Positions
+from distreg.families import Response
 from distreg.linalg.bands import Band
 from distreg.model.nonlinear.kernel import Expressions, row_kernel
 from distreg.model.parts import Part
@@ -168,7 +169,9 @@ class Chunk:
         self.response = rows.response.take(some)
         self.size = len(self.response.y)
         self._plain, names = expressions.wiring.plain, expressions.wiring.predictors
-        self._kernel = row_kernel(expressions, self.response, rows.inputs_at(some))
+        self.family = expressions.wiring.family
+        self._kernel_of = functools.partial(row_kernel, expressions, inputs=rows.inputs_at(some))
+        self.kernel = self._kernel_of(self.response)
         self.columns = [Columns(name, parts, rows, some, cells) for name in names]
 
     def reweighted(self, factors: Array) -> "Chunk":
@@ -179,10 +182,22 @@ class Chunk:
         )
         return chunk
 
+    def with_response(self, response: Response) -> "Chunk":
+        """Return the same rows, with other values."""
+        chunk = copy.copy(self)
+        chunk.response, chunk.kernel = response, self._kernel_of(response)
+        return chunk
+
+    def of_normal_scores(self) -> "Chunk":
+        """Return the same rows, with their normal scores in the place of their log densities."""
+        chunk = copy.copy(self)
+        chunk.kernel = self._kernel_of(self.response, normal_scores=True)
+        return chunk
+
     def facts(self, c: Array, k: int) -> RowFacts:
         """Describe the rows at one set of coefficients, for parameter `k`."""
         eta = self.predictors(c)
-        density, (score,) = self._kernel.gradient(eta, (k,))
+        density, (score,) = self.kernel.gradient(eta, (k,))
         runs = [run.values for run, _ in self.columns[k].runs]
         columns = np.hstack([np.broadcast_to(x, (self.size, x.shape[1])) for x in runs])
         return RowFacts(density[0], np.broadcast_to(eta[k], score.shape)[0], score[0], columns)
@@ -199,18 +214,18 @@ class Chunk:
     def parameters(self, c: Array) -> list[Array]:
         """Return each of the family's parameters, on its link scale."""
         eta = self.predictors(c)
-        return eta if self._plain else self._kernel.parameters(eta)[0]
+        return eta if self._plain else self.kernel.parameters(eta)[0]
 
     def gauss_newton(
         self, eta: Sequence[Array], wrt: tuple[int, ...]
     ) -> dict[tuple[int, int], Array]:
         """Return the weighted curvature of `ComposedKernel.scoring`."""
-        curvature, weights = self._kernel.scoring(eta, wrt)[2], self.response.weights
+        curvature, weights = self.kernel.scoring(eta, wrt)[2], self.response.weights
         return curvature if weights is None else {k: x * weights for k, x in curvature.items()}
 
     def scores(self, eta: Sequence[Array], wrt: tuple[int, ...]) -> tuple[Array, list[Array]]:
         """Return the weighted log likelihood, and its derivatives in the predictors `wrt`."""
-        density, scores = self._kernel.gradient(eta, wrt)
+        density, scores = self.kernel.gradient(eta, wrt)
         weights = self.response.weights
         if weights is None:
             return density.sum(axis=1), scores

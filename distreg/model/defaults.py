@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from distreg.design import RESIDUAL
 from distreg.model.observed import Observed
 from distreg.terms.slots import PriorSlot
 
@@ -47,4 +48,6 @@ def learn_defaults(observed: Observed, choices: Choices, version_1: bool = False
         for place, term in enumerate(predictor.terms):
             slot = replace(prior_slot(observed, choices, parameter, place), version_1=version_1)
             defaults[parameter, term.name] = term.default_prior(slot)
+    if residual := observed.design.residual:
+        defaults[RESIDUAL, residual.name] = residual.default
     return defaults

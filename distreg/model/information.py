@@ -31,10 +31,15 @@ def blend(curvature: Array, caution: float, diagonal: bool = True) -> Array:
 
 
 class Assembly:
-    """Where the rows of some chunks add to the matrix of a system."""
+    """Where the rows of some chunks add to the matrix of a system.
 
-    def __init__(self, system: System, chunks: Sequence[Chunk]) -> None:
-        self._system, self._chunks, parameters = system, chunks, system.parameters
+    `parameters` are the places, among the chunks' own predictors, of those that the system has.
+    """
+
+    def __init__(
+        self, system: System, chunks: Sequence[Chunk], parameters: tuple[int, ...]
+    ) -> None:
+        self._system, self._chunks, self._parameters = system, chunks, parameters
         # For each parameter and run of columns: its place, and its columns in each chunk.
         self._runs = {
             k: [
@@ -60,7 +65,7 @@ class Assembly:
 
         A missing pair of parameters is zero.
         """
-        if len(self._system.parameters) == 1 and self._system.sparse_size:
+        if len(self._parameters) == 1 and self._system.sparse_size:
             ((pair, first),) = curvatures[0].items()
             level = first[:, :1]
             if all((np.abs(own[pair] - level) <= _EQUAL * level).all() for own in curvatures):
@@ -70,7 +75,7 @@ class Assembly:
 
     @cached_property
     def _gram(self) -> Symmetric:
-        (k,) = self._system.parameters
+        (k,) = self._parameters
         return self._summed([{(k, k): np.ones((1, chunk.size))} for chunk in self._chunks], 0.0)
 
     def _summed(self, curvatures: Sequence[Mapping[Pair, Array]], caution: float) -> Symmetric:

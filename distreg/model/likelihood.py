@@ -42,7 +42,8 @@ class Likelihood:
     """The log likelihood as a function of the coefficients of the internal columns.
 
     `rows` may be one partition of the model's `nobs`. If `some` of them are given, by position, it
-    has only those.
+    has only those. `first` is the place of its first predictor among the model's, which may also
+    have those of other responses.
 
     Attributes
     ----------
@@ -63,8 +64,10 @@ class Likelihood:
         nobs: int,
         rows: Rows,
         some: Indices | None = None,
+        first: int = 0,
     ) -> None:
         assert rows.response is not None
+        self._own = range(first, first + len(expressions.wiring.predictors))
         self.response, self._nobs, self.passes = rows.response, nobs, 0
         wiring, family = expressions.wiring, expressions.wiring.family
         self._family, self._units, self.inputs = family, units, rows.inputs
@@ -98,6 +101,10 @@ class Likelihood:
         cells = nobs * sum(block.unevaluated_width for block in blocks)
         self.chunks = [Chunk(expressions, parts, rows, piece, cells) for piece in pieces]
 
+    def own(self, parameters: tuple[int, ...]) -> tuple[int, ...]:
+        """Turn places among the model's predictors into those among its own, if it has them."""
+        return tuple(k - self._own.start for k in parameters if k in self._own)
+
     def restricted(self, kept: Array) -> "Likelihood":
         """Return the likelihood of the rows that are marked, in the order of the chunks."""
         result, ends = copy.copy(self), np.cumsum([chunk.size for chunk in self.chunks])
@@ -112,7 +119,7 @@ class Likelihood:
     def evaluate(self, c: Array, wrt: tuple[int, ...]) -> tuple[Array, Array]:
         """Return the log likelihood of each row of `c`, and its gradient for parameters `wrt`."""
         self.passes += 1
-        total, gradient = np.zeros(len(c)), np.zeros(c.shape)
+        total, gradient, wrt = np.zeros(len(c)), np.zeros(c.shape), self.own(wrt)
         for chunk in self.chunks:
             for batch in chunk.batches(len(c)):
                 value, scores = chunk.scores(chunk.predictors(c[batch]), wrt)
@@ -124,7 +131,8 @@ class Likelihood:
     def crossings(self, parameters: tuple[int, ...]) -> Indices:
         """Return the distinct pairs of group effects that share a row, as two rows of places."""
         # Each pair of places is packed into one integer, for a fast `unique`.
-        products = (each for chunk in self.chunks for each in chunk.group_products(parameters))
+        own = self.own(parameters)
+        products = (each for chunk in self.chunks for each in chunk.group_products(own))
         keys = [
             np.zeros(0, np.int64),
             *((at << 32) + to for *_, at, to in products if at is not to),
@@ -145,11 +153,12 @@ class Likelihood:
         self, system: System, c: Array, average: bool, rough: bool
     ) -> tuple[Array, Callable[[float], Symmetric]]:
         """Return the gradient at each row of `c`, and the information as an `Expansion` has it."""
-        wrt, gradient = system.parameters, np.zeros(c.shape)
+        wrt, gradient = self.own(system.parameters), np.zeros(c.shape)
         rows = self._curvatures(c, wrt, average, rough, gradient)
         c = c.copy() if self._nonlinear else c  # It is read again later, and chains move in place.
-        if wrt not in self._assemblies:
-            self._assemblies[wrt] = Assembly(system, self.chunks)
+        if system.parameters not in self._assemblies:
+            self._assemblies[system.parameters] = Assembly(system, self.chunks, wrt)
+        assemble = self._assemblies[system.parameters]
 
         @functools.cache
         def safe() -> list[Curvatures]:
@@ -169,9 +178,9 @@ class Likelihood:
 
         def information(caution: float) -> Symmetric:
             if self._nonlinear:
-                matrix = self._assemblies[wrt](rows if rough else blended(caution), 0.0)
+                matrix = assemble(rows if rough else blended(caution), 0.0)
             else:
-                matrix = self._assemblies[wrt](rows, caution)
+                matrix = assemble(rows, caution)
             slopes = system.size > len(wrt) and not system.sparse_size
             if self._family.coupled and slopes and average and not caution:
                 precisions = np.abs(np.diag(matrix.dense[0])) + min(self._units) ** -2
@@ -198,19 +207,28 @@ class Likelihood:
                 _, scores = chunk.scores(eta, wrt)
                 for k, score in zip(wrt, scores, strict=True):
                     chunk.columns[k].add_gradient(score, gradient[batch])
-                if rough and self._nonlinear:
-                    curvatures = chunk.gauss_newton(eta, wrt)
-                else:
-                    steps = [self._step(chunk, k, x) for k, x in zip(wrt, scores, strict=True)]
-                    curvatures = chunk.curvature(eta, scores, wrt, steps, rough)
-                for k in self._kinked.keys() & wrt:
-                    expected = _per_copy(chunk, scores[wrt.index(k)]) ** 2
-                    curvatures[k, k] += _EXPECTED_SHARE * (expected - curvatures[k, k])
-                for pair, each in curvatures.items():
+                for pair, each in self.row_curvatures(chunk, eta, scores, wrt, rough).items():
                     share = each.sum(axis=0, keepdims=True) / len(c) if average else each
                     total[pair] = total.get(pair, 0.0) + share
             result.append(total)
         return result
+
+    def row_curvatures(
+        self, chunk: Chunk, eta: list[Array], scores: list[Array], wrt: tuple[int, ...], rough: bool
+    ) -> Curvatures:
+        """Return minus the second derivatives of each row, in its own predictors `wrt`."""
+        if rough and self._nonlinear:
+            curvatures = chunk.gauss_newton(eta, wrt)
+        else:
+            curvatures = chunk.curvature(eta, scores, wrt, self.steps(chunk, wrt, scores), rough)
+        for k in self._kinked.keys() & wrt:
+            expected = _per_copy(chunk, scores[wrt.index(k)]) ** 2
+            curvatures[k, k] += _EXPECTED_SHARE * (expected - curvatures[k, k])
+        return curvatures
+
+    def steps(self, chunk: Chunk, wrt: tuple[int, ...], scores: list[Array]) -> list[Array]:
+        """Return the step over which to difference in each predictor."""
+        return [self._step(chunk, k, score) for k, score in zip(wrt, scores, strict=True)]
 
     def _differenced(self, c: Array, wrt: tuple[int, ...], steps: Array) -> Array:
         """Return minus the Hessian in all coefficients, on average over the rows of `c`.

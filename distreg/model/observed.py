@@ -4,18 +4,23 @@ import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from distreg.data import points
 from distreg.data.pieces import Pieces
 from distreg.data.points import Points, Weighted
-from distreg.design import Design, Wiring
+from distreg.design import RESIDUAL, Design, Wiring
 from distreg.design.known_errors import STANDARD_ERRORS
 from distreg.design.nonlinear import Found
+from distreg.design.resizing import smooths_of
 from distreg.families import Default, Family, Response, has_one_mode
 from distreg.model.nonlinear.kernel import Expressions
 from distreg.terms import Rows
+
+# A wave that so many series share is no chance of their noise.
+_ENOUGH_SERIES = 10
 
 
 def condensed_response(design: Design, family: Family, rows: Pieces[Rows], n: int) -> Response:
@@ -86,6 +91,7 @@ class Observed:
         self.guesses = self._beside_known_errors(family.defaults(self.response))
         self.expressions = Expressions(self.wiring, {k: x.unit for k, x in self.guesses.items()})
         self.guesses |= _guesses_of_quantities(design)
+        self.guesses |= {RESIDUAL: Default()} if design.residual else {}
         self.mean_offsets = {name: self._mean_offset(name) for name in design.predictors}
 
     def given(self, found: Found) -> "Observed":
@@ -126,3 +132,11 @@ class Observed:
         varying = {name for name in self.family.parameters if self.design.columns_read([name])}
         truncated = self.design.response.lower_bound or self.design.response.upper_bound
         return not truncated and has_one_mode(self.family, varying)
+
+    @property
+    def trend_rivals_residuals(self) -> bool:
+        """Whether either a smooth or correlated residuals could explain a slow wave in time."""
+        if not (self.design.residual and smooths_of(self.design)):
+            return False
+        response: Any = self.rows.only.response
+        return len(np.unique(response.sequence)) < _ENOUGH_SERIES

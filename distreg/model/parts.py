@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distreg.arrays import Array
+from distreg.design import RESIDUAL
 from distreg.model.defaults import Choices, Defaults, prior_slot
 from distreg.model.observed import Observed
 from distreg.priors.term import TermPrior
@@ -121,7 +122,11 @@ def _linked(observed: Observed, choices: Choices, defaults: Defaults) -> dict[Ha
 
 def make_parts(observed: Observed, choices: Choices, defaults: Defaults) -> list[Part]:
     """Return a part for every term, in the design's order."""
-    sets = _linked(observed, choices, defaults).values()
+    sets = list(_linked(observed, choices, defaults).values())
+    last = []
+    if term := observed.design.residual:
+        prior = term.prior_given(defaults[RESIDUAL, term.name], choices[RESIDUAL])
+        sets.append(last := [Part(RESIDUAL, term, prior)])
     # Eliminating the factor with the most levels first keeps the Cholesky factor sparse.
     size = count = 0
     for together in sorted(sets, key=lambda together: -together[0].levels):
@@ -132,7 +137,7 @@ def make_parts(observed: Observed, choices: Choices, defaults: Defaults) -> list
             size, count = part.coefficients.stop, part.hypers.stop
     found = {(part.parameter, part.term): part for together in sets for part in together}
     predictors = observed.design.predictors
-    parts = [found[name, term] for name, own in predictors.items() for term in own.terms]
+    parts = [found[name, term] for name, own in predictors.items() for term in own.terms] + last
     for part in parts:
         if part.prior.pairs.size and not part.levels:
             raise NotImplementedError(f"{part.term.name} is dense, so its prior must be diagonal.")

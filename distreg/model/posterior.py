@@ -10,7 +10,7 @@ the engines approximate. Every array has a leading axis, so that all chains are 
 """
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -20,12 +20,13 @@ from distreg.arrays import Array
 from distreg.families import Latent
 from distreg.linalg.symmetric import Symmetric
 from distreg.model.chunks import RowFacts
+from distreg.model.coupled import CoupledLikelihood, Placed
 from distreg.model.defaults import Choices, Defaults
 from distreg.model.information import blend
 from distreg.model.joint_prior import ConditionalPrior, JointPrior
 from distreg.model.observed import Observed
 from distreg.model.partitions import Partitioned
-from distreg.model.parts import linear_part, make_parts
+from distreg.model.parts import Part, linear_part, make_parts
 from distreg.model.samples import ProbeRows, subsample
 from distreg.model.system import System
 from distreg.model.windows import make_likelihood
@@ -63,7 +64,7 @@ class Posterior:
     Attributes
     ----------
     priors : JointPrior
-    likelihood : Likelihood or Partitioned
+    likelihood : Likelihood, Partitioned or CoupledLikelihood
     parts : list of Part
     defaults : mapping
         The default prior of each term, as numbers.
@@ -71,6 +72,13 @@ class Posterior:
         The number of coefficients, and of rows.
     names : tuple of str
         The linear predictors: the family's parameters, or the quantities that stand in for them.
+        The u of a copula counts as one more.
+    locations : tuple of str
+        Those of each response's first parameter.
+    later, spreads : list of int
+        The places of the families' other parameters, and of those of them that are positive.
+    plain_location : bool
+        Whether the first predictor is the whole of the one response's first parameter.
     parameters, leading : tuple of int
         The places of those that have any coefficient to estimate; and of the first one of these
         or, if the first parameter is an ``nl()``, of all its quantities.
@@ -91,29 +99,55 @@ class Posterior:
         Where the engines keep the result of their search for the mode.
     """
 
-    def __init__(self, observed: Observed, choices: Choices, defaults: Defaults) -> None:
-        family, rows = observed.family, observed.rows
-        self.family, self.nobs, self.response = family, observed.nobs, observed.response
-        self.response_name, self.units = observed.design.response.name, observed.units
-        self.defaults, self.parts = defaults, make_parts(observed, choices, defaults)
-        self.wiring = wiring = observed.wiring
-        self.names, self.found = wiring.predictors, wiring.nonlinear.found
-        self.priors = JointPrior(self.parts, wiring.hosts)
-        self.size = self.priors.size
-        free = {part.parameter for part in self.parts if part.prior.size}
-        self.parameters = tuple(k for k, name in enumerate(self.names) if name in free)
-        leading = tuple(k for k in self.parameters if self.names[k] in wiring.leading)
-        self.leading = leading or self.parameters[:1]
+    _subsample: Any = None
+    _uncoupled: Any = None
 
-        pieces = rows.map(
-            partial(make_likelihood, observed.expressions, self.parts, self.units, self.nobs)
-        )
-        self.distributed = rows.remote
-        self.likelihood = Partitioned(pieces) if rows.remote else pieces.only
-        self._probes = ProbeRows(observed, self.parts)
-        self.latent = isinstance(family, Latent)
-        searched = not (self.latent or observed.has_one_mode)
-        self._subsample = subsample(observed, self.parts, self.units) if searched else None
+    def __init__(self, observed: Observed, choices: Choices, defaults: Defaults) -> None:
+        family, rows, wiring = observed.family, observed.rows, observed.wiring
+        self.family, self.nobs, self.response = family, observed.nobs, observed.response
+        self.response_name, self.wiring = observed.design.response.name, wiring
+        self.defaults, self.found = defaults, wiring.nonlinear.found
+        self.latent, self.distributed = isinstance(family, Latent), rows.remote
+        self._lay_out([observed], make_parts(observed, choices, defaults))
+
+        make = partial(make_likelihood, observed.expressions, self.parts, self.units, self.nobs)
+        self.likelihood: Any
+        if self._residuals:
+            placed = Placed.in_series(partial(make, rows.only), rows.only)
+            self.likelihood = CoupledLikelihood([placed], self._residuals[0], len(self.names) - 1)
+        else:
+            self.likelihood = Partitioned(rows.map(make)) if rows.remote else make(rows.only)
+        self._probes = [ProbeRows(observed, self.parts)]
+        if not (self.latent or observed.has_one_mode):
+            self._subsample = subsample(observed, self.parts, self.units)
+        if observed.trend_rivals_residuals:
+            self._uncoupled = make(rows.only)
+
+    def _lay_out(self, responses: Sequence[Observed], parts: list[Part]) -> None:
+        """Line up the predictors: those of each response in turn, and then any copulas' u."""
+        self.parts, self.units = parts, list[float]()
+        names, hosts = list[str](), dict[str, list[str]]()
+        leading, self.later, self.spreads = list[str](), list[int](), list[int]()
+        for observed in responses:
+            wiring, family, prefix = observed.wiring, observed.family, observed.design.prefix
+            for k, name in enumerate(wiring.predictors, len(names)):
+                if name in family.parameters[1:]:
+                    self.later.append(k)
+                    self.spreads += [k] if family.link(name).range[0] >= 0 else []
+            names += [prefix + name for name in wiring.predictors]
+            leading += [prefix + name for name in wiring.leading]
+            hosts |= {prefix + k: [prefix + x for x in own] for k, own in wiring.hosts.items()}
+            self.units += observed.units
+        self._residuals = [part for part in parts if part.parameter not in names]
+        self.names = (*names, *(part.parameter for part in self._residuals))
+        self.units += [1.0] * len(self._residuals)
+        self.priors = JointPrior(parts, hosts)
+        self.size, self.locations = self.priors.size, tuple(leading)
+        free = {part.parameter for part in parts if part.prior.size}
+        self.parameters = tuple(k for k, name in enumerate(self.names) if name in free)
+        first = tuple(k for k in self.parameters if self.names[k] in leading)
+        self.leading = first or self.parameters[:1]
+        self.plain_location = len(responses) == 1 and not wiring.enters_expression(self.names[0])
         self.label_constraints = np.zeros((0, self.size))
         self.located: Any = None
         self._systems: dict[tuple[int, ...], System] = {}
@@ -244,13 +278,15 @@ class Posterior:
 
     def probe_predictors(self, b: Array) -> list[Array]:
         """Return each linear predictor at a spread of the rows, and at the extremes."""
-        return self._probes.predictors(self.priors.transformed(b))
+        c = self.priors.transformed(b)
+        copulas = [part.prior.report(b[:, part.coefficients], None)[0] for part in self._residuals]
+        return [*(eta for probes in self._probes for eta in probes.predictors(c)), *copulas]
 
     def probe_parameters(self, b: Array) -> dict[str, Array]:
         """Return the family's parameters at those rows, on their link scales."""
         eta, inputs = (
             dict(zip(self.names, self.probe_predictors(b), strict=True)),
-            self._probes.inputs,
+            self._probes[0].inputs,
         )
         return self.wiring.parameters(self.wiring.linked(eta, inputs), inputs)
 
@@ -262,19 +298,22 @@ class Posterior:
 
     def subsample(self) -> "Posterior | None":
         """Return the posterior given some of the rows, if it must be searched for other modes."""
-        if self._subsample is None:
-            return None
-        self.system(self.parameters)  # the layout is that of all rows, and is shared
+        return None if self._subsample is None else self._under(self._subsample)
+
+    def uncoupled(self) -> "Posterior | None":
+        """Return the posterior of independent rows, if its mode may lead to another of this one."""
+        return None if self._uncoupled is None else self._under(self._uncoupled)
+
+    def _under(self, likelihood: Any) -> "Posterior":
+        self.system(self.parameters)  # the layout is that of the whole likelihood, and is shared
         posterior = copy.copy(self)
-        posterior.likelihood = self._subsample
+        posterior.likelihood = likelihood
         return posterior
 
     def restricted(self, kept: Array) -> "Posterior":
         """Return the posterior given the rows of a `subsample` that are marked."""
         assert self._subsample is not None
-        posterior = copy.copy(self)
-        posterior.likelihood = self._subsample.restricted(kept)
-        return posterior
+        return self._under(self._subsample.restricted(kept))
 
     def row_facts(self, b: Array) -> RowFacts:
         """Describe the rows of a `subsample`, for the first parameter that has unknowns."""

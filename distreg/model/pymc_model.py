@@ -9,11 +9,13 @@ import pytensor.tensor as pt
 from distreg.arrays import Array
 from distreg.errors import InferenceError
 from distreg.families import Compositional
+from distreg.model.coupled import CoupledLikelihood
 from distreg.model.likelihood import Likelihood
 from distreg.model.nonlinear.written import write_parameters
 from distreg.model.parts import Part
 from distreg.model.posterior import Posterior
 from distreg.model.pymc_composition import add_composition
+from distreg.model.pymc_coupled import add_coupled
 from distreg.model.pymc_response import add_response
 from distreg.priors.prior import legal
 from distreg.priors.term import Hint
@@ -86,6 +88,11 @@ def write(
 
 def _observe(posterior: Posterior, c: Any, model: Any) -> None:
     family, likelihood = posterior.family, posterior.likelihood
+    name = legal(posterior.response_name)
+    if name in model.named_vars or name in model.coords:
+        name += "_observed"
+    if isinstance(likelihood, CoupledLikelihood):
+        return add_coupled(name, likelihood, c, posterior.parameters, "row")
     if not isinstance(likelihood, Likelihood):
         raise InferenceError("A PyMC model needs its rows in one process: pass data.compute().")
     chunks, response = likelihood.chunks, likelihood.response
@@ -103,9 +110,6 @@ def _observe(posterior: Posterior, c: Any, model: Any) -> None:
         inputs = {key: pt.constant(x) for key, x in likelihood.inputs.items()}
         zeros = np.zeros(len(response.y))
         predictors = write_parameters(posterior.wiring, predictors, inputs, lambda x: x + zeros)
-    name = legal(posterior.response_name)
-    if name in model.named_vars or name in model.coords:
-        name += "_observed"
     if isinstance(family, Compositional):
         add_composition(name, family, response, predictors)
     else:

@@ -17,7 +17,7 @@ from distreg.kernels import Special
 LARGEST_COUNT = 2**62
 
 
-def _with_values(family: Family, response: Response, values: Any) -> tuple[Response, Any]:
+def with_values(family: Family, response: Response, values: Any) -> tuple[Response, Any]:
     """Return the response with other values, and mark those that are impossible.
 
     The densities do not check their argument, so an impossible row keeps the value that it had. A
@@ -51,7 +51,7 @@ class _AtRunTime(Special):
 
         def evaluate(y: Array, *eta: Array) -> list[Array]:
             if (key := y.tobytes()) not in last:
-                given, impossible = _with_values(family, response, y)
+                given, impossible = with_values(family, response, y)
                 last.clear()
                 last[key] = family.kernel(given), impossible
             kernel, impossible = last[key]
@@ -75,7 +75,7 @@ def add_response(name: str, family: Family, response: Response, predictors: Sequ
         if isinstance(folded, pt.Variable):
             density = _AtRunTime(family, response)(value + np.zeros(len(response.y)), *eta)[0]
         else:
-            given, impossible = _with_values(family, response, folded)
+            given, impossible = with_values(family, response, folded)
             density = family.log_likelihood(eta, given)
             if impossible.any():
                 density = pt.switch(impossible, -np.inf, density)

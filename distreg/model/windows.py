@@ -137,7 +137,7 @@ class WindowLikelihood(Likelihood):
         rows = inner._curvatures(extended, own, average, rough, gradient)
         gradient, pulls = self._chain_rule(gradient, slopes)
         if wrt not in self._assemblies:
-            self._assemblies[wrt] = Assembly(system, self.chunks)
+            self._assemblies[wrt] = Assembly(system, self.chunks, wrt)
         # The other parameters' blocks are assembled as usual. A row of zeros stands in for none.
         others = {0: 0, 3: self._count + 2}
         nothing = {(wrt[0], wrt[0]): np.zeros((1 if average else len(c), 1))}

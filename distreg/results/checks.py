@@ -11,6 +11,7 @@ from distreg.errors import DataError
 from distreg.results import predictive
 from distreg.results.base import Fitted
 from distreg.results.conditional import Conditional, Query
+from distreg.results.dependence.given import own_query
 from distreg.results.intervals import Seed, generator, probabilities
 from distreg.results.margins import by_category
 from distreg.results.quantities import require_order
@@ -75,6 +76,9 @@ def replicates(query: Query, draws: int, rng: np.random.Generator) -> Iterator[A
 def residuals(fit: Fitted, seed: Seed = None, *, new: Any = None) -> pd.Series:
     """Return randomised quantile residuals, which are standard normal if the model is right.
 
+    In a series they are one-step residuals: each is that of its row given the rows before it, so
+    they are independent too.
+
     Parameters
     ----------
     seed : int or Generator, optional
@@ -83,7 +87,7 @@ def residuals(fit: Fitted, seed: Seed = None, *, new: Any = None) -> pd.Series:
     new : DataFrame, optional
         By default the training rows.
     """
-    rng, query = generator(seed), make_query(fit, new, response="all", thin=True)
+    rng, query = generator(seed), own_query(fit, new, earlier=True, thin=True)
     share = rng.uniform(2**-53, 1, len(query.index))[query.rows.keep]
     scores = predictive.score_within(_tails(query), share)
     return pd.Series(query.spread(scores), query.index, name="residual")

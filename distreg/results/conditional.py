@@ -85,6 +85,10 @@ class Conditional:
         """Average a function over the groups that are integrated out, of which here are none."""
         return function(self)
 
+    def leading(self) -> Array:
+        """Return what most sets one draw's distribution apart from another's."""
+        return self.linked[self.family.parameters[0]]
+
     def sampled(self) -> "Conditional":
         """Return equally likely draws, in which no group is left to integrate out."""
         return self
@@ -229,6 +233,12 @@ class Query:
         return Predictions(
             design, self.model.variables, self.values, rows, self.seed, centred=self.all_draws
         )
+
+    def at(self, predictions: Predictions, rows: Positions) -> Conditional:
+        """Return the distribution of some complete rows, each by itself and in its own group."""
+        wiring, known = self.model.wiring, (self.response.take(rows), predictions.from_prior(rows))
+        own: Any = {} if wiring.plain else {"wiring": wiring, "inputs": predictions.inputs(rows)}
+        return Conditional(self.model.family, predictions.at(rows), *known, **own)
 
     def chunks(self) -> Iterator[tuple[Positions, Conditional]]:
         """Yield some of the complete rows at a time, with their distribution, in bounded memory."""

@@ -6,9 +6,11 @@ from distreg.results import checks, effects, predicting, shrinkage, storage, sum
 from distreg.results import states as latent
 from distreg.results.base import Fitted
 from distreg.results.comparison import methods as comparing
+from distreg.results.dependence.forecast import forecast
 from distreg.results.diagnostics import diagnostics
 from distreg.results.plots import forest
 from distreg.results.plots import methods as plots
+from distreg.results.plots.autocorrelation import plot_autocorrelation
 from distreg.results.plots.survival import plot_survival
 from distreg.results.survival import curves, proportional
 
@@ -45,6 +47,7 @@ class Fit(Fitted):
     simulate = predicting.simulate
     parameters = predicting.parameters
     grid = predicting.grid
+    forecast = forecast
 
     # Averages over rows.
     contrast = effects.contrast
@@ -71,7 +74,6 @@ class Fit(Fitted):
     viterbi = latent.viterbi
     transition = latent.transition
     initial_states = latent.initial_states
-    forecast = latent.forecast
     plot_states = latent.plot_states
 
     # Each plot takes ``ax=``, and returns its Axes or, if it has panels, an array of them.
@@ -83,6 +85,7 @@ class Fit(Fitted):
     plot_qq = plots.plot_qq
     plot_worm = plots.plot_worm
     plot_residuals = plots.plot_residuals
+    plot_autocorrelation = plot_autocorrelation
     plot_ppc = plots.plot_ppc
     plot_rootogram = plots.plot_rootogram
 

@@ -23,6 +23,8 @@ def by_partition[F: Callable[..., Any]](method: F) -> F:
 
         if fit.model.family.coupled:
             raise OptionError("A Markov chain cannot cross partitions: pass new.compute().")
+        if options.get("given") is not None:
+            raise OptionError("given= needs all the rows at once: pass new.compute().")
         if hasattr(seed := options.get("seed"), "integers"):
             # A new group must have the same effects in every partition.
             options["seed"] = int(seed.integers(2**63))  # type: ignore[union-attr]

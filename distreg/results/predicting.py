@@ -14,6 +14,7 @@ from distreg.errors import OptionError
 from distreg.results import grids, predictive
 from distreg.results.base import Fitted
 from distreg.results.conditional import Conditional
+from distreg.results.dependence.given import given_query, paths_query
 from distreg.results.intervals import STATISTICS, Seed, check_count, ends, generator, probabilities
 from distreg.results.margins import by_category, margins, require_totals
 from distreg.results.partitions import by_partition
@@ -53,6 +54,7 @@ def predict(
     groups: Groups = True,
     prob: float = 0.95,
     seed: Seed = None,
+    given: Any = None,
 ) -> pd.DataFrame:
     """Predict the mean, a new observation or a parameter, with an interval.
 
@@ -76,6 +78,10 @@ def predict(
     seed : int or Generator, optional
         Decides the effects of unseen groups, and the paths of smooths beyond the data. Without
         one they are the same at every call.
+    given : DataFrame, optional
+        Observed rows to condition on, where residuals are correlated: the other rows of a series,
+        or the other responses of a row. No row is conditioned on its own value. Without them,
+        each row has its marginal distribution.
 
     Returns
     -------
@@ -88,12 +94,18 @@ def predict(
     """
     if margins(fit) and (what in ("observation", "median") or isinstance(what, Real)):
         return by_category(predict)(
-            fit, new, what, scale=scale, groups=groups, prob=prob, seed=seed
+            fit, new, what, scale=scale, groups=groups, prob=prob, seed=seed, given=given
         )
     interval, asked = ends(prob), quantity(fit.model.wiring, what, scale, "observation")
     key = 0 if seed is None else int(generator(seed).integers(2**63))
     needs: dict[str, Any] = asked.needs | ({"thin": True} if what == "observation" else {})
-    query = make_query(fit, new, groups=groups, seed=key, **needs)
+    if given is not None and asked.kind == "parameter":
+        raise OptionError(
+            f"{asked.label} is a parameter, which given= does not change. Ask for 'mean', "
+            "'observation' or a quantile, or leave given= out."
+        )
+    needs |= {} if given is None else {"thin": True}
+    query = given_query(fit, new, given, groups=groups, seed=key, **needs)
 
     def summarise(c: Conditional) -> Array:
         if what == "observation":
@@ -111,7 +123,12 @@ def predict(
 @by_partition
 @by_category
 def quantile(
-    fit: Fitted, new: Any = None, q: Any = (0.025, 0.5, 0.975), *, groups: Groups = True
+    fit: Fitted,
+    new: Any = None,
+    q: Any = (0.025, 0.5, 0.975),
+    *,
+    groups: Groups = True,
+    given: Any = None,
 ) -> pd.DataFrame:
     """Return quantiles of the posterior predictive distribution. They never cross.
 
@@ -121,7 +138,7 @@ def quantile(
         By default the training rows.
     q : float or sequence of float
         Probabilities strictly between 0 and 1.
-    groups : bool or "average"
+    groups, given
         As for `predict`.
 
     Returns
@@ -130,26 +147,26 @@ def quantile(
         One column for each of `q`. Categories come as their labels.
     """
     require_order(fit.model.family, "quantiles")
-    levels, query = probabilities("q", q), make_query(fit, new, groups=groups, thin=True)
+    levels, query = probabilities("q", q), given_query(fit, new, given, groups=groups, thin=True)
     table = query.table(lambda c: predictive.quantiles(c, levels), levels)
     return as_response(fit.model.family, table)
 
 
 @by_partition
 @by_category
-def cdf(fit: Fitted, new: Any = None, *, groups: Groups = True) -> pd.Series:
+def cdf(fit: Fitted, new: Any = None, *, groups: Groups = True, given: Any = None) -> pd.Series:
     """Return the predictive P(Y <= y) at the response in `new`: each row's centile.
 
     A censored row gets the value at its recorded y. Arguments are as for `predict`.
     """
     require_order(fit.model.family, "cdf")
-    query = make_query(fit, new, response="all", groups=groups, thin=True, validate=False)
+    query = given_query(fit, new, given, response="all", groups=groups, thin=True, validate=False)
     return query.series(lambda c: predictive.cdf(c, c.response.y), "cdf")
 
 
 @by_partition
 @by_category
-def zscore(fit: Fitted, new: Any = None, *, groups: Groups = True) -> pd.Series:
+def zscore(fit: Fitted, new: Any = None, *, groups: Groups = True, given: Any = None) -> pd.Series:
     """Return the standard normal quantile of `cdf`, precise far into both tails.
 
     A value with a probability of its own, such as a count, is placed in the middle of that
@@ -161,35 +178,45 @@ def zscore(fit: Fitted, new: Any = None, *, groups: Groups = True) -> pd.Series:
         y = c.response.y
         return predictive.score_within(predictive.tails_of_range(c, y, y), 0.5)
 
-    return make_query(fit, new, response="all", groups=groups, thin=True).series(score, "zscore")
+    return given_query(fit, new, given, response="all", groups=groups, thin=True).series(
+        score, "zscore"
+    )
 
 
 @by_partition
-def log_density(fit: Fitted, new: Any = None, *, groups: Groups = True) -> pd.Series:
+def log_density(
+    fit: Fitted, new: Any = None, *, groups: Groups = True, given: Any = None
+) -> pd.Series:
     """Return the log posterior predictive density at the response in `new`; higher is better.
 
     A censored row gets the log probability of its range. Rows are not multiplied by their
     weights. Arguments are as for `predict`.
     """
-    query = make_query(fit, new, response="all", groups=groups)
+    query = given_query(fit, new, given, response="all", groups=groups)
     return query.series(lambda c: predictive.log_average(c.log_likelihood()), "log_density")
 
 
 @by_partition
 @by_category
-def crps(fit: Fitted, new: Any = None, *, groups: Groups = True) -> pd.Series:
+def crps(fit: Fitted, new: Any = None, *, groups: Groups = True, given: Any = None) -> pd.Series:
     """Return the continuous ranked probability score, in the units of y; lower is better.
 
     Ordered categories count as one unit apart. A censored row is scored only outside the
     range that it may lie in. Arguments are as for `predict`.
     """
     require_order(fit.model.family, "CRPS")
-    query = make_query(fit, new, response="all", groups=groups, thin=True)
+    query = given_query(fit, new, given, response="all", groups=groups, thin=True)
     return query.series(predictive.crps, "crps")
 
 
 def simulate(
-    fit: Fitted, new: Any = None, draws: int = 100, seed: Seed = None, *, groups: Groups = True
+    fit: Fitted,
+    new: Any = None,
+    draws: int = 100,
+    seed: Seed = None,
+    *,
+    groups: Groups = True,
+    given: Any = None,
 ) -> pd.DataFrame:
     """Draw responses from the posterior predictive distribution: truncated, never censored.
 
@@ -200,22 +227,22 @@ def simulate(
     draws : int
         The number of data sets.
     seed : int or Generator, optional
-    groups : bool or "average"
+    groups, given
         As for `predict`.
 
     Returns
     -------
     DataFrame
         One column for each data set, whose rows share one draw of the parameters, and in a
-        hidden Markov model one fresh path of states. For ``cbind(a, b, c)`` each has a column
-        per category, and counts keep the totals that they have in `new`.
+        series one fresh path of states or of correlated residuals. For ``cbind(a, b, c)`` each has
+        a column per category, and counts keep the totals that they have in `new`.
     """
     check_count("draws", draws)
     require_totals(fit, new)
     family = fit.model.family
     response = "steps" if family.coupled else "all" if margins(fit) and family.discrete else "aux"
-    rng, query = generator(seed), make_query(fit, new, response=response, groups=groups)
-    query = replace(query, paths=rng)
+    rng = generator(seed)
+    query = replace(paths_query(fit, new, given, rng, response=response, groups=groups), paths=rng)
     query = query.under(query.pick(draws, rng), seed=int(rng.integers(2**63)))
     if margins(fit):
         keys = list(itertools.product(range(draws), margins(fit)))

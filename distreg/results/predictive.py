@@ -152,7 +152,7 @@ def _paired_quantiles(c: Conditional, levels: Array) -> tuple[Array, Any]:
     A golden-ratio lattice over the levels and the order of the draws covers both evenly, which is
     far more precise than pairing them at random.
     """
-    leading = c.linked[c.family.parameters[0]]
+    leading = c.leading()
     lattice = np.argsort(np.argsort((np.arange(len(levels)) + 0.5) * GOLDEN % 1))
     which = np.empty(leading.shape, int)
     np.put_along_axis(which, np.argsort(leading, axis=0, kind="stable"), lattice[:, None], axis=0)

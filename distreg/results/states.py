@@ -190,25 +190,8 @@ def initial_states(fit: Fitted, new: Any = None, *, table: bool = False) -> Any:
     return JointCategorical.dist(p=p if family.sequence else p[0], n_lags=lags)
 
 
-def forecast(fit: Fitted, steps: Any = 1, *, after: Any = None, prob: float = 0.95) -> pd.DataFrame:
-    """Forecast the next steps of each sequence of a hidden Markov model.
-
-    Parameters
-    ----------
-    steps : int or DataFrame
-        How many steps or, if the formula has predictors, their rows: with the predictors, and
-        any sequence and time columns.
-    after : DataFrame, optional
-        The series so far. By default the training rows.
-    prob : float
-        The probability of the central interval.
-
-    Returns
-    -------
-    DataFrame
-        The ``estimate``, ``sd``, ``lower`` and ``upper`` of each new observation, and its
-        probability of each state. It is indexed as `steps` is, or by sequence and step.
-    """
+def forecast_states(fit: Fitted, steps: Any, after: Any, prob: float) -> pd.DataFrame:
+    """Return `Fit.forecast` of a hidden Markov model."""
     family, design = _family(fit, Hidden, "forecast"), fit.model.structure
     past = pd.DataFrame(select(frame_of(fit, after), design.columns))
     inputs = [*design.columns_read(), *design.response.required(observed=False)]

@@ -14,6 +14,8 @@ from distreg.model.specification import Specification
 from distreg.model.unknowns import HYPERS, log_priors, sampler_stats, unknowns_of
 from distreg.priors.prior import legal
 from distreg.results.base import Fitted
+from distreg.results.conditional import Query
+from distreg.results.dependence.given import own_query, paths_query
 from distreg.results.intervals import Seed, check_flag, generator
 from distreg.results.queries import make_query
 from distreg.results.summaries import constants_of
@@ -139,16 +141,19 @@ def _tree(
         columns = {"category": list(family.levels or ())} if observed.ndim > 1 else {}
         groups["observed_data"] = xr.Dataset({name: (("row", *columns), observed)}, rows | columns)
 
-        def pointwise(function: Any, **more: list[Any]) -> "xr.Dataset":
+        def pointwise(query: Query, function: Any, **more: list[Any]) -> "xr.Dataset":
             shape = *fit.draws.shape, *map(len, more.values())
             values = query.collect(lambda c: function(c).reshape(*shape, -1), *shape)
             dims = *_SAMPLE, "row", *more
             return xr.Dataset({name: (dims, np.moveaxis(values, 0, 2))}, coords | rows | more)
 
         if log_likelihood:
-            groups["log_likelihood"] = pointwise(lambda c: c.weighted_log_likelihood())
+            # Given the other rows of its series, as leaving one out needs.
+            own = own_query(fit, None, earlier=False, warn=False)
+            groups["log_likelihood"] = pointwise(own, lambda c: c.weighted_log_likelihood())
         if rng is not None:
-            drawn = pointwise(lambda c: c.random(rng), **columns)
+            paths = paths_query(fit, None, None, rng, response="all", warn=False)
+            drawn = pointwise(paths, lambda c: c.random(rng), **columns)
             typed = {name: as_recorded(family, drawn[name].to_numpy())}
             groups["posterior_predictive"] = drawn.copy(data=typed)
     return xr.DataTree.from_dict(groups)

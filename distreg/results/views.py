@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from distreg.design import ResponseTerm
+from distreg.design import RESIDUAL, ResponseTerm
 from distreg.design.resizing import smooths_of
 from distreg.model.adequacy import complaints, recorded, show_k
 from distreg.results import summaries
@@ -25,11 +25,13 @@ def overview(fit: Fitted) -> Page:
     sections = [
         _estimates(f"{name} ({model.links[name]} link)", summary.loc[name], sampled)
         for name in names
-        if name not in constant
+        if name not in constant and name in model.links
     ]
     if constant:
         table = summary.loc[constant].set_axis([linked(model, name) for name in constant])
         sections.append(_estimates("Constant parameters", table, sampled))
+    if fit.model.structure.residual:
+        sections.append(_estimates("Residual correlation", summary.loc[RESIDUAL], sampled))
     derived = [name for name in derived_names(family) if name in constants_of(fit)]
     # The first threshold is a parameter, and is repeated to stand with those that derive from it.
     thresholds = [name for name in family.hosts.get(family.first, ()) if name in constant]
@@ -70,7 +72,8 @@ def _facts(fit: Fitted, sampled: bool) -> dict[str, str]:
     groups = {name: sum(n for (g, _), n in counts.items() if g == name) for name, _ in counts}
     if groups:
         facts["Groups"] = ", ".join(f"{name} ({count:,})" for name, count in groups.items())
-    if told := dict.fromkeys(f"{term.name}: {term.facts}" for term in design.terms if term.facts):
+    terms = [*design.terms, *filter(None, [design.residual])]
+    if told := dict.fromkeys(f"{term.name}: {term.facts}" for term in terms if term.facts):
         facts["Structures"] = "; ".join(told)
     if design.dropped:
         facts["Empty cells"] = f"dropped {design.dropped}"

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
+from distreg import copula
 from distreg.errors import OptionError
 from distreg.formula import Formula, pointing_into, read_formula
 from distreg.formula import functions as fn
@@ -24,6 +25,8 @@ from distreg.terms.linear.default import InterceptDefault, LinearDefault
 from distreg.terms.linear.term import LinearTerm, Piece
 from distreg.terms.monotone.prior import MonotoneDefault
 from distreg.terms.monotone.term import MonotoneSpec, MonotoneTerm
+from distreg.terms.residual.spec import ResidualSpec
+from distreg.terms.residual.term import ResidualTerm, Timeline
 from distreg.terms.shrinkage.priors import ShrinkageDefault
 from distreg.terms.shrinkage.term import ShrinkageSpec, ShrinkageTerm
 from distreg.terms.smooth.prior import SmoothDefault
@@ -114,4 +117,15 @@ register(ProcessSpec, {"ar1 term": AutoregressiveTerm, "rw term": WalkTerm, "tim
 register(
     GaussianProcessSpec,
     {"gp": Process, "gp at places": AdaptingPlaces, "gp of waves": AdaptingWaves, "waves": Waves},
+)
+register(
+    ResidualSpec,
+    {
+        "residual term": ResidualTerm,
+        "timeline": Timeline,
+        "decaying correlation": copula.Decay,
+        "arma correlation": copula.Arma,
+        "exchangeable correlation": copula.Exchangeable,
+        "unstructured correlation": copula.Unstructured,
+    },
 )

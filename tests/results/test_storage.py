@@ -23,6 +23,7 @@ from matplotlib.figure import Figure
 from pandas.testing import assert_frame_equal
 
 import distreg
+from distreg.copula import Correlation
 from distreg.design import Design
 from distreg.draws.draws import Draws
 from distreg.families import registry
@@ -136,9 +137,10 @@ def test_every_class_that_a_design_can_hold_is_a_record():
         todo += [arg for arg in typing.get_args(kind) if not isinstance(arg, list)]
         if isinstance(kind, typing.TypeAliasType):
             todo.append(kind.__value__)
-        if is_dataclass(kind) or (isinstance(kind, type) and issubclass(kind, Term)):
+        if is_dataclass(kind) or (isinstance(kind, type) and issubclass(kind, Term | Correlation)):
             todo += [*typing.get_type_hints(kind).values(), *kind.__subclasses__()]
     ours = {kind for kind in found if is_dataclass(kind) and kind.__module__.startswith("distreg")}
+    ours = {kind for kind in ours if not kind.__name__.startswith("_")}
     # A base that only its subclasses complete is never saved itself.
     bases = {kind for kind in ours if kind.__subclasses__() and kind not in RECORDS.values()}
     assert {kind.__name__ for kind in bases} == {"ProcessTerm", "PlacesForm", "WavesForm"}

@@ -154,7 +154,8 @@ class Hurdle(_Wrapper):
             return super().quantile(q, *values)
         inner, zero, rest, one = self._shares(values)
         y = self.base.quantile(np.clip((q - zero) / rest, 0, 1), *inner)
-        return np.where(q <= zero, 0.0, np.where(q > 1 - one, 1.0, y))
+        # Rounding must not carry quantile(cdf(0)) off zero.
+        return np.where(q <= zero * (1 + 1e-13), 0.0, np.where(q > 1 - one, 1.0, y))
 
     def mean(self, *values: Array) -> Array:
         inner, _, rest, one = self._shares(values)

@@ -77,6 +77,9 @@ class Lognormal(Distribution):
     def logsf(self, y: Tensor, mu: Tensor, sigma: Tensor) -> Tensor:
         return log_ndtr(over(mu - pt.log(y), sigma))
 
+    def normal_score(self, y: Tensor, mu: Tensor, sigma: Tensor) -> Tensor:
+        return over(pt.log(y) - mu, sigma)
+
     def quantile(self, q: Array, mu: Array, sigma: Array) -> Array:
         return np.exp(mu + sigma * special.ndtri(q))
 

@@ -90,6 +90,9 @@ class Gaussian(LocationScale):
     def z_quantile(self, q: Array) -> Array:
         return special.ndtri(q)
 
+    def normal_score(self, y: Tensor, mu: Tensor, sigma: Tensor) -> Tensor:
+        return over(y - mu, sigma)
+
     def mean_between(self, low: Array, high: Array, mu: Array, sigma: Array) -> Array:
         mass = numeric.log_between(self, low, high, mu, sigma)
         first, last = (np.exp(numeric.logpdf(self, x, mu, sigma) - mass) for x in (low, high))

@@ -41,7 +41,7 @@ _FEWEST_TRIED = 8
 
 def _directions(posterior: Posterior) -> list[tuple[int, float]]:
     """Return the place and unit of each coefficient d; none if no correction is needed."""
-    first = posterior.wiring.leading
+    first = posterior.locations
     grouped = [p for p in posterior.parts if p.levels and p.parameter in first]
     if posterior.latent or not any(part.levels >= _FEWEST_GROUPS for part in grouped):
         return []

@@ -71,7 +71,10 @@ def best_mode(posterior: Posterior) -> Located:
     final = mean_is_mode(posterior)
     surrogate, t = find_mode(posterior, posterior.start, final)
     b = surrogate.reference
-    if not (starts := other_starts(posterior, b, t) + posterior.other_starts(b)):
-        return Located(surrogate, t, [])
+    starts = other_starts(posterior, b, t) + posterior.other_starts(b)
     others = [Mode.above(posterior, b, t, final) for b in possible(posterior, starts)]
-    return best_of([Mode.at(surrogate, t), *others])
+    if (uncoupled := posterior.uncoupled()) is not None:
+        # There the smooths take all the slow waves, and here the residuals may have taken them.
+        rough, its_t = find_mode(uncoupled, posterior.start, final=False)
+        others.append(Mode.above(posterior, rough.reference, its_t, final))
+    return best_of([Mode.at(surrogate, t), *others]) if others else Located(surrogate, t, [])

@@ -169,7 +169,7 @@ def _at_the_mean(posterior: Posterior, rng: np.random.Generator) -> Located:
         return located
     z = cubature(posterior, rng)
     require_noise(surrogate)
-    others = [] if posterior.latent else _later_parameters(posterior)
+    others = [] if posterior.latent else posterior.later
     distances = _distances_from_start(surrogate, others)
     sound = distances.max() < _SUSPECT_DISTANCE
     # Few coefficients cannot fit all rows exactly, so little noise everywhere is real.
@@ -193,11 +193,6 @@ def _from_first_parameter(posterior: Posterior, z: Array) -> Gaussian:
     return closest_gaussian(surrogate, posterior.priors.start, z)
 
 
-def _later_parameters(posterior: Posterior) -> list[int]:
-    """Return the places of the predictors that are parameters of the family, but for its first."""
-    return [k for k, name in enumerate(posterior.names) if name in posterior.family.parameters[1:]]
-
-
 def _distances_from_start(surrogate: Surrogate, parameters: Sequence[int]) -> Array:
     """Return how far any of some parameters is from its start, by row and in its units."""
     posterior = surrogate.posterior
@@ -208,14 +203,12 @@ def _distances_from_start(surrogate: Surrogate, parameters: Sequence[int]) -> Ar
 
 def require_noise(surrogate: Surrogate) -> None:
     """Refuse a mode at which the noise has all but vanished."""
-    posterior, family = surrogate.posterior, surrogate.posterior.family
+    posterior = surrogate.posterior
     if posterior.latent:
         return
     # Only a positive parameter can be a spread or a precision. A shape may go far for other
     # reasons.
-    later = _later_parameters(posterior)
-    positive = [k for k in later if family.link(posterior.names[k]).range[0] >= 0]
-    if np.median(_distances_from_start(surrogate, positive)) > _NO_NOISE_DISTANCE:
+    if np.median(_distances_from_start(surrogate, posterior.spreads)) > _NO_NOISE_DISTANCE:
         raise DataError(
             f"The formula reproduces {posterior.response_name!r} exactly, so there is no noise "
             "to model. Check that the response varies, and is not computed from a predictor."

@@ -40,7 +40,7 @@ _LOG_RATIOS = np.arange(-8, 4, 0.1)
 def is_small(posterior: Posterior) -> bool:
     """Say whether the scales and the coefficients outside the first parameter are few enough."""
     priors = posterior.priors
-    if priors.with_local_scales or posterior.wiring.enters_expression(posterior.names[0]):
+    if priors.with_local_scales or not posterior.plain_location:
         return False
     first = posterior.names[posterior.parameters[0]]
     others = [part for part in posterior.parts if part.parameter != first]

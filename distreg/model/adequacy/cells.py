@@ -20,10 +20,11 @@ from distreg.bases.functions import Deviations
 from distreg.bases.knots import distinct, representatives
 from distreg.bases.warps import Warp
 from distreg.data.points import Points
-from distreg.design import Design
+from distreg.design import RESIDUAL, Design
 from distreg.design.resizing import smooths_of
 from distreg.draws.draws import variables_of
 from distreg.draws.predictions import Predictions
+from distreg.model.adequacy.one_step import OneStepKernel
 from distreg.model.nonlinear.kernel import Expressions, row_kernel
 from distreg.model.observed import Observed
 from distreg.terms import Rows
@@ -197,7 +198,8 @@ class _Scorer(NamedTuple):
             self.design, variables_of(self.design), self.estimates, rows, seed=0
         )
         every, family = slice(None), self.expressions.wiring.family
-        chunks = [(every, predictions.at(every))] if family.coupled else predictions.chunks()
+        whole = family.coupled or self.design.residual
+        chunks = [(every, predictions.at(every))] if whole else predictions.chunks()
         total: list[Array] = []
         for some, eta in chunks:
             sums = list(self._sums(rows, some, list(eta.values())))
@@ -208,6 +210,12 @@ class _Scorer(NamedTuple):
         assert rows.response is not None
         response = rows.response.take(some)
         kernel = row_kernel(self.expressions, response, rows.inputs_at(some))
+        if term := self.design.residual:
+            normal = row_kernel(
+                self.expressions, response, rows.inputs_at(some), normal_scores=True
+            )
+            u = self.estimates[term.coefficients(RESIDUAL).name]
+            kernel = OneStepKernel(kernel, normal, term.correlation, u, response, eta)
         weights = np.ones(len(response.y)) if response.weights is None else response.weights
         derivatives = {
             name: self._derivatives(kernel, eta, [*self.design.predictors].index(name))

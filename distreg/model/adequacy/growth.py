@@ -83,6 +83,18 @@ def grow(
     pilot: Pilot, observed: Observed, choices: Choices, defaults: Defaults
 ) -> tuple[Design, Posterior, list[Verdict]]:
     """Return the model whose default bases are large enough, or at their caps, and its tests."""
+    if observed.trend_rivals_residuals:
+        # A correlation near 1 can pass for any trend, and then leaves no pattern to test for.
+        family, residual = observed.family, observed.design.residual
+        alone = Observed(replace(observed.design, residual=None), family, observed.rows)
+        first = _grown(pilot, alone, choices, defaults)
+        design, defaults = replace(first.observed.design, residual=residual), first.defaults
+        observed = Observed(design, family, first.observed.rows)
+    trial = _grown(pilot, observed, choices, defaults)
+    return trial.observed.design, trial.posterior, list(trial.verdicts.values())
+
+
+def _grown(pilot: Pilot, observed: Observed, choices: Choices, defaults: Defaults) -> Trial:
     trial = Trial.of(pilot, observed, choices, defaults)
     smooths = smooths_of(observed.design)
     specs = specs_of(observed.design, observed.family) if smooths else {}
@@ -98,8 +110,7 @@ def grow(
             free -= futile
         else:
             trial, grown = larger, grown | {*sizes}
-    trial = _past_sharp_features(pilot, trial, free, choices)
-    return trial.observed.design, trial.posterior, list(trial.verdicts.values())
+    return _past_sharp_features(pilot, trial, free, choices)
 
 
 def _retried(pilot: Pilot, trial: Trial, sizes: Sizes, choices: Choices) -> Trial:

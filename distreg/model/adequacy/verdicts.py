@@ -75,17 +75,24 @@ def examine(observed: Observed, draws: Draws) -> list[Verdict]:
     estimates = {name: x.mean(axis=(0, 1))[None] for name, x in draws.values.items()}
     # The scores of a hidden Markov model are correlated through its states.
     serial, weighted = not family.coupled, design.response.weights is not None
-    verdicts = []
+    verdicts, modelled = [], design.residual is not None
     for place, residuals in residuals_of(observed, estimates).items():
         parameter, term = place[0], smooths[place]
         edf = draws.edf.get(parameter, {}).get(term.name, term.smooth.size)
-        verdicts.append(_judge(parameter, term, residuals, edf, serial, weighted))
+        verdicts.append(_judge(parameter, term, residuals, edf, serial, weighted, modelled))
     return verdicts
 
 
 def _judge(
-    parameter: str, term: SmoothTerm, residuals: Residuals, edf: float, serial: bool, weighted: bool
+    parameter: str,
+    term: SmoothTerm,
+    residuals: Residuals,
+    edf: float,
+    serial: bool,
+    weighted: bool,
+    modelled: bool,
 ) -> Verdict:
+    """Test one smooth. Serial correlation that is `modelled` already excuses no pattern."""
     smooth, curves = curve_of(term.smooth), term.smooth.curves
     by_level = smooth is not term.smooth
     # The line of a factor's deviations has all levels end to end, on no scale that is warped.
@@ -120,7 +127,7 @@ def _judge(
         if np.isnan(deviate := test.deviate(counts)):
             continue
         for axis, own in series.items():
-            if own.deviate > SUSPECT_DEVIATE and counts[axis] > now[axis]:
+            if own.deviate > SUSPECT_DEVIATE and not modelled and counts[axis] > now[axis]:
                 excess = own.excess(now[axis] * cycles[axis], counts[axis] * cycles[axis])
                 deviate = min(deviate, excess)
         deviates[k] = deviate
@@ -208,9 +215,9 @@ def complaints(verdicts: Iterable[Verdict]) -> list[str]:
                 found.append(
                     f"The residuals of {where} are correlated along {variable} "
                     f"({correlation:.2f} between neighbours), so the intervals are too narrow. The "
-                    "cause is serial correlation, which the model takes to be absent, or a pattern "
+                    "cause is serial correlation that the model lacks, or a pattern "
                     f"that the smooth cannot follow with {show_k(verdict.k)}. "
-                    "Add what neighbouring rows share (a "
-                    "season, a group, the previous response), average them, or raise k."
+                    f"Add ar({variable}), or ar1({variable}) for counts, or what neighbouring rows "
+                    "share (a season, a group); or raise k."
                 )
     return found

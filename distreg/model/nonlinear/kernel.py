@@ -72,9 +72,12 @@ class Expressions:
 class ComposedKernel:
     """Like a family's `RowKernel`, but it takes one array for each linear predictor."""
 
-    def __init__(self, expressions: Expressions, response: Response, inputs: Inputs) -> None:
-        self._expressions, self._family = expressions, expressions.wiring.family
-        self._kernel = self._family.kernel(response)
+    def __init__(self, expressions: Expressions, kernel: Any, inputs: Inputs) -> None:
+        self._expressions, self._family, self._kernel = (
+            expressions,
+            expressions.wiring.family,
+            kernel,
+        )
         self._inputs = [inputs[x] for x in expressions.inputs]
         self._bound: dict[tuple[int, ...], Callable[..., list[Any]]] = {}
 
@@ -151,8 +154,10 @@ def _pulled_back(
     return [functools.reduce(np.add, terms[k]) for k in wrt]
 
 
-def row_kernel(expressions: Expressions, response: Response, inputs: Inputs) -> Any:
-    """Return the kernel of some rows, in the linear predictors."""
-    if expressions.wiring.plain:
-        return expressions.wiring.family.kernel(response)
-    return ComposedKernel(expressions, response, inputs)
+def row_kernel(
+    expressions: Expressions, response: Response, inputs: Inputs, *, normal_scores: bool = False
+) -> Any:
+    """Return the kernel of some rows, or that of their normal scores, in the linear predictors."""
+    family = expressions.wiring.family
+    kernel = family.normal_scores(response) if normal_scores else family.kernel(response)
+    return kernel if expressions.wiring.plain else ComposedKernel(expressions, kernel, inputs)

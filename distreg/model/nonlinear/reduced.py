@@ -167,7 +167,9 @@ class Reduced:
 
     def _set_rows(self, response: Response, inputs: Mapping[Any, Array]) -> None:
         self.response, self.inputs = response, inputs
-        self.kernel = ComposedKernel(self.observed.expressions, response, inputs)
+        self.kernel = ComposedKernel(
+            self.observed.expressions, self.observed.family.kernel(response), inputs
+        )
         self._weights = np.ones(len(response.y)) if response.weights is None else response.weights
         self.shares = self._weights / self._weights.sum()
 

@@ -9,38 +9,80 @@ import pandas as pd
 
 from distreg.arrays import Array, Codes
 from distreg.covariates.expressions import Factor
-from distreg.data.columns import is_missing, read_labels
+from distreg.data.columns import is_missing, kind_of, read_labels
 from distreg.data.table import Table
 from distreg.errors import DataError, OptionError, did_you_mean
 from distreg.model.specification import Specification
 
 
-def group_codes(data: pd.DataFrame, by: Any) -> Codes:
-    """Return the code of each training row's group."""
+def _for_each_row(data: pd.DataFrame, by: Any, option: str) -> pd.Series:
+    """Return what an option of this name gives each training row."""
     if isinstance(by, str):
         if by not in data and by not in data.index.names:
             raise DataError(
                 f"The fit keeps only the columns of its formula, and {by!r} is not among them."
-                f"{did_you_mean(by, data.columns)} Pass the column itself: by=data[{by!r}]."
+                f"{did_you_mean(by, data.columns)} Pass the column itself: {option}=data[{by!r}]."
             )
         by = data[by] if by in data else data.index.get_level_values(by)
     if isinstance(by, pd.Series) and not by.index.equals(data.index):
         if not (by.index.is_unique and data.index.isin(by.index).all()):
             raise DataError(
-                "by is matched to the rows of the fit by its index, which lacks some of their "
+                f"{option} is matched to the rows of the fit by its index, which lacks some of "
+                "their "
                 f"labels or repeats some. Pass an array with a value for each of the {len(data):,} "
                 "rows of fit.model.data."
             )
         by = by.reindex(data.index)
     if np.ndim(by) != 1 or len(by) != len(data):
         raise DataError(
-            f"by must be a column's name, a Series, or an array with a value for each of the "
+            f"{option} must be a column's name, a Series, or an array with a value for each of the "
             f"{len(data):,} rows used. If rows were dropped, pass a Series: it is matched by index."
         )
-    labels = pd.Series(by, name="by")
-    if missing := is_missing(labels).sum():
-        raise DataError(f"by is missing in {missing:,} of the rows used. Give every row a group.")
-    return read_labels(labels).codes
+    values = pd.Series(by, name=option)
+    if missing := is_missing(values).sum():
+        wanted = "group" if option == "by" else "time"
+        raise DataError(
+            f"{option} is missing in {missing:,} of the rows used. Give every row a {wanted}."
+        )
+    return values
+
+
+def group_codes(data: pd.DataFrame, by: Any) -> Codes:
+    """Return the code of each training row's group."""
+    return read_labels(_for_each_row(data, by, "by")).codes
+
+
+def times_of(model: Specification, future: Any) -> Any:
+    """Return what orders the training rows in time: the model's own, or else the user's."""
+    if future is not True:
+        values = _for_each_row(model.data, future, "future")
+        if kind_of(values) == "text":
+            raise DataError("future needs numbers, dates or ordered categories, and not text.")
+        return (
+            read_labels(values).codes if kind_of(values) == "category" else values.rank().to_numpy()
+        )
+    design = model.structure
+    series = design.residual.timeline if design.residual else design.response.series
+    if series is None or (time := series.time) is None:
+        raise OptionError("This model has no time of its own. Name the column: future='time'.")
+    return time.evaluate(Table.of(model.data, time.columns))
+
+
+def periods(times: Array, k: int | None) -> tuple[int, Codes]:
+    """Cut the later half of the rows into periods, and return their number and each row's.
+
+    That of the earlier half is -1. Rows of one time stay together.
+    """
+    later = times > np.quantile(times, 0.5, method="lower")
+    distinct, ranks = np.unique(times[later], return_inverse=True)
+    if len(distinct) < (k or 1):
+        raise OptionError(
+            f"{k or 1} periods need as many times in the later half of the rows, which has "
+            f"{len(distinct)}."
+        )
+    count, fold = k or min(len(distinct), 10), np.full(len(times), -1)
+    fold[later] = ranks * count // len(distinct)
+    return count, fold
 
 
 def deal(

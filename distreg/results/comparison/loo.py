@@ -12,8 +12,8 @@ from distreg.errors import OptionError
 from distreg.results.base import Fitted, once_per_fit
 from distreg.results.comparison.scores import CrossValidation
 from distreg.results.conditional import Conditional
+from distreg.results.dependence.given import own_query
 from distreg.results.predictive import log_average
-from distreg.results.queries import make_query
 from distreg.results.summaries import convergence_of
 
 FEWEST_DRAWS = 25  # a fifth of them make the tail, which needs five
@@ -50,7 +50,7 @@ def _chunk(c: Conditional, r_eff: float, flat: float, most_removed: float) -> Ar
 @once_per_fit
 def leave_one_out(fit: Fitted) -> CrossValidation:
     """Score each training row under the posterior without it, a chunk of rows at a time."""
-    query, draws = make_query(fit, None, response="all", warn=False), math.prod(fit.draws.shape)
+    query, draws = own_query(fit, None, earlier=False, warn=False), math.prod(fit.draws.shape)
     if draws < FEWEST_DRAWS:
         raise OptionError(
             f"loo needs at least {FEWEST_DRAWS} draws, and the fit has {draws}. "

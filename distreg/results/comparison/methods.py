@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from distreg.design import RESIDUAL
 from distreg.errors import InferenceWarning, OptionError, warn
 from distreg.results.base import Fitted
 from distreg.results.comparison.kfold import cross_validate
@@ -34,7 +35,8 @@ def loo(fit: Fitted) -> CrossValidation:
     """Estimate how well the model predicts each row from all the others, without refitting.
 
     This is ArviZ's Pareto-smoothed importance sampling. A weight of 2 counts as two rows, which
-    are left out one at a time.
+    are left out one at a time. With correlated residuals, each row is predicted given all the
+    others of its series (Bürkner, Gabry and Vehtari 2021).
 
     Returns
     -------
@@ -55,6 +57,7 @@ def kfold(
     k: int | None = None,
     *,
     by: Any = None,
+    future: Any = False,
     method: str | None = None,
     draws: int | None = None,
     chains: int | None = None,
@@ -70,6 +73,12 @@ def kfold(
     by : str, Series or array, optional
         Groups to hold out whole: a column of the formula, a Series that is matched by its
         index, or a value for each row used. Their rows are predicted as those of new groups.
+        With correlated residuals, a row is scored given the rest of its series in the refit or, if
+        the whole series is held out, given its earlier rows.
+    future : bool, str, Series or array, optional
+        Hold out the future instead. The later half of the rows is cut into `k` periods, and each
+        is scored under a fit to all that came before it. True goes by the time of the model's
+        series; for any model, give the times as for `by`.
     method, draws, chains : optional
         For the refits, as in `distreg.fit`. By default those of this fit.
     seed : int or Generator, optional
@@ -94,7 +103,7 @@ def kfold(
         check_count("k", k, 2)
     check_flag("progress", progress)
     rng, options = generator(0 if seed is None else seed), _options(fit, method, draws, chains)
-    return _reported(cross_validate(fit, k, by, rng, options, progress))
+    return _reported(cross_validate(fit, k, by, future, rng, options, progress))
 
 
 def refit[F: Fitted](
@@ -166,5 +175,6 @@ def side_by_side(fit: Fitted, other: Fitted, new: Any = None) -> pd.DataFrame:
         if (gaps := both["difference"].abs()).notna().any():
             worst = gaps.argmax()
             rows[name, f"predictor at row {frame.index[worst]}"] = both.iloc[worst]
+    rows |= {key: row for key, row in table.iterrows() if key[0] == RESIDUAL}
     index = ordered_index(list(rows), "parameter", "term")
     return pd.DataFrame([row.to_numpy() for row in rows.values()], index, table.columns)

@@ -39,7 +39,8 @@ class CrossValidation:
     kind : {"loo", "kfold"}
     pointwise : DataFrame
         For each training row: its ``weight``; the log predictive density of one copy of it, held
-        out (``elpd``, NaN if it could not be) and not (``lpd``); and its ``pareto_k`` or ``fold``.
+        out (``elpd``, NaN if it could not be) and not (``lpd``); and its ``pareto_k`` or ``fold``,
+        which is 0 for the early rows that a study of the future only fits.
     problems : tuple of str
         Why the estimate cannot be trusted, and what to do. Empty if it can.
     model : Model
@@ -113,6 +114,8 @@ class CrossValidation:
         if self.pareto_k is None:
             title, fine = "K-fold cross-validation", "Every refit passed its checks."
             facts["Folds"] = f"{self.k:,}"
+            if self.pointwise["fold"].min() == 0:
+                facts["Folds"] += ", each a period that is predicted from its past"
             if self.clusters is not None:
                 facts["Folds"] += f", of {self.clusters.max() + 1:,} whole groups"
         else:

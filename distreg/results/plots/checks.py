@@ -15,6 +15,7 @@ from distreg.families.response import RIGHT
 from distreg.results import checks
 from distreg.results.base import Fitted
 from distreg.results.checks import residuals as residuals_of
+from distreg.results.dependence.given import paths_query
 from distreg.results.intervals import ends
 from distreg.results.plots import canvas
 from distreg.results.plots.canvas import BLUE, GREY, Axes
@@ -50,7 +51,7 @@ def plot_normal_scores(
     return axes[0] if by is None else axes
 
 
-def _as_numbers(column: pd.Series) -> tuple[ColumnInfo, Array]:
+def as_numbers(column: pd.Series) -> tuple[ColumnInfo, Array]:
     """Describe any column for an axis, and read it."""
     name, kind = str(column.name), kind_of(column)
     if kind in ("number", "date", "duration"):
@@ -71,7 +72,7 @@ def plot_residuals(fit: Fitted, x: str | None, new: Any, rng: Any, ax: Any) -> A
     else:
         frame = frame[~is_missing(column_of(frame, x))]
         column = column_of(frame, x)
-    info, numbers = _as_numbers(column)
+    info, numbers = as_numbers(column)
     residuals = residuals_of(fit, rng, new=frame).to_numpy()
     (one,) = canvas.panels(1, ax)
     canvas.scatter(one, info, numbers, residuals)
@@ -97,7 +98,7 @@ class Replication:
 
     def __init__(self, fit: Fitted, new: Any, draws: int, rng: np.random.Generator) -> None:
         self.family, self.name = fit.model.family, fit.model.structure.response.name
-        self._query = make_query(fit, checks.cases(fit, new), response="all")
+        self._query = paths_query(fit, checks.cases(fit, new), None, rng, response="all")
         self._draws, self._rng, response = draws, rng, self._query.response
         imputed, y = ~response.observed(), checks.completed(self._query, rng)
         self._data, self.follow_up = Recorded(y, np.full(len(y), True)), None

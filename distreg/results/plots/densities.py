@@ -11,18 +11,19 @@ from distreg.errors import DataError
 from distreg.results import grids, predictive
 from distreg.results.base import Fitted
 from distreg.results.conditional import Conditional
+from distreg.results.dependence.given import given_query
 from distreg.results.plots import canvas
 from distreg.results.plots.canvas import Axes
-from distreg.results.queries import frame_of, make_query
+from distreg.results.queries import frame_of
 from distreg.results.strata import short
 
 MAX_DENSITIES = 12
 
 
-def plot_density(fit: Fitted, new: Any, groups: Groups, ax: Any) -> Axes:
+def plot_density(fit: Fitted, new: Any, groups: Groups, given: Any, ax: Any) -> Axes:
     """Draw the posterior predictive distribution of each row of `new`."""
     family, frame = fit.model.family, frame_of(fit, new)
-    query = make_query(fit, frame, groups=groups, thin=True)
+    query = given_query(fit, frame, given, groups=groups, thin=True)
     if not 0 < query.rows.n <= MAX_DENSITIES:
         raise DataError(f"Give 1 to {MAX_DENSITIES} complete rows to plot, not {query.rows.n:,}.")
     rows = [c.take([j]) for _, c in query.chunks() for j in range(c.shape[1])]

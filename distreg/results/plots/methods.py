@@ -106,9 +106,11 @@ def plot_centiles(
 
 
 @panel_by_category
-def plot_density(fit: Fitted, new: Any, *, groups: Groups = True, ax: Any = None) -> Any:
+def plot_density(
+    fit: Fitted, new: Any, *, groups: Groups = True, given: Any = None, ax: Any = None
+) -> Any:
     """Plot the posterior predictive distribution of each row of `new`, up to 12."""
-    return densities.plot_density(fit, new, groups, ax)
+    return densities.plot_density(fit, new, groups, given, ax)
 
 
 @panel_by_category

@@ -20,6 +20,7 @@ from distreg.results import grids
 from distreg.results.base import Fitted, draws_of
 from distreg.results.comparison.folds import records
 from distreg.terms import Term
+from distreg.terms.levels import source_columns
 from distreg.terms.variables import Variable
 
 # A value that this many rows have, and this share of them, is a category and nobody's own.
@@ -59,6 +60,8 @@ def without_groups(
     }
     swaps: dict[int, Any] = {id(t): t.without_levels() for t in design.group_terms()}
     names = {*columns_of([*design.group_terms(), design.response.series])}
+    timeline = design.residual.timeline if design.residual else None
+    names |= {*source_columns(timeline.sources if timeline else ())}
     for name in names - {*grids.inputs(design, groups=False)}:
         if (info := design.columns[name]).levels is not None:
             swaps[id(info)] = ColumnInfo(name, "factor", (_NO_LABEL,), (0.0, 0.0), _NO_LABEL)
@@ -120,6 +123,8 @@ def _date_shift(design: Design) -> float:
     """
     free: list[Any] = [x for term in design.terms for x in term.movable_dates]
     timed = design.response.series.time if design.response.series else None
+    if design.residual and design.residual.timeline:
+        timed = design.residual.timeline.time
     free += [timed] if timed and _is_date(timed) else []
     if not free or len(free) < sum(map(_is_date, records(design))):
         return 0.0

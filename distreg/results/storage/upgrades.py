@@ -105,7 +105,7 @@ def _from_version_1(description: Description) -> Description:
 
 
 def _from_version_2(description: Description) -> Description:
-    """Version 2 had no ``nl()`` and no ``se()``."""
+    """Version 2 had no ``nl()``, ``se()``, correlated residuals or several responses."""
     description = _renumbered(description)
     nothing: dict[str, Any] = {
         "trees": {"dict": []},
@@ -113,7 +113,10 @@ def _from_version_2(description: Description) -> Description:
         "aliases": {"dict": []},
         "found": None,
     }
-    added: dict[str, Any] = {"design": {"nonlinear": {"record": 0}}, "response": {"errors": None}}
+    added: dict[str, Any] = {
+        "design": {"nonlinear": {"record": 0}, "residual": None, "prefix": ""},
+        "response": {"errors": None},
+    }
     records = [[tag, added.get(tag, {}) | values] for tag, values in description["records"]]
     return description | {"records": [["non-linear parts", nothing], *records]}
 

@@ -38,4 +38,4 @@ def checked_mean(c: Conditional) -> Array:
             "survival(), restricted_mean() or what='mu'.",
             DataWarning,
         )
-    return c.expect(Conditional.mean)
+    return c.expect(lambda group: group.mean())

@@ -66,6 +66,7 @@ CASES = {
     ),
     "known errors": ("y | se(w, sigma=True) ~ x + (1 | site)", {}),
     "cox": ("size | cens(c, top) ~ x, baseline ~ z", {"family": distreg.family("cox", strata="g")}),
+    "series": ("y ~ x + ar(w, gr=site)", {}),
     "shared": ("y ~ x", {"family": distreg.hmm("gaussian", 2, shared=["sigma"])}),
     "mixture": ("y ~ x, weight ~ z", {"family": distreg.mixture("gaussian", "student")}),
     "hmm": ("y ~ x", {"family": distreg.hmm("gaussian", 2, lags=2, sequence="g", time="w")}),
@@ -75,6 +76,7 @@ CASES = {
 GOLDEN = {
     "nonlinear": True,
     "known errors": False,
+    "series": True,
     "shared": True,
     "monotone": True,
     "cox": True,

@@ -1,0 +1,1 @@
+"""Questions that take in the correlation between rows, or between responses."""

@@ -1,0 +1,1 @@
+"""``ar()``, ``ma()``, ``arma()``, ``cosy()`` and ``unstr()``: correlated residuals."""

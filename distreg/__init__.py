@@ -3,7 +3,7 @@
 from importlib.metadata import version
 
 from distreg import datasets
-from distreg.api import Model, fit, load
+from distreg.api import JointModel, Model, fit, load
 from distreg.errors import (
     DataError,
     DataWarning,
@@ -17,6 +17,7 @@ from distreg.families import Family, family, hmm, mixture
 from distreg.priors import Prior
 from distreg.results import Fit
 from distreg.results.comparison import CrossValidation, compare
+from distreg.results.joint import JointFit
 from distreg.results.storage import FileFormatError
 
 __version__ = version("distreg")
@@ -31,6 +32,8 @@ __all__ = [
     "FormulaError",
     "InferenceError",
     "InferenceWarning",
+    "JointFit",
+    "JointModel",
     "Model",
     "OptionError",
     "Prior",

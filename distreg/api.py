@@ -1,7 +1,8 @@
 """The entry points: `fit`, `Model` and `load`."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,18 +18,25 @@ from distreg.inference import (
     check_memory,
     hint_at_mode,
     infer,
+    mode_by_term,
     settle,
     sketch,
+    widened,
 )
 from distreg.model.adequacy import Verdict, complaints, with_verdicts
 from distreg.model.adequacy.growth import Pilot, grow
 from distreg.model.defaults import Choices, Defaults, learn_defaults
+from distreg.model.joint.posterior import JointPosterior
+from distreg.model.joint.specification import JointSpecification
 from distreg.model.observed import Observed
 from distreg.model.posterior import Posterior
 from distreg.model.pymc_model import vague_hint, write
 from distreg.model.specification import Specification
+from distreg.priors.term import Hint
 from distreg.results import Fit, storage
 from distreg.results.intervals import Seed, check_count, check_flag, generator
+from distreg.results.joint import JointFit
+from distreg.results.joint.storage import restored_state as joint_state
 from distreg.results.tree import row_labels
 
 
@@ -38,7 +46,8 @@ class Model(Specification):
     Parameters
     ----------
     formula : str
-        One part for each parameter that varies, such as ``"y ~ s(x) + (1 | g), sigma ~ w"``.
+        One part for each parameter that varies, such as ``"y ~ s(x) + (1 | g), sigma ~ w"``. A list
+        of formulas, one for each of several responses, gives a `JointModel`.
     data : DataFrame
         Of pandas, Polars or Dask, or an Arrow table. It is never changed. Rows with a missing
         value in a column that is used are dropped.
@@ -63,6 +72,14 @@ class Model(Specification):
 
     _hint_of = staticmethod(hint_at_mode)
 
+    def __new__(cls, formula: Any = "", *args: Any, **options: Any) -> Any:
+        """Make a `JointModel` instead, for a list of formulas."""
+        if isinstance(formula, list | tuple):
+            return JointModel(formula, *args, **options)
+        if "rescor" in options:
+            raise OptionError("rescor is for several responses: pass a list of formulas.")
+        return super().__new__(cls)
+
     def _settle(
         self, observed: Observed, choices: Choices, defaults: Defaults
     ) -> tuple[Design, Posterior, list[Verdict]]:
@@ -86,10 +103,7 @@ class Model(Specification):
         progress: bool = True,
     ) -> Fit:
         """Draw from the posterior. The arguments are those of `distreg.fit`."""
-        check_choice("method", method, METHODS)
-        check_count("draws", draws)
-        check_count("chains", chains)
-        check_flag("progress", progress)
+        _check_options(method, draws, chains, progress)
         check_memory(self._first_parts, draws, chains)  # before the pilot fits take any time
         run = Run(self.posterior, self.variables, draws, chains, generator(seed), progress)
         result = infer(run, method)
@@ -150,25 +164,112 @@ class Model(Specification):
             )
 
 
+class JointModel(JointSpecification):
+    """A regression of several responses, to inspect before fitting it.
+
+    Parameters
+    ----------
+    formula : list of str
+        One for each response, with all its parts.
+    data : DataFrame
+        Of pandas or Polars, or an Arrow table. A row counts for each response that it has.
+    family : str or Family, or a list of them, default "gaussian"
+        One for all responses, or one for each.
+    priors : dict, optional
+        By response, the priors that it would take alone: ``{"a": {"x": ...}}``.
+    structures : dict, optional
+        As for `Model`.
+    rescor : bool, optional
+        Whether the responses of a row have correlated residuals. By default they have if every
+        family is continuous, unless a response is censored or weighted, has a structure such as
+        ``ar()``, or is a predictor of another.
+
+    Attributes
+    ----------
+    responses : tuple of str
+    priors : DataFrame
+        Every prior in force, indexed by ``(response, parameter, term)``.
+    nobs : int
+        The number of rows that have any response.
+    """
+
+    _one = Model
+    to_pymc, prior_predictive = Model.to_pymc, Model.prior_predictive
+
+    @cached_property
+    def hint(self) -> Hint:
+        """The rough fit by which the free variables of the PyMC model are scaled."""
+        return hint_at_mode(self.posterior)
+
+    def _suited(self) -> JointPosterior:
+        modes = {
+            (f"{name}:{parameter}", term): b
+            for name, own in self._alone.items()
+            for (parameter, term), b in mode_by_term(own.model.posterior).items()
+        }
+        posterior = self._join()
+        posterior.start_from(modes)
+        last = posterior.parts[-1]
+        if self.rescor and last.prior.size and (wider := widened(posterior, last)) is not None:
+            self.rescor_default = wider
+            posterior = self._join()
+            posterior.start_from(modes)
+        return posterior
+
+    def fit(
+        self,
+        *,
+        method: str = "auto",
+        draws: int = 1000,
+        chains: int = 4,
+        seed: Seed = None,
+        progress: bool = True,
+    ) -> JointFit:
+        """Draw from the posterior. The arguments are those of `distreg.fit`."""
+        _check_options(method, draws, chains, progress)
+        run = Run(self.posterior, self.variables, draws, chains, generator(seed), progress)
+        result = infer(run, method)
+        if result.problems:
+            warn(" ".join(result.problems), InferenceWarning)
+        verdicts = [
+            verdict._replace(parameter=f"{name}:{verdict.parameter}")
+            for name in self.responses
+            for verdict in self.examine(name, result)
+        ]
+        if misfits := complaints(verdicts):
+            warn(" ".join(misfits), DataWarning)
+        return JointFit(self, with_verdicts(result, verdicts))
+
+
+def _check_options(method: str, draws: int, chains: int, progress: bool) -> None:
+    check_choice("method", method, METHODS)
+    check_count("draws", draws)
+    check_count("chains", chains)
+    check_flag("progress", progress)
+
+
 def fit(
-    formula: str,
+    formula: str | Sequence[str],
     data: Any,
-    family: str | Family = "gaussian",
+    family: str | Family | Sequence[str | Family] = "gaussian",
     *,
     priors: Mapping[str, Any] | None = None,
     structures: Mapping[str, Any] | None = None,
+    rescor: bool | None = None,
     method: str = "auto",
     draws: int = 1000,
     chains: int = 4,
     seed: Seed = None,
     progress: bool = True,
-) -> Fit:
+) -> Any:
     """Fit a Bayesian distributional regression.
 
     Parameters
     ----------
     formula, data, family, priors, structures
-        As for `Model`.
+        As for `Model` or, with a list of formulas, for `JointModel`.
+    rescor : bool, optional
+        As for `JointModel`.
     method : {"auto", "mcmc", "laplace", "nuts"}, default "auto"
         ``"mcmc"`` is the best exact sampler for the model, ``"laplace"`` a fast approximation that
         checks itself, and ``"nuts"`` the slow reference. ``"auto"`` is ``"mcmc"``, but above 20,000
@@ -183,7 +284,7 @@ def fit(
 
     Returns
     -------
-    Fit
+    Fit or JointFit
 
     Warns
     -----
@@ -201,26 +302,35 @@ def fit(
     >>> fit.method, fit.nobs
     ('mcmc', 235)
     """
-    model = Model(formula, data, family, priors=priors, structures=structures)
+    options: dict[str, Any] = {"priors": priors, "structures": structures}
+    options |= {} if rescor is None else {"rescor": rescor}
+    model = Model(formula, data, family, **options)  # type: ignore[arg-type]
     return model.fit(method=method, draws=draws, chains=chains, seed=seed, progress=progress)
 
 
-def load(path: str | os.PathLike[str], *, family: Any = None) -> Fit:
+def load(path: str | os.PathLike[str], *, family: Any = None) -> Any:
     """Read a fit that `Fit.save` wrote. Nothing in the file is run.
 
     Parameters
     ----------
     path : str or Path
     family : Family or Distribution, optional
-        The fit's family, if it is your own and not registered: a file holds only its name.
+        The fit's family, if it is your own and not registered: a file holds only its name. For
+        several responses, a list with the family of each.
 
     Returns
     -------
-    Fit
+    Fit or JointFit
 
     Raises
     ------
     FileFormatError
         If the file is not a saved fit, is damaged, or comes from a newer version.
     """
-    return storage.load(path, Fit, Model, family)
+
+    def rebuild(content: dict[str, Any]) -> Any:
+        if "settled" in content:
+            return JointFit(JointModel.restore(joint_state(content, family)), content["draws"])
+        return Fit(Model.restore(storage.restored_state(content, family)), content["draws"])
+
+    return storage.load(path, rebuild)

@@ -72,8 +72,8 @@ class Draws:
         return {name: x[:: max(len(x) // THINNED_DRAWS, 1)] for name, x in self.pooled.items()}
 
 
-def variables_of(design: Design) -> tuple[Variable, ...]:
-    """List a model's variables, in the order of its summary."""
+def variables_of(design: Design, prefix: str = "") -> tuple[Variable, ...]:
+    """List a model's variables in the order of its summary, with a prefix to each parameter."""
     terms = [(name, term) for name, own in design.predictors.items() for term in own.terms]
     terms += [(RESIDUAL, design.residual)] if design.residual else []
-    return tuple(variable for name, term in terms for variable in term.reported(name))
+    return tuple(variable for name, term in terms for variable in term.reported(prefix + name))

@@ -32,7 +32,7 @@ def slip_for(name: str, choices: Iterable[str]) -> str:
 
 _BINOMIAL = "Write 'successes | trials(n) ~ ...' for a binomial response."
 _COLUMNS = "Write 'cbind(a, b, c) ~ ...' for the response of the multinomial or dirichlet family."
-_SEVERAL_RESPONSES = "Several responses in one model are not supported: fit each by itself."
+_SEVERAL_RESPONSES = "Write a list with a formula for each response: ['a ~ x', 'b ~ x']."
 _REFERENCE = "Write C(g, ref='b') for a factor and its reference level."
 _CONTRASTS = f"Contrasts other than with a reference level are not supported. {_REFERENCE}"
 _PENALISED = "Write s(x) for a smooth, whose smoothness is estimated."

@@ -42,8 +42,8 @@ def read_formula[T: TermSyntax](
     """
     if not isinstance(text, str):
         raise FormulaError(
-            f"The formula must be one string, such as 'y ~ x, sigma ~ x', not a "
-            f"{type(text).__name__}."
+            f"The formula must be one string, such as 'y ~ x, sigma ~ x', or a list of them for "
+            f"several responses; not a {type(text).__name__}."
         )
     with pointing_into(text):
         first, *later = read_parts(text)

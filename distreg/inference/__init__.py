@@ -47,7 +47,7 @@ from distreg.inference.choose import METHODS, infer
 from distreg.inference.memory import check_memory
 from distreg.inference.nonlinear import at_best_mode
 from distreg.inference.nuts import hint_at_mode
-from distreg.inference.pilot import settle, sketch
+from distreg.inference.pilot import mode_by_term, settle, sketch, widened
 from distreg.inference.run import Run
 
 __all__ = [
@@ -58,6 +58,8 @@ __all__ = [
     "check_memory",
     "hint_at_mode",
     "infer",
+    "mode_by_term",
     "settle",
     "sketch",
+    "widened",
 ]

@@ -7,7 +7,7 @@ its default priors and its starts there, and tells of any other that has similar
 
 import contextlib
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -116,12 +116,16 @@ def at_best_mode(observed: Observed, choices: Choices) -> Observed:
 
 def problems(posterior: Posterior, b: Array) -> list[str]:
     """Tell of a rival mode, and of quantities that only their default priors hold."""
-    if (found := posterior.found) is None:
-        return []
+    return [x for search in posterior.searches for x in _problems(posterior, b, *search)]
+
+
+def _problems(
+    posterior: Posterior, b: Array, prefix: str, found: Any, names: list[str]
+) -> list[str]:
     precision, loose = posterior.priors.given(posterior.priors.start).diagonal[0], []
-    for name in _quantities(posterior):
+    for name in names:
         # It is zero where the user has given a prior.
-        place = linear_part(posterior.parts, name).coefficients
+        place = linear_part(posterior.parts, prefix + name).coefficients
         shares = b[:, place].std(axis=0) * np.sqrt(precision[place])
         limits = np.full(len(shares), _SHARE_OF_PRIOR)
         limits[:1] = _SHARE_IF_SKEWED if name in found.skewed else _SHARE_OF_PRIOR

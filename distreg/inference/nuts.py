@@ -121,7 +121,7 @@ def sample(run: Run) -> Draws:
         starts = {rv: rv.tag.start for rv in model.free_RVs if hasattr(rv.tag, "start")}
         # A jitter of 1 suits the standardised vectors. To a single quantity of nl(), in its own
         # units, it can be a leap into another mode.
-        jittered = {rv for rv in model.free_RVs if rv.ndim or posterior.found is None}
+        jittered = {rv for rv in model.free_RVs if rv.ndim or not posterior.searches}
         compiled = nutpie.compile_pymc_model(
             model, initial_points=starts, jitter_rvs=jittered, var_names=["unknowns"]
         )

@@ -1,6 +1,7 @@
 """The pilot fit: a quick look at the mode, by which default priors and bases are made to suit."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -119,6 +120,20 @@ def settle(observed: Observed, choices: Choices, defaults: Defaults) -> Posterio
             # A model that cannot be fitted can still be inspected. Fitting it gives the error.
             posterior = first
     return posterior if fixed == choices else Posterior(observed, choices, posterior.defaults)
+
+
+@np.errstate(all="ignore")
+def mode_by_term(posterior: Posterior) -> dict[tuple[str, str], Array]:
+    """Return the pilot's coefficients, by parameter and the term's name."""
+    b = _pilot(posterior)[0].reference if posterior.size else np.zeros((1, 0))
+    return {(part.parameter, part.term.name): b[:, part.coefficients] for part in posterior.parts}
+
+
+@np.errstate(all="ignore")
+def widened(posterior: Posterior, part: Part) -> Any:
+    """Return a wider default for one part if the pilot conflicts with its own, and else None."""
+    gain, default = part.prior.widened(_estimates(*_pilot(posterior))[part])
+    return default if gain > 0 else None
 
 
 @one_thread

@@ -93,6 +93,11 @@ class CoupledLikelihood:
         independent = sum(state.log_likelihood for state in states)
         return independent + (np.vecdot(z, z) - np.vecdot(e, e)) / 2 - np.log(sd).sum(axis=1)
 
+    def involves(self, parameters: tuple[int, ...]) -> bool:
+        """Say whether it depends on any of some of the model's predictors."""
+        own = (margin.likelihood.involves(parameters) for margin in self.margins)
+        return self.copula.place in parameters or any(own)
+
     def _layout(self, parameters: tuple[int, ...]) -> SeriesLayout:
         if parameters not in self._layouts:
             self._layouts[parameters] = SeriesLayout(self.margins, self.copula, parameters)

@@ -105,6 +105,10 @@ class Likelihood:
         """Turn places among the model's predictors into those among its own, if it has them."""
         return tuple(k - self._own.start for k in parameters if k in self._own)
 
+    def involves(self, parameters: tuple[int, ...]) -> bool:
+        """Say whether it depends on any of some of the model's predictors."""
+        return bool(self.own(parameters))
+
     def restricted(self, kept: Array) -> "Likelihood":
         """Return the likelihood of the rows that are marked, in the order of the chunks."""
         result, ends = copy.copy(self), np.cumsum([chunk.size for chunk in self.chunks])

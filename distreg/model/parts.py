@@ -92,41 +92,55 @@ def linear_part(parts: Sequence[Part], parameter: str) -> Part:
     return next(part for part in parts if part.parameter == parameter)
 
 
-def _noise(observed: Observed, part: Part, guess: float, parts: Sequence[Part]) -> Noise:
+def _noise(observed: Observed, name: str, guess: float, parts: Sequence[Part]) -> Noise:
     """Take sigma as its geometric mean over the rows, with any group effects at zero."""
-    scale = observed.family.scale_of(part.parameter)
+    scale = observed.family.scale_of(name)
     if scale not in observed.design.predictors or observed.wiring.errors:
         return Noise(np.log(guess))
     assert scale is not None
-    linear = linear_part(parts, scale)
+    linear = linear_part(parts, observed.design.prefix + scale)
     weights, constant = linear.prior.average
     return Noise(constant + observed.mean_offsets[scale], linear.coefficients, weights)
 
 
-def _linked(observed: Observed, choices: Choices, defaults: Defaults) -> dict[Hashable, list[Part]]:
+class Ingredients(NamedTuple):
+    """What the parts of one response are made from."""
+
+    observed: Observed
+    choices: Choices
+    defaults: Defaults
+
+
+def _linked(responses: Sequence[Ingredients]) -> list[list[Part]]:
     """Make the parts, in sets that each share one prior. Most sets have one part."""
-    sets: dict[Hashable, list[Member]] = {}
-    for name, predictor in observed.design.predictors.items():
-        for place, term in enumerate(predictor.terms):
-            slot = prior_slot(observed, choices, name, place)
-            key = term.link or (name, place)
-            sets.setdefault(key, []).append(Member(term, defaults[name, term.name], slot))
-    return {
-        key: [
-            Part(member.slot.parameter, member.term, prior)
-            for member, prior in zip(members, members[0].term.priors_of(members), strict=True)
-        ]
-        for key, members in sets.items()
-    }
+    sets: dict[Hashable, list[tuple[str, Member]]] = {}
+    for observed, choices, defaults in responses:
+        for name, predictor in observed.design.predictors.items():
+            parameter = observed.design.prefix + name
+            for place, term in enumerate(predictor.terms):
+                slot = prior_slot(observed, choices, name, place)
+                member = Member(term, defaults[name, term.name], slot)
+                sets.setdefault(term.link or (parameter, place), []).append((parameter, member))
+    made = []
+    for names, members in (zip(*own, strict=True) for own in sets.values()):
+        priors = members[0].term.priors_of(members)
+        made.append(list(map(Part, names, (member.term for member in members), priors)))
+    return made
 
 
 def make_parts(observed: Observed, choices: Choices, defaults: Defaults) -> list[Part]:
-    """Return a part for every term, in the design's order."""
-    sets = list(_linked(observed, choices, defaults).values())
+    """Return a part for every term, in the design's order, and last for any copula."""
+    return make_joint_parts([Ingredients(observed, choices, defaults)], [])
+
+
+def make_joint_parts(responses: Sequence[Ingredients], shared: Sequence[Part]) -> list[Part]:
+    """Do as `make_parts` for each response in turn. The copulas come last, and then `shared`."""
     last = []
-    if term := observed.design.residual:
-        prior = term.prior_given(defaults[RESIDUAL, term.name], choices[RESIDUAL])
-        sets.append(last := [Part(RESIDUAL, term, prior)])
+    for observed, choices, defaults in responses:
+        if term := observed.design.residual:
+            prior = term.prior_given(defaults[RESIDUAL, term.name], choices[RESIDUAL])
+            last.append(Part(observed.design.prefix + RESIDUAL, term, prior))
+    sets = [*_linked(responses), *([part] for part in [*last, *shared])]
     # Eliminating the factor with the most levels first keeps the Cholesky factor sparse.
     size = count = 0
     for together in sorted(sets, key=lambda together: -together[0].levels):
@@ -136,11 +150,16 @@ def make_parts(observed: Observed, choices: Choices, defaults: Defaults) -> list
             part.reads = together[0].hypers
             size, count = part.coefficients.stop, part.hypers.stop
     found = {(part.parameter, part.term): part for together in sets for part in together}
-    predictors = observed.design.predictors
-    parts = [found[name, term] for name, own in predictors.items() for term in own.terms] + last
-    for part in parts:
+    owned = [
+        (observed, name, found[observed.design.prefix + name, term])
+        for observed, *_ in responses
+        for name, predictor in observed.design.predictors.items()
+        for term in predictor.terms
+    ]
+    parts = [part for *_, part in owned]
+    for observed, name, part in owned:
         if part.prior.pairs.size and not part.levels:
             raise NotImplementedError(f"{part.term.name} is dense, so its prior must be diagonal.")
         if part.prior.sigma_guess is not None:
-            part.noise = _noise(observed, part, part.prior.sigma_guess, parts)
-    return parts
+            part.noise = _noise(observed, name, part.prior.sigma_guess, parts)
+    return [*parts, *last, *shared]

@@ -58,6 +58,14 @@ class Expansion(NamedTuple):
     information: Callable[[float], Symmetric]
 
 
+class Observation(NamedTuple):
+    """One observed variable of a PyMC model. Several responses in one have no `wiring`."""
+
+    name: str
+    likelihood: Any
+    wiring: Any
+
+
 class Posterior:
     """The likelihood and the prior of a model.
 
@@ -86,6 +94,8 @@ class Posterior:
         The size of a substantial effect on each predictor.
     found : Found or None
         In a model with ``nl()``, the result of the search for its best mode.
+    searches : list
+        For each response that has such a result: its prefix, the result, and its quantities.
     response : Response
         Condensed, if there are many rows.
     latent : bool
@@ -128,6 +138,7 @@ class Posterior:
         self.parts, self.units = parts, list[float]()
         names, hosts = list[str](), dict[str, list[str]]()
         leading, self.later, self.spreads = list[str](), list[int](), list[int]()
+        self.searches: list[tuple[str, Any, list[str]]] = []
         for observed in responses:
             wiring, family, prefix = observed.wiring, observed.family, observed.design.prefix
             for k, name in enumerate(wiring.predictors, len(names)):
@@ -138,6 +149,9 @@ class Posterior:
             leading += [prefix + name for name in wiring.leading]
             hosts |= {prefix + k: [prefix + x for x in own] for k, own in wiring.hosts.items()}
             self.units += observed.units
+            if found := wiring.nonlinear.found:
+                quantities = [name for name in wiring.predictors if name in wiring.quantities]
+                self.searches.append((prefix, found, quantities))
         self._residuals = [part for part in parts if part.parameter not in names]
         self.names = (*names, *(part.parameter for part in self._residuals))
         self.units += [1.0] * len(self._residuals)
@@ -147,10 +161,16 @@ class Posterior:
         self.parameters = tuple(k for k, name in enumerate(self.names) if name in free)
         first = tuple(k for k in self.parameters if self.names[k] in leading)
         self.leading = first or self.parameters[:1]
-        self.plain_location = len(responses) == 1 and not wiring.enters_expression(self.names[0])
+        self.one_response = len(responses) == 1
+        self.plain_location = self.one_response and not wiring.enters_expression(self.names[0])
         self.label_constraints = np.zeros((0, self.size))
         self.located: Any = None
         self._systems: dict[tuple[int, ...], System] = {}
+
+    @property
+    def observations(self) -> list[Observation]:
+        """The independent pieces of the likelihood."""
+        return [Observation(self.response_name, self.likelihood, self.wiring)]
 
     @property
     def obstacles(self) -> list[str]:
@@ -161,11 +181,13 @@ class Posterior:
     def start(self) -> Array:
         """One row of coefficients to climb from: the prior's centre, or what a search found."""
         priors = self.priors
-        if self.found is None:
+        if not self.searches:
             return priors.centre
         values = priors.report(priors.centre, priors.given(priors.start).hypers)
-        for name, coefficients in self.found.coefficients.items():
-            values[linear_part(self.parts, name).term.coefficients(name).name] = coefficients[None]
+        for prefix, found, _ in self.searches:
+            for name, coefficients in found.coefficients.items():
+                part = linear_part(self.parts, prefix + name)
+                values[part.term.coefficients(part.parameter).name] = coefficients[None]
         return priors.internal(values)
 
     @property

@@ -13,7 +13,7 @@ from distreg.model.pymc_response import LARGEST_COUNT, as_recorded
 
 
 def add_composition(
-    name: str, family: Compositional, response: Response, predictors: Sequence[Any]
+    name: str, family: Compositional, response: Response, predictors: Sequence[Any], dim: str
 ) -> None:
     """Add the observed variable to the PyMC model in context."""
     import pymc as pm
@@ -33,7 +33,7 @@ def add_composition(
     def simulate(_: Array, *given: Array, rng: np.random.Generator, size: Any) -> Array:
         return np.fmin(family.simulate(given, response, rng), LARGEST_COUNT).astype(observed.dtype)
 
-    pm.modelcontext(None).add_coord("category", family.levels)
+    pm.modelcontext(None).add_coord(columns := dim.removesuffix("row") + "category", family.levels)
     pm.CustomDist(
         name,
         np.zeros(d.count),  # PyMC can learn the number of columns only from a parameter
@@ -43,5 +43,5 @@ def add_composition(
         signature=f"(k){',()' * len(predictors)}->(k)",
         observed=observed,
         dtype=observed.dtype.name,
-        dims=("row", "category"),
+        dims=(dim, columns),
     )

@@ -13,7 +13,7 @@ from distreg.model.coupled import CoupledLikelihood
 from distreg.model.likelihood import Likelihood
 from distreg.model.nonlinear.written import write_parameters
 from distreg.model.parts import Part
-from distreg.model.posterior import Posterior
+from distreg.model.posterior import Observation, Posterior
 from distreg.model.pymc_composition import add_composition
 from distreg.model.pymc_coupled import add_coupled
 from distreg.model.pymc_response import add_response
@@ -64,9 +64,13 @@ def write(
     """
     import pymc as pm
 
-    coords = {dim: labels for variable in variables for dim, labels in variable.coords.items()}
-    rows = np.arange(posterior.nobs) if rows is None else rows
-    with pm.Model(coords={**coords, "row": rows}) as model:
+    coords: dict[str, Any] = {
+        dim: labels for variable in variables for dim, labels in variable.coords.items()
+    }
+    # Several responses have different rows, and so each has a dimension of its own.
+    if posterior.one_response:
+        coords["row"] = np.arange(posterior.nobs) if rows is None else rows
+    with pm.Model(coords=coords) as model:
         b, hypers, drawn = pt.zeros(posterior.size), {}, {}
         # The linear terms come first, since a shrinkage prior may depend on sigma's.
         parts = [part for part in posterior.parts if part.prior.covers != 0]
@@ -82,23 +86,24 @@ def write(
         reported = posterior.priors.report(written.coefficients, written.hypers)
         for variable in variables:
             pm.Deterministic(variable.name, reported[variable.name], dims=tuple(variable.coords))
-        _observe(posterior, pt.concatenate(c), model)
+        for observation in posterior.observations:
+            _observe(observation, pt.concatenate(c), posterior, model)
     return written
 
 
-def _observe(posterior: Posterior, c: Any, model: Any) -> None:
-    family, likelihood = posterior.family, posterior.likelihood
-    name = legal(posterior.response_name)
+def _observe(observation: Observation, c: Any, posterior: Posterior, model: Any) -> None:
+    name, likelihood, wiring = legal(observation.name), *observation[1:]
     if name in model.named_vars or name in model.coords:
         name += "_observed"
+    dim = "row" if "row" in model.coords else f"{stem(name)}_row"
     if isinstance(likelihood, CoupledLikelihood):
-        return add_coupled(name, likelihood, c, posterior.parameters, "row")
+        return add_coupled(name, likelihood, c, posterior.parameters, dim)
     if not isinstance(likelihood, Likelihood):
         raise InferenceError("A PyMC model needs its rows in one process: pass data.compute().")
     chunks, response = likelihood.chunks, likelihood.response
     places = slice(None) if likelihood.order is None else np.argsort(likelihood.order)
     predictors = []
-    for k in range(len(posterior.names)):
+    for k in range(len(wiring.predictors)):
         pieces = [chunk.columns[k].predictor(c) for chunk in chunks]
         if len(pieces) > 1:
             pieces = [
@@ -106,11 +111,9 @@ def _observe(posterior: Posterior, c: Any, model: Any) -> None:
             ]
             pieces = [pt.concatenate(pieces)[places]]
         predictors += pieces
-    if not posterior.wiring.plain:
+    if not wiring.plain:
         inputs = {key: pt.constant(x) for key, x in likelihood.inputs.items()}
         zeros = np.zeros(len(response.y))
-        predictors = write_parameters(posterior.wiring, predictors, inputs, lambda x: x + zeros)
-    if isinstance(family, Compositional):
-        add_composition(name, family, response, predictors)
-    else:
-        add_response(name, family, response, predictors)
+        predictors = write_parameters(wiring, predictors, inputs, lambda x: x + zeros)
+    add = add_composition if isinstance(wiring.family, Compositional) else add_response
+    add(name, wiring.family, response, predictors, dim)

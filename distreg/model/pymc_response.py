@@ -65,7 +65,9 @@ class _AtRunTime(Special):
         return [grad_not_implemented(self, 0, inputs[0]), *in_eta]
 
 
-def add_response(name: str, family: Family, response: Response, predictors: Sequence[Any]) -> None:
+def add_response(
+    name: str, family: Family, response: Response, predictors: Sequence[Any], dim: str
+) -> None:
     """Add the observed variable to the PyMC model in context."""
     import pymc as pm
     from pymc.pytensorf import constant_fold
@@ -98,7 +100,7 @@ def add_response(name: str, family: Family, response: Response, predictors: Sequ
         random=simulate,
         observed=observed,
         dtype=observed.dtype.name,
-        dims="row",
+        dims=dim,
     )
 
 

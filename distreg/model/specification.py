@@ -30,7 +30,8 @@ from distreg.priors.term import Hint
 from distreg.terms.variables import Variable
 
 
-def _prior_table(posterior: Posterior) -> pd.DataFrame:
+def prior_table(posterior: Posterior) -> pd.DataFrame:
+    """List every prior in force, by parameter and term."""
     rows = [
         (part.parameter, row.term, row.prior, row.acts_on, "user" if row.by_user else "default")
         for part in posterior.parts
@@ -38,6 +39,12 @@ def _prior_table(posterior: Posterior) -> pd.DataFrame:
     ]
     table = pd.DataFrame(rows, columns=["parameter", "term", "prior", "acts_on", "source"])
     return table.set_index(["parameter", "term"])
+
+
+def with_unused_columns(design: Design, family: Family, data: pd.DataFrame) -> pd.DataFrame:
+    """Add the columns that a formula names only to remove them, which a fit does not keep."""
+    named = parse_for(family, design.formula, list(design.columns)).mentions.keys()
+    return data.assign(**dict.fromkeys(named - {*design.columns, *data}, np.nan))
 
 
 class Specification(abc.ABC):
@@ -50,6 +57,10 @@ class Specification(abc.ABC):
         The priors as they were given.
     nobs : int
         The number of rows used.
+    first_design : Design
+        As it is before any pilot fit. A restored model lacks it.
+    kept : array of bool
+        Marks the rows used, of a table in memory. A restored model lacks it.
     """
 
     @one_thread
@@ -63,6 +74,8 @@ class Specification(abc.ABC):
         structures: Mapping[str, Any] | None = None,
     ) -> None:
         self.user_priors = {} if priors is None else copy.deepcopy(priors)
+        if isinstance(family, list | tuple):
+            raise OptionError("A list of families needs a list of formulas, one for each response.")
         data = as_table(data)
         anchors = partial(anchored_columns, self.user_priors)
         design, self.family, rows = build_design(
@@ -71,8 +84,9 @@ class Specification(abc.ABC):
         self._data: pd.DataFrame | None = None
         if not rows.remote:
             used = design.columns
-            self._data = pd.DataFrame(select(as_frame(data, used), used))[rows.only.keep]
-        observed = Observed(design, self.family, rows)
+            self.kept = rows.only.keep
+            self._data = pd.DataFrame(select(as_frame(data, used), used))[self.kept]
+        self.first_design, observed = design, Observed(design, self.family, rows)
         self.nobs, choices = observed.nobs, self._choices(design)
         defaults = learn_defaults(observed, choices)
         # An impossible prior is refused here and now.
@@ -154,12 +168,20 @@ class Specification(abc.ABC):
         rows = self.structure.transform(self.data, response="steps", warn=False)
         return Observed(self.structure, self.family, Pieces([rows]))
 
+    def _require_alone(self) -> None:
+        if self.structure.prefix:
+            raise OptionError(
+                f"{self.structure.response.name!r} is one of several responses that were fitted "
+                "together. Use the model of the whole fit, fit.model."
+            )
+
     def _saved_posterior(self) -> Posterior:
         """Build the posterior of a restored model, under the priors that it was saved with."""
+        self._require_alone()
         observed, choices = self._saved_rows(), self._choices(self.structure)
         defaults = self.defaults or learn_defaults(observed, choices, version_1=True)
         posterior = Posterior(observed, choices, defaults)
-        if changed := self.priors_unlike(table := _prior_table(posterior)):
+        if changed := self.priors_unlike(table := prior_table(posterior)):
             raise OptionError(
                 f"This version of distreg cannot rebuild the saved prior of {changed}, which it "
                 f"would take as {table['prior'].get(changed)}. To fit again under today's "
@@ -205,7 +227,7 @@ class Specification(abc.ABC):
     @cached_property
     def priors(self) -> pd.DataFrame:
         """Every prior in force, defaults too, and the scale that each acts on."""
-        return _prior_table(self.posterior)
+        return prior_table(self.posterior)
 
     def design(self, parameter: str | None = None) -> pd.DataFrame:
         """Return a parameter's design matrix, in the data's units.
@@ -240,9 +262,8 @@ class Specification(abc.ABC):
 
     def with_data(self, data: pd.DataFrame) -> Self:
         """Return the same formula, family, priors and structures on other data."""
-        # A column that the formula names only to remove it is not among those kept.
-        unused = parse_for(self.family, self.formula, list(self.structure.columns)).mentions.keys()
-        data = data.assign(**dict.fromkeys(unused - {*self.structure.columns, *data}, np.nan))
+        self._require_alone()
+        data = with_unused_columns(self.structure, self.family, data)
         weighting, formula = self.structure.response.weighting, self.formula
         if weighting is not None and weighting.total is None:  # from a file of format version 1
             formula = as_frequencies(formula)

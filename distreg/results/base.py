@@ -11,7 +11,9 @@ from distreg.terms.variables import TermDraws
 
 
 class Fitted:
-    """A model and its draws."""
+    """A model and its draws. If it is one of several responses, `joint` is the fit of them all."""
+
+    joint: Any = None
 
     def __init__(self, model: Specification, draws: Draws) -> None:
         self.model, self.draws = model, draws

@@ -1,5 +1,6 @@
 """Whether the draws can be trusted, and whether the smooths had room."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,7 +8,7 @@ import pandas as pd
 
 from distreg.draws.convergence import convergence
 from distreg.draws.draws import Draws
-from distreg.model.adequacy import complaints
+from distreg.model.adequacy import Verdict, complaints
 from distreg.results.base import Fitted
 from distreg.results.basis_check import size_table, verdicts_of
 from distreg.results.pages import Page, Section, number
@@ -82,8 +83,13 @@ class Diagnostics:
 
 def diagnostics(fit: Fitted) -> Diagnostics:
     """Report whether the draws can be trusted, and whether each smooth's `k` was enough."""
-    draws, table, verdicts = fit.draws, _convergence(fit), verdicts_of(fit)
-    smooths, small = size_table(fit, verdicts), complaints(verdicts)
+    verdicts = verdicts_of(fit)
+    return report(fit, size_table(fit, verdicts), verdicts)
+
+
+def report(fit: Fitted, smooths: pd.DataFrame, verdicts: Iterable[Verdict]) -> Diagnostics:
+    """Put the checks of the draws together with those of the smooths."""
+    draws, table, small = fit.draws, _convergence(fit), complaints(verdicts)
     lines = [*verdict(draws, table["ess_bulk"], table["r_hat"]), *small]
     if smooths["p_value"].notna().any() and not small:
         lines.append("No smooth shows a need for a larger k.")

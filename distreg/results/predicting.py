@@ -13,7 +13,7 @@ from distreg.design.design import Groups
 from distreg.errors import OptionError
 from distreg.results import grids, predictive
 from distreg.results.base import Fitted
-from distreg.results.conditional import Conditional
+from distreg.results.conditional import Conditional, Query
 from distreg.results.dependence.given import given_query, paths_query
 from distreg.results.intervals import STATISTICS, Seed, check_count, ends, generator, probabilities
 from distreg.results.margins import by_category, margins, require_totals
@@ -238,12 +238,24 @@ def simulate(
         a column per category, and counts keep the totals that they have in `new`.
     """
     check_count("draws", draws)
+    rng = generator(seed)
+    query = simulation_query(fit, new, given, groups, rng)
+    return simulated(fit, query.under(query.pick(draws, rng), int(rng.integers(2**63))), rng)
+
+
+def simulation_query(
+    fit: Fitted, new: Any, given: Any, groups: Groups, rng: np.random.Generator
+) -> Query:
+    """Prepare the rows that `simulate` draws."""
     require_totals(fit, new)
     family = fit.model.family
     response = "steps" if family.coupled else "all" if margins(fit) and family.discrete else "aux"
-    rng = generator(seed)
-    query = replace(paths_query(fit, new, given, rng, response=response, groups=groups), paths=rng)
-    query = query.under(query.pick(draws, rng), seed=int(rng.integers(2**63)))
+    return replace(paths_query(fit, new, given, rng, response=response, groups=groups), paths=rng)
+
+
+def simulated(fit: Fitted, query: Query, rng: np.random.Generator) -> pd.DataFrame:
+    """Draw one data set under each of a query's draws."""
+    draws = len(next(iter(query.values.values())))
     if margins(fit):
         keys = list(itertools.product(range(draws), margins(fit)))
         columns = ordered_index(keys, "draw", fit.model.structure.response.name)

@@ -100,20 +100,21 @@ def idata(fit: Fitted) -> "xr.DataTree":
     return to_idata(fit, log_likelihood=small and fit.model.has_data)
 
 
-def _tree(
-    fit: Fitted, *, log_likelihood: bool, raw: bool, rng: np.random.Generator | None
-) -> "xr.DataTree":
-    """Build the tree, with a posterior predictive group if there is a generator to draw it."""
+def _numbered(fit: Fitted) -> dict[str, Any]:
+    return dict(zip(_SAMPLE, map(np.arange, fit.draws.shape), strict=True))
+
+
+def draws_as_groups(
+    fit: Fitted, constants: dict[str, Array], formula: str, raw: bool
+) -> "dict[str, xr.Dataset]":
+    """Return the groups that need no pass over the rows. `constants` are further variables."""
     import xarray as xr
 
-    coords: dict[str, Any] = dict(zip(_SAMPLE, map(np.arange, fit.draws.shape), strict=True))
-    variables = fit.model.variables
+    coords, variables = _numbered(fit), fit.model.variables
     posterior = {v.name: ((*_SAMPLE, *v.coords), fit.draws.values[v.name]) for v in variables}
-    natural = {
-        legal(name): (_SAMPLE, x.reshape(fit.draws.shape)) for name, x in constants_of(fit).items()
-    }
+    natural = {legal(name): (_SAMPLE, x.reshape(fit.draws.shape)) for name, x in constants.items()}
     labels = {dim: list(values) for v in variables for dim, values in v.coords.items()}
-    attrs = {"inference_library": "distreg", "method": fit.method, "formula": fit.model.formula}
+    attrs = {"inference_library": "distreg", "method": fit.method, "formula": formula}
     everything = xr.Dataset(posterior | natural, coords | labels, attrs)
     # ArviZ's diagnostics and densities divide by the spread of the draws.
     fixed = [name for name, x in everything.items() if (x.values == x.values[0, 0]).all()]
@@ -131,6 +132,17 @@ def _tree(
         if HYPERS in fit.draws.stats or not unknowns[1].size:
             priors = log_priors(fit.model.posterior, *unknowns)
             groups["log_prior"] = xr.Dataset(_by_chain(fit, priors), coords)
+    return groups
+
+
+def _tree(
+    fit: Fitted, *, log_likelihood: bool, raw: bool, rng: np.random.Generator | None
+) -> "xr.DataTree":
+    """Build the tree, with a posterior predictive group if there is a generator to draw it."""
+    import xarray as xr
+
+    groups = draws_as_groups(fit, constants_of(fit), fit.model.formula, raw)
+    coords = _numbered(fit)
     if fit.model.has_data or log_likelihood or rng is not None:
         query = make_query(fit, None, response="all", warn=False)
         name = legal(fit.model.structure.response.name)

@@ -23,15 +23,15 @@ def overview(fit: Fitted) -> Page:
     names = summary.index.unique("parameter")
     constant = [name for name in names if name in constants_of(fit)]
     sections = [
-        _estimates(f"{name} ({model.links[name]} link)", summary.loc[name], sampled)
+        estimates_section(f"{name} ({model.links[name]} link)", summary.loc[name], sampled)
         for name in names
         if name not in constant and name in model.links
     ]
     if constant:
         table = summary.loc[constant].set_axis([linked(model, name) for name in constant])
-        sections.append(_estimates("Constant parameters", table, sampled))
+        sections.append(estimates_section("Constant parameters", table, sampled))
     if fit.model.structure.residual:
-        sections.append(_estimates("Residual correlation", summary.loc[RESIDUAL], sampled))
+        sections.append(estimates_section("Residual correlation", summary.loc[RESIDUAL], sampled))
     derived = [name for name in derived_names(family) if name in constants_of(fit)]
     # The first threshold is a parameter, and is repeated to stand with those that derive from it.
     thresholds = [name for name in family.hosts.get(family.first, ()) if name in constant]
@@ -110,7 +110,8 @@ def _qualifiers(response: ResponseTerm, rows: int) -> dict[str, str]:
     return facts
 
 
-def _estimates(heading: str, table: pd.DataFrame, sampled: bool) -> Section:
+def estimates_section(heading: str, table: pd.DataFrame, sampled: bool) -> Section:
+    """Lay out some rows of a summary."""
     columns = [*_COLUMNS, "ess", "r_hat"] if sampled else _COLUMNS
     rows = [
         [term, *estimates(*numbers), number(ess, ",.0f"), number(r_hat, ".3f")][: 1 + len(columns)]

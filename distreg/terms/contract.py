@@ -181,6 +181,15 @@ class Term(ABC):
         """Return the term as it stands in one parameter, once it knows all parameters' terms."""
         return self
 
+    def across(self, parameter: str, terms: Mapping[str, Sequence["Term"]]) -> "Term":
+        """Do as `among`, once it also knows the terms of other responses."""
+        return self
+
+    @property
+    def partners(self) -> Sequence[tuple[str, str]]:
+        """The parameters and names of the terms whose scales its predictions need."""
+        return ()
+
     @property
     def adapts(self) -> bool:
         """Whether its columns must suit the scales that a pilot fit finds: see `adapted`."""

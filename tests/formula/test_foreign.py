@@ -65,7 +65,7 @@ def test_another_packages_word_gets_our_spelling_or_a_plain_no(template, names):
 @pytest.mark.parametrize(
     ("formula", "advice"),
     [
-        ("mvbind(a, b) ~ x", "Several responses .* not supported"),
+        ("mvbind(a, b) ~ x", "a formula for each response"),
         ("c(a, b) ~ x", r"trials\(n\)"),
         ("y['yes'] ~ x", r"I\(y == 'yes'\)"),
         ("y | rate(e) ~ x", r"offset\(log"),

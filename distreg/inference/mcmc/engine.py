@@ -131,7 +131,7 @@ def _first_strands(run: Run) -> int:
     """Return how many strands each chain starts with."""
     if run.posterior.distributed:
         return _STRANDS_ON_DASK
-    if run.posterior.found and run.extensible:
+    if run.posterior.searches and run.extensible:
         return int(np.clip(_OVERHEAD_OF_EXPRESSION // _rows_per_pass(run), 1, _MOST_FIRST_STRANDS))
     return 1
 

@@ -17,7 +17,8 @@ from distreg.results.queries import frame_of
 from distreg.results.summaries import ordered_index, summary
 
 
-def _reported(result: CrossValidation) -> CrossValidation:
+def reported(result: CrossValidation) -> CrossValidation:
+    """Warn of a result's problems, and return it."""
     if result.problems:
         warn(" ".join(result.problems), InferenceWarning)
     return result
@@ -49,7 +50,7 @@ def loo(fit: Fitted) -> CrossValidation:
         If the estimate is unreliable. Use `kfold` then.
     """
     result = leave_one_out(fit)
-    return _reported(replace(result, pointwise=result.pointwise.copy()))
+    return reported(replace(result, pointwise=result.pointwise.copy()))
 
 
 def kfold(
@@ -102,8 +103,8 @@ def kfold(
     if k is not None:
         check_count("k", k, 2)
     check_flag("progress", progress)
-    rng, options = generator(0 if seed is None else seed), _options(fit, method, draws, chains)
-    return _reported(cross_validate(fit, k, by, future, rng, options, progress))
+    rng, options = generator(0 if seed is None else seed), settings(fit, method, draws, chains)
+    return reported(cross_validate(fit, k, by, future, rng, options, progress))
 
 
 def refit[F: Fitted](
@@ -120,12 +121,13 @@ def refit[F: Fitted](
     The arguments are those of `distreg.fit`. `method`, `draws` and `chains` are by default
     those of this fit.
     """
-    return fit.model.fit(**_options(fit, method, draws, chains), seed=seed, progress=progress)
+    return fit.model.fit(**settings(fit, method, draws, chains), seed=seed, progress=progress)
 
 
-def _options(
+def settings(
     fit: Fitted, method: str | None, draws: int | None, chains: int | None
 ) -> dict[str, Any]:
+    """Return the options of a refit, which are those of the fit unless given."""
     own = {"method": fit.method, "chains": fit.draws.shape[0], "draws": fit.draws.shape[1]}
     given = {"method": method, "chains": chains, "draws": draws}
     return own | {name: value for name, value in given.items() if value is not None}

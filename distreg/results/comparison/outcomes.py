@@ -126,9 +126,10 @@ def align(results: Mapping[Any, CrossValidation]) -> dict[Any, Outcome]:
                 f"{lead!r} and {name!r} did not hold out the same rows together. Compare fits, or "
                 "else results of kfold with the same k, by and seed on rows in the same order."
             )
-        term, response = model.structure.response, result.response.take(rows)
+        own = rows if len(result.each) == 1 else slice(None)  # each response has rows of its own
+        term, response = model.structure.response, result.response.take(own)
         outcomes[name] = Outcome(
-            term, model.family, response, model.data.iloc[rows], table, clusters
+            term, model.family, response, model.data.iloc[own], table, clusters
         )
     return outcomes
 

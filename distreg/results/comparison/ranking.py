@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from distreg.errors import DataError, DataWarning, InferenceWarning, OptionError, warn
+from distreg.errors import DataError, DataWarning, InferenceWarning, OptionError, silenced, warn
 from distreg.results.base import Fitted
-from distreg.results.comparison.loo import leave_one_out
-from distreg.results.comparison.outcomes import align, jacobians
+from distreg.results.comparison.outcomes import Outcome, align, jacobians
 from distreg.results.comparison.scores import CrossValidation, total
 
 
@@ -18,7 +17,26 @@ def _result(name: Any, given: Any) -> CrossValidation:
         raise OptionError(
             f"compare takes fits, or results of loo or kfold; {name!r} is a {type(given).__name__}."
         )
-    return leave_one_out(given) if isinstance(given, Fitted) else given
+    if isinstance(given, CrossValidation):
+        return given
+    with silenced():  # Its problems are reported with those of the others.
+        return given.loo()  # type: ignore[attr-defined]
+
+
+def _shifts(results: Mapping[Any, CrossValidation], outcomes: Mapping[Any, Outcome]) -> Any:
+    """Return the `jacobians`. Several responses must be written alike, and then need none."""
+    responses = {name: sorted(result.each) for name, result in results.items()}
+    if len(most := max(responses.values(), key=len)) == 1:
+        return np.array([*jacobians(outcomes).values()])
+    if any(own != most for own in responses.values()):
+        listed = "; ".join(f"{name!r} has {', '.join(own)}" for name, own in responses.items())
+        raise DataError(
+            f"The models do not have the same responses, written in the same way: {listed}. To "
+            "compare them on one response, pass that one's fit, as in fit['a']."
+        )
+    for response in most:
+        jacobians(align({name: result.each[response] for name, result in results.items()}))
+    return np.zeros((len(results), 1))
 
 
 def compare(fits: Mapping[Any, Any]) -> pd.DataFrame:
@@ -55,7 +73,7 @@ def compare(fits: Mapping[Any, Any]) -> pd.DataFrame:
         raise OptionError("compare takes a dict of named fits: compare({'a': fit_a, 'b': fit_b}).")
     results = {name: _result(name, given) for name, given in fits.items()}
     outcomes = align(results)
-    shifts, first = np.array([*jacobians(outcomes).values()]), next(iter(outcomes.values()))
+    shifts, first = _shifts(results, outcomes), next(iter(outcomes.values()))
     held, seen = (
         np.array([outcome.pointwise[column] for outcome in outcomes.values()])
         for column in ("elpd", "lpd")

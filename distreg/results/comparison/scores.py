@@ -104,11 +104,16 @@ class CrossValidation:
         """Whether there are `problems`."""
         return bool(self.problems)
 
+    @property
+    def each(self) -> "dict[str, CrossValidation]":
+        """By response, a result whose model and response are that one's."""
+        return {self.model.structure.response.name: self}
+
     def _page(self) -> Page:
         rows, scored = len(self.pointwise), int(self.pointwise["elpd"].count())
         facts = {
-            "Formula": " ".join(self.model.formula.split()),
-            "Scores": self.model.structure.response.name,
+            "Formula": "; ".join(" ".join(x.model.formula.split()) for x in self.each.values()),
+            "Scores": ", ".join(self.each),
             "Rows": f"{scored:,} of {rows:,}" if scored < rows else f"{scored:,}",
         }
         if self.pareto_k is None:
@@ -137,3 +142,14 @@ class CrossValidation:
 
     def _repr_html_(self) -> str:
         return self._page().html()
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class JointValidation(CrossValidation):
+    """The scores of all the responses of each row. `model` and `response` are the first one's."""
+
+    responses: dict[str, CrossValidation]
+
+    @property
+    def each(self) -> dict[str, CrossValidation]:  # noqa: D102
+        return self.responses

@@ -95,7 +95,7 @@ def given_query(fit: Fitted, new: Any, given: Any, **options: Any) -> Query:
                 "A hidden Markov model takes no given=. Each row of new is conditioned on those "
                 "before it, and forecast(after=...) goes on from a series."
             )
-        return given_responses(fit, new, as_frame(given), options, shared)
+        return given_responses(fit, new, as_frame(given), options)
     asked, table = _placed(fit, timeline, new, options)
     known, past = _placed(
         fit, timeline, as_frame(given), shared | {"response": "all", "warn": False}

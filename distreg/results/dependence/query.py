@@ -99,6 +99,8 @@ class CorrelatedQuery(Query):
     points : Arrangement
     earlier : bool
         Whether a row is conditioned on the known points before its own, or on all but its own.
+    resamples : bool
+        False leaves the draws of new groups as they are, for a caller that combines them by draw.
     """
 
     correlation: Correlation
@@ -107,6 +109,7 @@ class CorrelatedQuery(Query):
     asked: _AtPoints
     known: tuple[_AtPoints, ...]
     earlier: bool
+    resamples: bool = True
 
     @classmethod
     def of(
@@ -165,7 +168,8 @@ class CorrelatedQuery(Query):
             points = self.points.take(span)
             known = self._read(span, sources)
             centre, sd = self._moments(points, known)
-            weights = self._log_weights(points, known, centre, sd) if known.new.any() else None
+            weighed = self.resamples and known.new.any()
+            weights = self._log_weights(points, known, centre, sd) if weighed else None
             for rows, at, margin in self.asked.within(span, predictions):
                 c = Shifted.of(margin, centre[:, at], sd[:, at])
                 if weights is not None:

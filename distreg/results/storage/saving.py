@@ -1,10 +1,12 @@
 """What of a fit is saved, and how it is put together again."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from distreg.draws.draws import variables_of
+from distreg.design import Design
+from distreg.draws.draws import Draws, variables_of
 from distreg.errors import OptionError
 from distreg.families import from_state, to_state
 from distreg.model.specification import Specification
@@ -13,11 +15,13 @@ from distreg.results.intervals import check_flag
 from distreg.results.storage import netcdf
 from distreg.results.storage.sharing import coarse_design, without_groups
 from distreg.results.storage.tables import pack_frame, unpack_frame
+from distreg.terms.variables import Variable
 
 type PathLike = str | os.PathLike[str]
 
 
-def _path(path: PathLike) -> Path:
+def as_path(path: PathLike) -> Path:
+    """Check a user's path."""
     if not isinstance(path, str | os.PathLike):
         raise OptionError(f"path must be a string or a Path, not a {type(path).__name__}.")
     return Path(path).expanduser()
@@ -31,6 +35,27 @@ def _refuse_values_of_rows(model: Specification) -> None:
                 "save those, and the labels of any groups, but no other value of a row, pass "
                 "include_groups=True."
             )
+
+
+def shared_form(
+    fit: Fitted, include_data: bool, include_groups: bool | None
+) -> tuple[Design, tuple[Variable, ...], Draws]:
+    """Return the design, variables and draws that `save` writes under these options."""
+    check_flag("include_data", include_data)
+    model = fit.model
+    if include_groups is not None:
+        check_flag("include_groups", include_groups)
+    if include_groups is False and include_data and model.has_data:
+        raise OptionError("The rows name their groups. Pass include_data=False as well.")
+    for term in model.structure.group_terms() if include_groups else ():
+        term.require_effects()
+    if not (include_data or include_groups):
+        _refuse_values_of_rows(model)
+    design = model.structure if include_data else coarse_design(fit)
+    variables, draws = model.variables, fit.draws
+    if not (include_data if include_groups is None else include_groups):
+        design, variables, draws = without_groups(design, variables, draws)
+    return design, variables, draws
 
 
 def save(
@@ -58,20 +83,8 @@ def save(
     OSError
         If the file cannot be written, as when the disk is full. Nothing is left behind.
     """
-    check_flag("include_data", include_data)
-    model, path = fit.model, _path(path)
-    if include_groups is not None:
-        check_flag("include_groups", include_groups)
-    if include_groups is False and include_data and model.has_data:
-        raise OptionError("The rows name their groups. Pass include_data=False as well.")
-    for term in model.structure.group_terms() if include_groups else ():
-        term.require_effects()
-    if not (include_data or include_groups):
-        _refuse_values_of_rows(model)
-    design = model.structure if include_data else coarse_design(fit)
-    variables, draws = model.variables, fit.draws
-    if not (include_data if include_groups is None else include_groups):
-        design, variables, draws = without_groups(design, variables, draws)
+    model, path = fit.model, as_path(path)
+    design, variables, draws = shared_form(fit, include_data, include_groups)
     content = {
         "design": design,
         "family": to_state(model.family),
@@ -89,24 +102,25 @@ def save(
     netcdf.write(path, content, draws, variables, facts)
 
 
-def load[F: Fitted](
-    path: PathLike, fit_class: type[F], model_class: type[Specification], family: Any = None
-) -> F:
-    """Read a saved fit as these classes. `family` is the user's own, if it is not registered."""
-    with netcdf.reading(_path(path)) as content:
-        state = {
-            "structure": content["design"],
-            "family": from_state(content["family"], family),
-            "user_priors": content["user_priors"],
-            "defaults": content["defaults"],
-            "priors": unpack_frame(content["priors"]),
-            "variables": content["variables"] or variables_of(content["design"]),
-            "nobs": content["nobs"],
-            "_data": None if content["data"] is None else unpack_frame(content["data"]),
-        }
-        model = model_class.restore(state)
-        fit = fit_class(model, content["draws"])
-        for variable in model.variables:
+def restored_state(content: dict[str, Any], family: Any) -> dict[str, Any]:
+    """Return the state of a model. `family` is the user's own, if it is not registered."""
+    return {
+        "structure": content["design"],
+        "family": from_state(content["family"], family),
+        "user_priors": content["user_priors"],
+        "defaults": content["defaults"],
+        "priors": unpack_frame(content["priors"]),
+        "variables": content["variables"] or variables_of(content["design"]),
+        "nobs": content["nobs"],
+        "_data": None if content["data"] is None else unpack_frame(content["data"]),
+    }
+
+
+def load[F: Fitted](path: PathLike, rebuild: Callable[[dict[str, Any]], F]) -> F:
+    """Read a saved fit, which `rebuild` makes from the file's content."""
+    with netcdf.reading(as_path(path)) as content:
+        fit = rebuild(content)
+        for variable in fit.model.variables:
             shape = (*fit.draws.shape, *map(len, variable.coords.values()))
             if fit.draws.values[variable.name].shape != shape:
                 raise ValueError(f"its draws of {variable.name} do not match its model")

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -142,13 +142,39 @@ class ExtendedGroupTerm(GroupTerm):
     def link(self) -> Hashable:
         return self._key if self.linked else None
 
-    def among(self, parameter: str, terms: Mapping[str, Sequence[Term]]) -> Term:
-        alike = [
+    def _alike(self, terms: Mapping[str, Sequence[Term]]) -> "list[tuple[str, ExtendedGroupTerm]]":
+        return [
             (name, term)
             for name, own in terms.items()
             for term in own
             if self.tag and isinstance(term, ExtendedGroupTerm) and term._key == self._key
         ]
+
+    def across(self, parameter: str, terms: Mapping[str, Sequence[Term]]) -> Term:
+        """Also take on the groups that only the other responses have rows in."""
+        alike = [term for _, term in self._alike(terms)]
+        if (
+            len({(term.student, term.relatives and term.relatives.given.name) for term in alike})
+            > 1
+        ):
+            raise DataError(
+                f"The terms with the tag {self.tag} must have the same options in gr()."
+            )
+        levels = tuple(dict.fromkeys(level for term in alike for level in term.levels))
+        if self.relatives and any(term.levels != levels for term in alike):
+            raise DataError(
+                f"{self.name} has a known covariance, so every response that it links needs rows "
+                f"in the same groups. Keep only the groups that have them all."
+            )
+        term: Any = self.among(parameter, terms)
+        return self if term is self else replace(term, levels=levels)
+
+    @property
+    def partners(self) -> Sequence[tuple[str, str]]:
+        return [(parameter, name) for parameter, name, _ in self.linked]
+
+    def among(self, parameter: str, terms: Mapping[str, Sequence[Term]]) -> Term:
+        alike = self._alike(terms)
         if len(alike) < 2:
             return self
         if (count := sum(len(term.labels) for _, term in alike)) > limits.GROUP_EFFECTS:

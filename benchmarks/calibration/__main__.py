@@ -17,9 +17,8 @@ import distreg
 
 from . import report
 from .measures import KEPT
-from .scenarios import SCENARIOS
 from .store import HERE, remembered
-from .study import FAULTS, Replicate, replicate
+from .study import FAULTS, MODELS, Replicate, replicate
 
 BROKEN_ON = "slopes"
 
@@ -29,7 +28,7 @@ def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("models", nargs="*", choices=SCENARIOS, help="default: all")
+    parser.add_argument("models", nargs="*", choices=MODELS, help="default: all")
     parser.add_argument("--replicates", type=int, default=200)
     parser.add_argument("--broken", type=int, default=30, help="replicates of each broken sampler")
     parser.add_argument("--seed", type=int, default=1)
@@ -56,7 +55,7 @@ def main() -> int:
                 failures.extend([f"{name} {index}: Laplace did not warn"] * (verdict == "missed"))
         return done
 
-    sound = {name: study(name, args.replicates) for name in args.models or SCENARIOS}
+    sound = {name: study(name, args.replicates) for name in args.models or MODELS}
     faults = FAULTS if args.broken and BROKEN_ON in sound else ()
     broken = {fault: study(BROKEN_ON, args.broken, fault) for fault in faults}
     errors = {name: [r.error for r in done if r.error] for name, done in sound.items()}

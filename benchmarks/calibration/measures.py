@@ -66,7 +66,8 @@ def moments(fit: distreg.Fit) -> pd.DataFrame:
     """Return the mean, its Monte Carlo error and the sd of each summary row and predictor."""
     values = draws_of(fit)
     blocks = {name: x[:, None] for name, x in summary_rows(fit.model, values).items()}
-    for name, eta in predictors(fit.model, values).items():
+    several = isinstance(fit, distreg.JointFit)  # whose predictors are the summary's rows
+    for name, eta in ({} if several else predictors(fit.model, values)).items():
         if not fit.model.structure.predictors[name].constant:
             blocks[f"{name} predictor"] = eta
     tables = []

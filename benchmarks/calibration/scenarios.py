@@ -97,7 +97,7 @@ def _two_gaussians(mu1: Array, sigma1: Array, mu2: Array, sigma2: Array, weight2
     ]
 
 
-def _linear(rng: Generator, default: Default, x: pd.Series | None = None) -> Array:
+def draw_linear(rng: Generator, default: Default, x: pd.Series | None = None) -> Array:
     """Draw an intercept at the mean of x, and a slope for each sd of x."""
     level = rng.normal(default.centre, default.spread)
     if x is None:
@@ -111,7 +111,7 @@ def _smooth(rng: Generator, model: distreg.Model, parameter: str, default: Defau
     (penalty,), sd = term.smooth.penalties, default.unit * rng.weibull(0.5)
     spread = np.full(len(penalty), SLOPE * default.unit)
     spread[penalty > 0] = sd / np.sqrt(penalty[penalty > 0])
-    level, coefficients = _linear(rng, default), rng.normal(0, spread)
+    level, coefficients = draw_linear(rng, default), rng.normal(0, spread)
     curve = model.design(parameter)[list(term.labels)].to_numpy() @ coefficients
     return {
         f"{parameter}_coef": level,
@@ -126,7 +126,7 @@ def _location_scale(rng: Generator, model: distreg.Model) -> Values:
 
 
 def _beta_smooth(rng: Generator, model: distreg.Model) -> Values:
-    return _smooth(rng, model, "mu", PROPORTION) | {"phi_coef": _linear(rng, PRECISION)}
+    return _smooth(rng, model, "mu", PROPORTION) | {"phi_coef": draw_linear(rng, PRECISION)}
 
 
 def _slopes(rng: Generator, model: distreg.Model) -> Values:
@@ -138,12 +138,12 @@ def _slopes(rng: Generator, model: distreg.Model) -> Values:
     root = np.array([[1, -x.mean()], [0, 1]]) @ centred
     shown = np.linalg.norm(root, axis=1)
     return {
-        "mu_coef": _linear(rng, LOCATION, x),
+        "mu_coef": draw_linear(rng, LOCATION, x),
         "mu_(1 + x | g)": rng.standard_normal((groups, 2)) @ root.T,
         "mu_sd(Intercept | g)": shown[0],
         "mu_sd(x | g)": shown[1],
         "mu_cor(Intercept, x | g)": root[0] @ root[1] / shown.prod(),
-        "sigma_coef": _linear(rng, SCALE),
+        "sigma_coef": draw_linear(rng, SCALE),
     }
 
 
@@ -160,7 +160,7 @@ def _map(rng: Generator, model: distreg.Model) -> Values:
     sd, rho = RATE.unit * np.abs(rng.standard_t(3)), rng.random()
     both = np.column_stack([np.append(field, rng.normal()), rng.normal(size=37)])
     return {
-        "mu_coef": _linear(rng, RATE),
+        "mu_coef": draw_linear(rng, RATE),
         "mu_car(g)": sd * np.sqrt([rho, 1 - rho]) * both,
         "mu_sd(car(g))": np.array(sd),
         "mu_rho(car(g))": np.array(rho),
@@ -169,7 +169,7 @@ def _map(rng: Generator, model: distreg.Model) -> Values:
 
 def _process(rng: Generator, model: distreg.Model) -> Values:
     """Draw the exact process, and so test the choice of its basis too."""
-    x, level = model.data.x.to_numpy(), _linear(rng, LOCATION)
+    x, level = model.data.x.to_numpy(), draw_linear(rng, LOCATION)
     span = min(np.ptp(x), 4 * stats.iqr(x))
     sd, length = LOCATION.unit * np.abs(rng.standard_t(3)), 0.2 * span * rng.lognormal(0, 1.15)
     covariance = np.exp(-(((x - x[:, None]) / length) ** 2) / 2)
@@ -178,7 +178,7 @@ def _process(rng: Generator, model: distreg.Model) -> Values:
         "mu_coef": level,
         "mu_sd(gp(x))": np.array(sd),
         "mu_lengthscale(gp(x))": np.array(length),
-        "sigma_coef": _linear(rng, SCALE),
+        "sigma_coef": draw_linear(rng, SCALE),
     }
 
 
@@ -188,7 +188,7 @@ def _linked(rng: Generator, model: distreg.Model) -> Values:
     effects = rng.standard_normal((model.data.g.nunique(), 2)) @ root.T
     values = {"mu_cor(mu:Intercept, sigma:Intercept | g)": np.array(cor)}
     for j, (name, default) in enumerate({"mu": LOCATION, "sigma": SCALE}.items()):
-        values |= {f"{name}_coef": _linear(rng, default), f"{name}_(1 | g)": effects[:, [j]]}
+        values |= {f"{name}_coef": draw_linear(rng, default), f"{name}_(1 | g)": effects[:, [j]]}
         values[f"{name}_sd(Intercept | g)"] = sd[j]
     return values
 
@@ -210,7 +210,7 @@ _QUANTITIES = {"top": (6.0, 1.0, 1.0), "half": (0.0, 0.5, 0.5)}
 
 
 def _nonlinear(rng: Generator, model: distreg.Model) -> Values:
-    values = {"sigma_coef": _linear(rng, SCALE)}
+    values = {"sigma_coef": draw_linear(rng, SCALE)}
     for name, (mean, spread, scale) in _QUANTITIES.items():
         values[f"{name}_coef"] = rng.normal(mean, spread, 1)
         values[f"{name}_sd(Intercept | g)"] = sd = np.abs(rng.normal(0, scale, ()))
@@ -220,20 +220,20 @@ def _nonlinear(rng: Generator, model: distreg.Model) -> Values:
 
 def _zero_inflated(rng: Generator, model: distreg.Model) -> Values:
     return {
-        "mu_coef": _linear(rng, RATE, model.data.x),
-        "alpha_coef": _linear(rng, DISPERSION),
-        "zi_coef": _linear(rng, INFLATION, model.data.x),
+        "mu_coef": draw_linear(rng, RATE, model.data.x),
+        "alpha_coef": draw_linear(rng, DISPERSION),
+        "zi_coef": draw_linear(rng, INFLATION, model.data.x),
     }
 
 
 def _horseshoe(rng: Generator, model: distreg.Model) -> Values:
-    x, log_sigma = model.data.drop(columns="y").to_numpy(), _linear(rng, SCALE)
+    x, log_sigma = model.data.drop(columns="y").to_numpy(), draw_linear(rng, SCALE)
     guess = EXPECTED / (COLUMNS - EXPECTED) * np.exp(log_sigma[0]) / np.sqrt(len(x))
     tau, local = guess * abs(rng.standard_cauchy()), np.abs(rng.standard_cauchy(COLUMNS))
     slab = 2 * LOCATION.unit * np.sqrt(4 / rng.chisquare(4))
     slopes = rng.normal(0, ((tau * local) ** -2 + slab**-2) ** -0.5) / x.std(axis=0)
     return {
-        "mu_coef": _linear(rng, LOCATION) - x.mean(axis=0) @ slopes,
+        "mu_coef": draw_linear(rng, LOCATION) - x.mean(axis=0) @ slopes,
         "mu_horseshoe": slopes,
         "mu_tau(horseshoe)": np.array(tau),
         "mu_slab(horseshoe)": np.array(slab),

@@ -11,7 +11,9 @@ import distreg
 
 HERE = Path(__file__).parent
 # What decides a result, beside distreg. Tables and plots can change without a new run.
-_SOURCES = tuple(HERE / name for name in ("large.py", "measures.py", "scenarios.py", "study.py"))
+_SOURCES = tuple(
+    HERE / name for name in ("dependent.py", "large.py", "measures.py", "scenarios.py", "study.py")
+)
 
 
 def remembered(

@@ -14,13 +14,14 @@ from distreg.draws.convergence import convergence
 from distreg.inference import proposal
 from distreg.inference.mcmc import blocked
 
+from .dependent import DEPENDENT, LOG_LIKELIHOOD, Dependent
 from .measures import KEPT, Error, Values, draws_of, moments, predictors, quiet_fit, summary_rows
 from .scenarios import SCENARIOS, Scenario
 
 SHORT = {"chains": 4, "draws": 150}
 # From 4,000 draws on, mcmc may lengthen a run many times over.
 LONG = {"chains": 8, "draws": 480}
-LOG_LIKELIHOOD = "log likelihood"
+MODELS: dict[str, Scenario | Dependent] = SCENARIOS | DEPENDENT
 
 
 def _accept_all() -> Any:
@@ -71,8 +72,10 @@ class Replicate(NamedTuple):
 
 
 @np.errstate(all="ignore")  # a broken sampler overflows
-def quantities(scenario: Scenario, model: distreg.Model, values: Values) -> Values:
+def quantities(scenario: Scenario | Dependent, model: distreg.Model, values: Values) -> Values:
     """Return the log likelihood, the summary's rows, and predictors at the first and middle row."""
+    if isinstance(scenario, Dependent):
+        return scenario.quantities(model, values)
     values = scenario.relabel(values)
     eta = predictors(model, values)
     found = {LOG_LIKELIHOOD: scenario.log_likelihood(model.data.y.to_numpy(), eta)}
@@ -85,12 +88,12 @@ def quantities(scenario: Scenario, model: distreg.Model, values: Values) -> Valu
 def simulated(name: str, index: int, seed: int) -> tuple[distreg.Model, Values, list[int]]:
     """Return a replicate's model with its data, its truth, and the seed of its fits."""
     key = [seed, zlib.crc32(name.encode()), index]
-    return *SCENARIOS[name].simulate(np.random.default_rng([*key, 1])), [*key, 2]
+    return *MODELS[name].simulate(np.random.default_rng([*key, 1])), [*key, 2]
 
 
 def replicate(name: str, index: int, seed: int, fault: str | None = None) -> Replicate:
     """Run one replicate of a scenario. With one of `FAULTS`, run only the broken mcmc."""
-    start, scenario = time.process_time(), SCENARIOS[name]
+    start, scenario = time.process_time(), MODELS[name]
     model, truth, key = simulated(name, index, seed)
     with FAULTS[fault]() if fault else contextlib.nullcontext():
         fits = {"mcmc": quiet_fit(model, "mcmc", key, **SHORT)}

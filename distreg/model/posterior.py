@@ -73,7 +73,8 @@ class Posterior:
     ----------
     priors : JointPrior
     likelihood : Likelihood, Partitioned or CoupledLikelihood
-    parts : list of Part
+    parts, copulas : list of Part
+        All of them, and those that hold a copula's u.
     defaults : mapping
         The default prior of each term, as numbers.
     size, nobs : int
@@ -122,9 +123,9 @@ class Posterior:
 
         make = partial(make_likelihood, observed.expressions, self.parts, self.units, self.nobs)
         self.likelihood: Any
-        if self._residuals:
+        if self.copulas:
             placed = Placed.in_series(partial(make, rows.only), rows.only)
-            self.likelihood = CoupledLikelihood([placed], self._residuals[0], len(self.names) - 1)
+            self.likelihood = CoupledLikelihood([placed], self.copulas[0], len(self.names) - 1)
         else:
             self.likelihood = Partitioned(rows.map(make)) if rows.remote else make(rows.only)
         self._probes = [ProbeRows(observed, self.parts)]
@@ -152,9 +153,9 @@ class Posterior:
             if found := wiring.nonlinear.found:
                 quantities = [name for name in wiring.predictors if name in wiring.quantities]
                 self.searches.append((prefix, found, quantities))
-        self._residuals = [part for part in parts if part.parameter not in names]
-        self.names = (*names, *(part.parameter for part in self._residuals))
-        self.units += [1.0] * len(self._residuals)
+        self.copulas = [part for part in parts if part.parameter not in names]
+        self.names = (*names, *(part.parameter for part in self.copulas))
+        self.units += [1.0] * len(self.copulas)
         self.priors = JointPrior(parts, hosts)
         self.size, self.locations = self.priors.size, tuple(leading)
         free = {part.parameter for part in parts if part.prior.size}
@@ -301,8 +302,8 @@ class Posterior:
     def probe_predictors(self, b: Array) -> list[Array]:
         """Return each linear predictor at a spread of the rows, and at the extremes."""
         c = self.priors.transformed(b)
-        copulas = [part.prior.report(b[:, part.coefficients], None)[0] for part in self._residuals]
-        return [*(eta for probes in self._probes for eta in probes.predictors(c)), *copulas]
+        unbounded = [part.prior.report(b[:, part.coefficients], None)[0] for part in self.copulas]
+        return [*(eta for probes in self._probes for eta in probes.predictors(c)), *unbounded]
 
     def probe_parameters(self, b: Array) -> dict[str, Array]:
         """Return the family's parameters at those rows, on their link scales."""

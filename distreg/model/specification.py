@@ -162,7 +162,7 @@ class Specification(abc.ABC):
         if not (self.has_data and smooths_of(self.structure)):
             return []
         observed = self._saved_rows()
-        return examine(observed, draws)
+        return examine(observed, draws, self.variables)
 
     def _saved_rows(self) -> Observed:
         rows = self.structure.transform(self.data, response="steps", warn=False)

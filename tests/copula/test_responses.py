@@ -24,7 +24,7 @@ def make_rows(n=90, seed=0, holes=True):
     g, effects = np.arange(n) % 15, rng.multivariate_normal([0, 0], [[1, 0.8], [0.8, 1]], 15)
     columns = {"x": x, "w": w, "g": [f"g{i}" for i in g], "t": np.arange(n) // 15}
     columns |= {"a": 1 + x + z[:, 0], "b": 2 * z[:, 1] - x, "c": np.exp(x + z[:, 2] / 2)}
-    columns |= {"u": effects[g, 0] + z[:, 0] / 2, "k": rng.poisson(np.exp(1 + effects[g, 1] / 2))}
+    columns |= {"u": effects[g, 0] + z[:, 1] / 2, "k": rng.poisson(np.exp(1 + effects[g, 1] / 2))}
     rows = pd.DataFrame(columns, index=100 + rng.permutation(n))
     return (
         rows.assign(a=rows.a.mask(g == 3), b=rows.b.mask(np.arange(n) % 7 == 1)) if holes else rows
@@ -140,7 +140,7 @@ def test_tables_name_the_response(fit):
     assert ("b:sigma", "w") in fit.diagnostics().convergence.index
     with pytest.raises(AttributeError, match=r"fit\['a'\].plot_qq"):
         fit.plot_qq()
-    with pytest.raises(OptionError, match="Unknown response 'A'. Did you mean 'a'"):
+    with pytest.raises(OptionError, match=r"Unknown response 'A'\. Did you mean 'a'"):
         fit["A"]
     assert fit["b"].plot("x") and fit["b"].plot_qq() and len(fit["b"].residuals()) == 76
     assert "b" in fit["b"].idata.observed_data and len(fit["b"].slope("x")) == 1
@@ -259,6 +259,23 @@ def test_what_cannot_share_a_copula_is_independent_by_default(quick):
 def test_bad_input(formulas, options, error, message):
     with pytest.raises(error, match=message):
         distreg.fit(formulas, make_rows(holes=False), **options)
+
+
+@pytest.mark.parametrize("method", ["laplace", "mcmc"])
+@pytest.mark.parametrize(
+    "formula",
+    [
+        ["a ~ x", "b ~ x", "total ~ x"],
+        ["a ~ (1 | g)", "twice ~ (1 | g)"],
+        "level ~ cosy(gr=g)",
+        "level ~ ar(t, gr=g)",
+    ],
+)
+def test_values_that_follow_exactly_from_others_are_named(formula, method, trusted):
+    rows = make_rows(holes=False).eval("total = a + b").eval("twice = 2 * a")
+    rows["level"] = rows.groupby("g").a.transform("mean")
+    with pytest.raises(DataError, match="perfectly correlated"):
+        trusted(formula, rows, method=method)
 
 
 def test_a_saved_fit_gives_the_same_answers(quick, tmp_path):

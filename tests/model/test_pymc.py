@@ -140,6 +140,9 @@ def assert_pymc_reads(fit, exact=True):
     (ours,) = some.log_likelihood.data_vars.values()
     options = {"model": model, "progressbar": False}
     (theirs,) = pm.compute_log_likelihood(some, extend_inferencedata=False, **options).values()
+    if fit.model.structure.residual:  # PyMC has the density of all rows together.
+        b = fit.model.posterior.priors.internal(fit.draws.pooled)
+        ours = fit.model.posterior.likelihood.evaluate(b, ())[0].reshape(fit.draws.shape)[:2, :2]
     assert_allclose(theirs, ours, atol=1e-6)
     again = pm.compute_deterministics(some.posterior.to_dataset(), **options)
     for name in again.keys() & some.posterior.keys() if exact else ():

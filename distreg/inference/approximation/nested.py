@@ -40,6 +40,8 @@ CROWDED_ROWS = 3
 _SUSPECT_DISTANCE, _NO_NOISE_DISTANCE = 6.0, 25.0
 # Distances that differ between rows by less than this are one low level of noise, and no collapse.
 _EVEN_DISTANCES = 3.0
+# Fisher's z of a correlation within 1e-8 of 1, which no measurement has.
+_PERFECT_CORRELATION = 9.5
 # For the derivative of the prior's slope in the scales, which is exact but for rounding.
 _DIFFERENCE_STEP = 1e-4
 # Noise is added to this many draws at a time, so that it needs no second copy of them all.
@@ -204,6 +206,13 @@ def _distances_from_start(surrogate: Surrogate, parameters: Sequence[int]) -> Ar
 def require_noise(surrogate: Surrogate) -> None:
     """Refuse a mode at which the noise has all but vanished."""
     posterior = surrogate.posterior
+    for part in posterior.copulas:
+        if np.abs(surrogate.reference[:, part.coefficients]).max(initial=0) > _PERFECT_CORRELATION:
+            raise DataError(
+                f"The residuals that {part.term.name} links are perfectly correlated: some values "
+                f"of {posterior.response_name} follow exactly from others. Look for rows or "
+                "responses that are copies, sums or other functions of the rest, and drop them."
+            )
     if posterior.latent:
         return
     # Only a positive parameter can be a spread or a precision. A shape may go far for other

@@ -22,13 +22,13 @@ from distreg.bases.warps import Warp
 from distreg.data.points import Points
 from distreg.design import RESIDUAL, Design
 from distreg.design.resizing import smooths_of
-from distreg.draws.draws import variables_of
 from distreg.draws.predictions import Predictions
 from distreg.model.adequacy.one_step import OneStepKernel
 from distreg.model.nonlinear.kernel import Expressions, row_kernel
 from distreg.model.observed import Observed
 from distreg.terms import Rows
 from distreg.terms.smooth.block import Place, arguments_of, smooth_block
+from distreg.terms.variables import Variable
 
 # Cells along each variable, by the number of variables: several for each function to be tested.
 CELLS = {1: 1024, 2: 56, 3: 14, 4: 8}
@@ -188,15 +188,14 @@ class _Scorer(NamedTuple):
 
     design: Design
     expressions: Expressions
+    variables: Sequence[Variable]
     estimates: Mapping[str, Array]
     units: Sequence[float]
     layouts: Mapping[Place, _Layout]
 
     @np.errstate(all="ignore")
     def __call__(self, rows: Rows) -> list[Array]:
-        predictions = Predictions(
-            self.design, variables_of(self.design), self.estimates, rows, seed=0
-        )
+        predictions = Predictions(self.design, self.variables, self.estimates, rows, seed=0)
         every, family = slice(None), self.expressions.wiring.family
         whole = family.coupled or self.design.residual
         chunks = [(every, predictions.at(every))] if whole else predictions.chunks()
@@ -248,7 +247,9 @@ def _add(first: list[Array], second: list[Array]) -> list[Array]:
     return list(map(np.add, first, second))
 
 
-def residuals_of(observed: Observed, estimates: Mapping[str, Array]) -> dict[Place, Residuals]:
+def residuals_of(
+    observed: Observed, variables: Sequence[Variable], estimates: Mapping[str, Array]
+) -> dict[Place, Residuals]:
     """Return the residuals of every smooth, from one pass over the rows.
 
     `estimates` holds one draw of each variable.
@@ -258,7 +259,7 @@ def residuals_of(observed: Observed, estimates: Mapping[str, Array]) -> dict[Pla
     places = {term: place for place, term in smooths.items()}
     by_term = {term: _layout(term.smooth, arguments_of(rows, at)) for term, at in places.items()}
     layouts = {place: by_term[term] for place, term in smooths.items()}
-    scorer = _Scorer(design, observed.expressions, estimates, observed.units, layouts)
+    scorer = _Scorer(design, observed.expressions, variables, estimates, observed.units, layouts)
     cells = map(Cells.of, rows.reduce(partial(_Scorer.__call__, scorer), _add))
     return {
         place: Residuals(

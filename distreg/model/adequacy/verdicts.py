@@ -12,13 +12,14 @@ from distreg.bases import Smooth
 from distreg.bases.functions import Spherical
 from distreg.bases.warps import Warp
 from distreg.design.resizing import smooths_of
-from distreg.draws.draws import Draws
+from distreg.draws.draws import Draws, variables_of
 from distreg.kernels.threads import one_thread
 from distreg.model.adequacy.cells import Residuals, curve_of, is_cyclic, residuals_of, warp_of
 from distreg.model.adequacy.serial import Series
 from distreg.model.adequacy.size import size_test
 from distreg.model.observed import Observed
 from distreg.terms.smooth.term import SmoothTerm
+from distreg.terms.variables import Variable
 
 # The p-value below which either test objects.
 ALARM = 0.001
@@ -67,8 +68,8 @@ class Verdict(NamedTuple):
 
 
 @one_thread
-def examine(observed: Observed, draws: Draws) -> list[Verdict]:
-    """Test every smooth at the posterior mean."""
+def examine(observed: Observed, draws: Draws, variables: Sequence[Variable] = ()) -> list[Verdict]:
+    """Test every smooth at the posterior mean. By default the `variables` are the design's."""
     design, family = observed.design, observed.family
     if not (smooths := smooths_of(design)):
         return []
@@ -76,7 +77,9 @@ def examine(observed: Observed, draws: Draws) -> list[Verdict]:
     # The scores of a hidden Markov model are correlated through its states.
     serial, weighted = not family.coupled, design.response.weights is not None
     verdicts, modelled = [], design.residual is not None
-    for place, residuals in residuals_of(observed, estimates).items():
+    for place, residuals in residuals_of(
+        observed, variables or variables_of(design), estimates
+    ).items():
         parameter, term = place[0], smooths[place]
         edf = draws.edf.get(parameter, {}).get(term.name, term.smooth.size)
         verdicts.append(_judge(parameter, term, residuals, edf, serial, weighted, modelled))

@@ -62,6 +62,7 @@ class Observation(NamedTuple):
     """One observed variable of a PyMC model. Several responses in one have no `wiring`."""
 
     name: str
+    count: int
     likelihood: Any
     wiring: Any
 
@@ -171,7 +172,7 @@ class Posterior:
     @property
     def observations(self) -> list[Observation]:
         """The independent pieces of the likelihood."""
-        return [Observation(self.response_name, self.likelihood, self.wiring)]
+        return [Observation(self.response_name, self.nobs, self.likelihood, self.wiring)]
 
     @property
     def obstacles(self) -> list[str]:

@@ -92,10 +92,12 @@ def write(
 
 
 def _observe(observation: Observation, c: Any, posterior: Posterior, model: Any) -> None:
-    name, likelihood, wiring = legal(observation.name), *observation[1:]
+    name, likelihood, wiring = legal(observation.name), observation.likelihood, observation.wiring
     if name in model.named_vars or name in model.coords:
         name += "_observed"
     dim = "row" if "row" in model.coords else f"{stem(name)}_row"
+    if dim != "row":
+        model.add_coord(dim, np.arange(observation.count))
     if isinstance(likelihood, CoupledLikelihood):
         return add_coupled(name, likelihood, c, posterior.parameters, dim)
     if not isinstance(likelihood, Likelihood):

@@ -192,7 +192,7 @@ def test_a_saved_fit_forecasts_the_same_and_can_hide_its_series(make_series, qui
 
 @pytest.mark.slow
 def test_loo_equals_refits_without_each_row(make_series):
-    fit = distreg.fit("y ~ x + arma(t, gr=g)", make_series(), seed=1, progress=False)
+    fit = distreg.fit("y ~ x + arma(t, gr=g)", make_series(groups=25), seed=1, progress=False)
     rows, found = fit.model.data, fit.loo().pointwise["elpd"]
     for index in rows.index[:6]:
         refit = fit.model.with_data(rows.drop(index)).fit(seed=1, progress=False)

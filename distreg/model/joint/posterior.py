@@ -83,7 +83,7 @@ class JointPosterior(Posterior):
             each = enumerate(zip(makers, rows, strict=True))
             placed = [Placed(make, at, np.full(len(at), float(k))) for k, (make, at) in each]
             self.likelihood = CoupledLikelihood(placed, rescor, self.names.index(RESIDUAL))
-            self._observations = [Observation("_".join(names), self.likelihood, None)]
+            self._observations = [Observation("_".join(names), self.nobs, self.likelihood, None)]
             return
         self._observations = []
         for name, observed, make in zip(names, every, makers, strict=True):
@@ -95,7 +95,7 @@ class JointPosterior(Posterior):
                 )
             else:
                 alone = make()
-            self._observations.append(Observation(name, alone, observed.wiring))
+            self._observations.append(Observation(name, observed.nobs, alone, observed.wiring))
         self.likelihood = IndependentResponses([own.likelihood for own in self._observations])
 
     @property

@@ -16,12 +16,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from distreg.arrays import Array, Indices, Positions
 from distreg.copula import Arrangement, Whitening
 from distreg.errors import InferenceError
 from distreg.formula import limits
+from distreg.kernels.compiling import compiled
 from distreg.linalg.symmetric import Symmetric
 from distreg.model.chunks import Chunk
 from distreg.model.information import Assembly
@@ -35,8 +35,6 @@ _PRODUCTS, _FEWEST_PAIRS, _MOST_PAIRS = 2e8, 1, 12
 _BATCH_ELEMENTS = 2**21
 # The copula's derivatives are differenced in u over this step.
 _STEP = 1e-3
-# If a series has this share of all the group effects, their columns are multiplied as dense ones.
-_DENSE_SHARE = 0.25
 
 
 class State(NamedTuple):
@@ -113,8 +111,10 @@ class SeriesLayout:
 
     Attributes
     ----------
-    effects : array of int, (series, slots)
+    effects : array of int, (kinds, slots)
         The places in the model's vector. A series with fewer repeats one of them.
+    kinds : array of int
+        Which of those rows each series has. Series that are crossed with the groups share one.
     columns : list
         For each column of a group term: its margin, its place among that margin's derivatives, its
         values, and each row's point and slot.
@@ -141,15 +141,17 @@ class SeriesLayout:
                 "two of them. Use a smooth for a trend in time, or ar1() for the correlation."
             )
         filler = places.take(first, mode="clip") if width else first
-        self.effects = np.repeat(filler[:, None], width, axis=1)
-        self.effects[owners, slots] = places
+        effects = np.repeat(filler[:, None], width, axis=1)
+        effects[owners, slots] = places
+        self.effects, self.kinds = effects, first
+        if width:
+            self.effects, self.kinds = np.unique(effects, axis=0, return_inverse=True)
         self.columns: list[Any] = [(*own, slots[keys.searchsorted(key)]) for *own, key in found]
 
     def pairs(self) -> Indices:
         """Return the distinct pairs of effects that share a series."""
-        effects = np.unique(self.effects, axis=0) if self.effects.size else self.effects
-        left, right = np.triu_indices(effects.shape[1], 1)
-        keys = np.unique((effects[:, left] << 32) + effects[:, right])
+        left, right = np.triu_indices(self.effects.shape[1], 1)
+        keys = np.unique((self.effects[:, left] << 32) + self.effects[:, right])
         pairs = np.array(np.divmod(keys, 2**32))
         return pairs[:, pairs[0] != pairs[1]]
 
@@ -166,7 +168,8 @@ class CoupledInformation:
             m: Assembly(system, [margins[m].chunk], own) for m, own in enumerate(owns) if own
         }
         self._dense, self._slots = system.size - system.sparse_size, layout.effects.shape[1]
-        self._effects = system.local(layout.effects)[copula.points.series].ravel()
+        self._effects = effects = system.local(layout.effects)
+        self._positions = system.position(effects[:, :, None], effects[:, None])
 
     def __call__(self, c: Array, average: bool, cautious: bool) -> Symmetric:
         """Return H at each row of `c`, or on average over some of them."""
@@ -210,14 +213,11 @@ class CoupledInformation:
         columns = x[:, :, :dense]
         groups = np.zeros((len(u), len(system.pattern.rows)))
         cross = np.zeros((len(u), system.sparse_size, dense))
-        for i in range(len(u) if self._slots else 0):
-            entries = x[i, :, dense:].ravel(), self._effects, self._slots * np.arange(size + 1)
-            effects: Any = sparse.csr_array(entries, shape=(size, system.sparse_size))
-            if self._slots > _DENSE_SHARE * system.sparse_size:
-                effects = effects.toarray()
-            among = sparse.tril(sparse.coo_array(effects.T @ effects))
-            groups[i, system.position(*np.array(among.coords, np.int64))] = among.data
-            cross[i] = effects.T @ columns[i]
+        if self._slots:
+            starts = self._copula.points.starts
+            _add_effects(
+                x, starts, self._layout.kinds, self._effects, self._positions, groups, cross
+            )
         return Symmetric(groups, cross, columns.mT @ columns)
 
     def _add_copula(
@@ -248,6 +248,33 @@ class CoupledInformation:
             values, vectors = np.linalg.eigh(np.nan_to_num(own))
             own = (vectors * np.abs(values)[:, None]) @ vectors.mT
         matrix.dense[:, place, place] = own
+
+
+@compiled
+def _add_effects(
+    x: Array,
+    starts: Indices,
+    kinds: Indices,
+    effects: Indices,
+    positions: Indices,
+    groups: Array,
+    cross: Array,
+) -> None:
+    """Add the products of the slots, which are the last columns of `x`, to a matrix's blocks."""
+    slots, dense = effects.shape[1], cross.shape[2]
+    total = np.empty(dense + slots)
+    for c in range(len(x)):
+        for s, kind in enumerate(kinds):
+            for a in range(slots):
+                total[:] = 0.0
+                for i in range(starts[s], starts[s + 1]):
+                    value = x[c, i, dense + a]
+                    for j in range(dense + a + 1):
+                        total[j] += value * x[c, i, j]
+                for j in range(dense):
+                    cross[c, effects[kind, a], j] += total[j]
+                for b in range(a + 1):
+                    groups[c, positions[kind, a, b]] += total[dense + b]
 
 
 def _by_row(margin: Margin, state: State, in_z: Array | None) -> Curvatures:

@@ -62,7 +62,7 @@ class Observation(NamedTuple):
     """One observed variable of a PyMC model. Several responses in one have no `wiring`."""
 
     name: str
-    count: int
+    size: int
     likelihood: Any
     wiring: Any
 

@@ -97,7 +97,7 @@ def _observe(observation: Observation, c: Any, posterior: Posterior, model: Any)
         name += "_observed"
     dim = "row" if "row" in model.coords else f"{stem(name)}_row"
     if dim != "row":
-        model.add_coord(dim, np.arange(observation.count))
+        model.add_coord(dim, np.arange(observation.size))
     if isinstance(likelihood, CoupledLikelihood):
         return add_coupled(name, likelihood, c, posterior.parameters, dim)
     if not isinstance(likelihood, Likelihood):

@@ -221,11 +221,13 @@ def test_the_pymc_model_has_the_density_and_simulates_series(make_series, dense)
 @pytest.mark.parametrize(
     ("formula", "family"),
     [
-        ("y ~ x + (1 | g) + ar(uneven, gr=g), sigma ~ w", "gaussian"),
+        ("y ~ (1 | h) + x + ar(uneven, gr=g), sigma ~ w", "gaussian"),
         ("exp(y) ~ s(x, k=5) + arma(t, gr=g)", "gamma"),
         ("y ~ x + unstr(t, gr=g)", "student"),
     ],
 )
 def test_mcmc_agrees_with_nuts(formula, family, make_series, assert_agree):
-    model = distreg.Model(formula, make_series(groups=40, visits=4), family)
+    rows = make_series(groups=30, visits=4)
+    rows["h"] = np.arange(len(rows)) % 12
+    model = distreg.Model(formula, rows.assign(y=rows.y + np.sin(rows.h) / 2), family)
     assert_agree(*(model.fit(method=x, seed=1, progress=False) for x in ("mcmc", "nuts")))

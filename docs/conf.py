@@ -14,6 +14,7 @@ CONTENTS = {
         "tutorials/first-lab",
         "tutorials/centile-chart",
         "tutorials/counts",
+        "tutorials/repeated-measures",
         "tutorials/time-to-event",
         "tutorials/disease-map",
         "tutorials/many-predictors",
@@ -22,6 +23,8 @@ CONTENTS = {
     "Models": [
         "formulas",
         "structured",
+        "correlated",
+        "responses",
         "nonlinear",
         "data",
         "families",

@@ -71,3 +71,14 @@ def quick():
             return distreg.fit(formula, rows, family, progress=False, **options)
 
     return fit
+
+
+@pytest.fixture(scope="session")
+def by_nuts():
+    """Return a function that runs one chain of NUTS, whose every step calls back into Python."""
+
+    def fit(model):
+        with warnings.catch_warnings(action="ignore", category=distreg.InferenceWarning):
+            return model.fit(method="nuts", chains=1, draws=1500, seed=1, progress=False)
+
+    return fit

@@ -325,9 +325,9 @@ def test_loo_agrees_with_refits_and_ranks_joint_fits(trusted):
         (["u ~ x + (1 | p | g) + ar(t, gr=g)", "k ~ (1 | p | g)"], ["gaussian", "poisson"]),
     ],
 )
-def test_mcmc_agrees_with_nuts(formulas, family, assert_agree):
+def test_mcmc_agrees_with_nuts(formulas, family, assert_agree, by_nuts):
     rows = make_rows(240).assign(c=lambda d: np.exp(np.exp(d.x) + np.log(d.c) - d.x))
     model = distreg.Model(formulas, rows, family)
-    assert_agree(*(model.fit(method=x, seed=1, progress=False) for x in ("mcmc", "nuts")))
+    assert_agree(model.fit(seed=1, progress=False), by_nuts(model))
     drawn = model.prior_predictive(5, seed=1).prior_predictive
     assert sum(x.shape[-1] for x in drawn.data_vars.values()) == model.posterior.nobs

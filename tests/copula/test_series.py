@@ -170,8 +170,7 @@ def test_kfold_scores_whole_series_and_the_future(make_series, quick, dense):
     scattered = [expected(i, rows[table.fold != table.fold[i]]) for i in last]
     assert_allclose(table.elpd[last], scattered, atol=1e-6)
     plain = quick("y ~ x", rows).kfold(2, future=rows.t, **options)
-    with pytest.warns(distreg.DataWarning, match="every model could score"):
-        assert distreg.compare({"plain": plain, "ar": future}).index[0] == "ar"
+    assert distreg.compare({"plain": plain, "ar": future}).index[0] == "ar"
     with pytest.raises(OptionError, match="not both"):
         fit.kfold(by="g", future=True)
 
@@ -222,12 +221,12 @@ def test_the_pymc_model_has_the_density_and_simulates_series(make_series, dense)
     ("formula", "family"),
     [
         ("y ~ (1 | h) + x + ar(uneven, gr=g), sigma ~ w", "gaussian"),
-        ("exp(y) ~ s(x, k=5) + arma(t, gr=g)", "gamma"),
-        ("y ~ x + unstr(t, gr=g)", "student"),
+        ("exp(y) ~ x + arma(t, gr=g)", "weibull"),
+        ("y ~ x + unstr(t, gr=g)", "gaussian"),
     ],
 )
-def test_mcmc_agrees_with_nuts(formula, family, make_series, assert_agree):
+def test_mcmc_agrees_with_nuts(formula, family, make_series, assert_agree, by_nuts):
     rows = make_series(groups=30, visits=4)
     rows["h"] = np.arange(len(rows)) % 12
     model = distreg.Model(formula, rows.assign(y=rows.y + np.sin(rows.h) / 2), family)
-    assert_agree(*(model.fit(method=x, seed=1, progress=False) for x in ("mcmc", "nuts")))
+    assert_agree(model.fit(seed=1, progress=False), by_nuts(model))

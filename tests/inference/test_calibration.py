@@ -7,6 +7,7 @@ from scipy import stats
 
 from benchmarks.calibration import large, report, uniformity
 from benchmarks.calibration.closed_form import exact_ranks
+from benchmarks.calibration.dependent import DEPENDENT
 from benchmarks.calibration.measures import KEPT, Error, predictors, quiet_fit
 from benchmarks.calibration.scenarios import SCENARIOS
 from benchmarks.calibration.study import replicate, simulated
@@ -49,7 +50,7 @@ def test_over_many_seeds_the_exact_ranks_of_slopes_are_even():
 
 @pytest.mark.slow
 @pytest.mark.study
-@pytest.mark.parametrize("name", SCENARIOS)
+@pytest.mark.parametrize("name", [*SCENARIOS, *DEPENDENT])
 def test_every_model_is_calibrated(name):
     replicates = [replicate(name, index, SEED) for index in range(200)]
     assert smallest_p(replicates, "mcmc") > report.LEVEL
@@ -133,3 +134,13 @@ def test_laplace_finds_that_a_faint_process_may_be_none():
     exact = share_of_long("mcmc", 0)
     assert exact > 0.15
     assert np.mean([share_of_long("laplace", seed) for seed in range(10)]) > exact / 2
+
+
+@pytest.mark.parametrize("name", DEPENDENT)
+def test_the_simulator_and_the_fit_have_one_copula(name):
+    model = simulated(name, 0, SEED)[0]
+    posterior = model.posterior
+    b = posterior.start + 0.1 * np.random.default_rng(0).standard_normal((2, posterior.size))
+    values = posterior.priors.report(b, np.zeros((2, 0)))
+    ours = DEPENDENT[name].log_likelihood(model.data, values)
+    assert ours == pytest.approx(posterior.likelihood.evaluate(b, ())[0])

@@ -81,7 +81,8 @@ def compare(fits: Mapping[Any, Any]) -> pd.DataFrame:
     shared = ~np.isnan(held).any(axis=0)
     if not shared.any():
         raise DataError("No row was scored by all the models.")
-    if not shared.all():
+    # A study of the future only fits its early rows, which have the fold 0.
+    if not shared[first.pointwise.get("fold", np.ones(len(shared))) > 0].all():
         warn(
             f"The comparison uses the {shared.sum():,} of {len(shared):,} rows that every model "
             "could score.",

@@ -15,7 +15,11 @@ DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
 NOTEBOOKS = sorted(DOCS.glob("tutorials/*.ipynb"))
 BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-SLOW = {"extras.md": "compiles PyMC models and runs NUTS", "priors.md": "samples shrinkage priors"}
+SLOW = {
+    "extras.md": "compiles PyMC models and runs NUTS",
+    "priors.md": "samples shrinkage priors",
+    "responses.md": "samples linked group effects",
+}
 
 
 def blocks(page):

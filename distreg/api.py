@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from distreg.design import Design
+from distreg.draws.pooling import kept_per_chain
 from distreg.errors import DataWarning, InferenceWarning, OptionError, check_choice, warn
 from distreg.families import Family
 from distreg.inference import (
@@ -34,6 +35,7 @@ from distreg.model.pymc_model import vague_hint, write
 from distreg.model.specification import Specification
 from distreg.priors.term import Hint
 from distreg.results import Fit, storage
+from distreg.results.imputed.fitting import fit_tables
 from distreg.results.intervals import Seed, check_count, check_flag, generator
 from distreg.results.joint import JointFit
 from distreg.results.joint.storage import restored_state as joint_state
@@ -48,9 +50,10 @@ class Model(Specification):
     formula : str
         One part for each parameter that varies, such as ``"y ~ s(x) + (1 | g), sigma ~ w"``. A list
         of formulas, one for each of several responses, gives a `JointModel`.
-    data : DataFrame
+    data : DataFrame, or list of DataFrame
         Of pandas, Polars or Dask, or an Arrow table. It is never changed. Rows with a missing
-        value in a column that is used are dropped.
+        value in a column that is used are dropped. A list holds multiply imputed tables of the
+        same rows: they share one design, each is fitted by itself, and the draws are pooled.
     family : str or Family, default "gaussian"
         The distribution of the response.
     priors : dict, optional
@@ -104,12 +107,18 @@ class Model(Specification):
     ) -> Fit:
         """Draw from the posterior. The arguments are those of `distreg.fit`."""
         _check_options(method, draws, chains, progress)
-        check_memory(self._first_parts, draws, chains)  # before the pilot fits take any time
-        run = Run(self.posterior, self.variables, draws, chains, generator(seed), progress)
-        result = infer(run, method)
+        if (count := self.ntables) > 1:
+            pooled = count * chains * kept_per_chain(count, draws, chains)
+            check_memory(self._first_parts, draws, chains, pooled)
+            options = {"method": method, "draws": draws, "chains": chains}
+            result, verdicts = fit_tables(self, generator(seed), progress, **options)
+        else:
+            check_memory(self._first_parts, draws, chains)  # before the pilot fits take any time
+            run = Run(self.posterior, self.variables, draws, chains, generator(seed), progress)
+            result = infer(run, method)
+            verdicts = self.examine(result)
         if result.problems:
             warn(" ".join(result.problems), InferenceWarning)
-        verdicts = self.examine(result)
         if misfits := complaints(verdicts):
             warn(" ".join(misfits), DataWarning)
         return Fit(self, with_verdicts(result, verdicts))
@@ -120,6 +129,12 @@ class Model(Specification):
         Its variables are those of ``fit.idata``. The free ones, whose names hold ``_raw``, are
         rescaled so that NUTS samples them easily.
         """
+        if self.ntables > 1:
+            raise OptionError(
+                f"A PyMC model has one table of rows, and this has {self.ntables} imputed ones. "
+                "Use model.table(1).to_pymc(), and so on for each: they share their design and "
+                "priors, so their draws can be pooled."
+            )
         return write(self.posterior, self.variables, self.hint, row_labels(self)).model
 
     def prior_predictive(self, draws: int = 500, *, seed: Seed = None) -> Any:
@@ -275,7 +290,8 @@ def fit(
         checks itself, and ``"nuts"`` the slow reference. ``"auto"`` is ``"mcmc"``, but above 20,000
         rows it is ``"laplace"`` if that passes its check.
     draws : int, default 1000
-        Draws kept from each chain.
+        Draws kept from each chain. More than five imputed tables are thinned to as many as five
+        would have.
     chains : int, default 4
     seed : int or Generator, optional
         The same seed gives the same draws.

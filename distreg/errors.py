@@ -74,6 +74,7 @@ class DataWarning(UserWarning):
 
 
 _SILENCED = ContextVar("silenced", default=False)
+_GIVEN = ContextVar[set[str] | None]("warnings given", default=None)
 
 
 @contextmanager
@@ -86,10 +87,25 @@ def silenced() -> Iterator[None]:
         _SILENCED.reset(token)
 
 
+@contextmanager
+def unrepeated() -> Iterator[None]:
+    """Let only the first warning of each kind through, where many tables would all give it."""
+    token = _GIVEN.set(set())
+    try:
+        yield
+    finally:
+        _GIVEN.reset(token)
+
+
 def warn(message: str, category: type[Warning]) -> None:
     """Raise a warning that points at the user's own line."""
     if _SILENCED.get():
         return
+    if (given := _GIVEN.get()) is not None:
+        # Warnings of one kind agree up to their first number.
+        if (kind := re.split(r"\d", message, maxsplit=1)[0]) in given:
+            return
+        given.add(kind)
     # NumPy's own frames come between ours where its errstate is a decorator.
     folders = tuple(f"{Path(file).parent}{os.sep}" for file in (__file__, np.__file__))
     warnings.warn(message, category, stacklevel=2, skip_file_prefixes=folders)

@@ -19,6 +19,7 @@ SLOW = {
     "extras.md": "compiles PyMC models and runs NUTS",
     "priors.md": "samples shrinkage priors",
     "responses.md": "samples linked group effects",
+    "imputed.md": "fits ten tables",
 }
 
 

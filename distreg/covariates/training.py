@@ -14,7 +14,10 @@ from distreg.data.table import Table
 
 
 def _weights(weights: Expression | None, table: Table) -> Array | None:
-    return None if weights is None else checked(weights, table)
+    if weights is None:
+        return table.shares
+    values = checked(weights, table)
+    return values if table.shares is None else values * table.shares
 
 
 class Training:

@@ -24,7 +24,11 @@ class Table:
         The columns before any row was left out.
     beyond : list of str
         Collects a note for each term that had to extrapolate.
+    shares : ndarray or None
+        In a stack of imputed tables, the share of them that each row stands for.
     """
+
+    shares: Array | None = None
 
     def __init__(self, series: dict[str, pd.Series], index: pd.Index) -> None:
         self.series, self.index, self.n = series, index, len(index)
@@ -46,6 +50,10 @@ class Table:
         table.whole, table.keep = self.whole, self.keep.copy()
         table.keep[self.keep] = rows
         return table
+
+    def once_each(self) -> "Table":
+        """Return the rows with none of the copies that a stack of imputed tables has."""
+        return self
 
     def frame(self, rows: Any) -> pd.DataFrame:
         """Return a copy of the rows at some positions, with no trace of the others."""

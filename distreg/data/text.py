@@ -50,6 +50,12 @@ def join_names(names: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
 
 
+def numbered(noun: str, numbers: Iterable[int]) -> str:
+    """Return "table 2", or "tables 2, 3 and 5"."""
+    names = list(map(str, numbers))
+    return f"{noun}{'s' * (len(names) > 1)} {join_names(names)}"
+
+
 def is_plain_number(text: str) -> bool:
     """Say whether text is a number as Python writes them."""
     return _PLAIN.fullmatch(text) is not None

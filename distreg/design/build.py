@@ -19,6 +19,7 @@ from distreg.data.frames import (
     explain_absence,
     is_partitioned,
 )
+from distreg.data.imputed import in_table
 from distreg.data.pieces import Pieces
 from distreg.data.table import Table
 from distreg.data.totals import check_totals
@@ -27,6 +28,7 @@ from distreg.design.baseline import fit_baseline, with_baseline
 from distreg.design.decision import with_decision
 from distreg.design.design import Design, Predictor
 from distreg.design.identification import Anchored, check_design
+from distreg.design.imputed import Stacking
 from distreg.design.nonlinear import LINEAR, Nonlinear, fit_tree
 from distreg.design.predictors import fit_predictor
 from distreg.design.residual import fit_residual
@@ -46,6 +48,7 @@ def build_design(
     family: Family,
     anchors: Callable[[Design, Family], Anchored] | None = None,
     structures: Mapping[str, Any] | None = None,
+    imputed: Stacking | None = None,
 ) -> tuple[Design, Family, Pieces[Rows]]:
     """Fit a formula's terms to the data.
 
@@ -58,6 +61,8 @@ def build_design(
         Names the columns that the data need not determine, since the user's priors do.
     structures : mapping, optional
         The graphs and matrices that the formula names.
+    imputed : Stacking, optional
+        Imputed tables, of which `data` is the first. The design is learnt from all of them.
 
     Returns
     -------
@@ -72,6 +77,7 @@ def build_design(
     with pointing_into(formula):
         spec = with_baseline(spec, family)
         learner, dropped = _complete_rows(spec, data, family)
+        learner = imputed.all_tables(learner, has_dot=spec.has_dot) if imputed else learner
         learner.structures = Structures(structures)
         response = fit_response(spec.response, family, learner)
         response = with_decision(response, spec.response, family, learner)
@@ -88,11 +94,17 @@ def build_design(
     design = Design(formula, response, predictors, columns, nonlinear=nonlinear, residual=residual)
     anchored = anchors(design, family) if anchors else dict.fromkeys(predictors, frozenset[str]())
     design = _without_aliases(design, family, learner, anchored)
+    stack, learner = learner, imputed.first_table(learner, design) if imputed else learner
     rows = learner.tables.map(partial(_training_rows, design, family)).kept()
+    rows = rows.map(partial(replace, stack=stack)) if imputed else rows
     censored = rows.reduce(_count_censored)  # a fault of the response comes before the terms'
     if response.censoring:
         design = replace(design, response=replace(response, censored=tuple(censored.tolist())))
     check_design(design, family, rows, learner.n, anchored)
+    for number, table in imputed.others() if imputed else ():
+        with in_table(number):
+            own = Pieces[Rows]([_training_rows(design, family, table)])
+            check_design(design, family, own, table.n, anchored)
     if dropped:
         warn(dropped, DataWarning)
     if design.dropped:

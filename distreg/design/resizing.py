@@ -4,11 +4,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
+from distreg.covariates.training import Training
 from distreg.data.pieces import Pieces
+from distreg.data.points import Points
 from distreg.design.assignment import assign_parts, parse_for
 from distreg.design.design import Design
 from distreg.families import Family
 from distreg.terms import Rows
+from distreg.terms.rows import stack_of
 from distreg.terms.smooth.block import Place, SmoothBlock, arguments_of, smooth_block
 from distreg.terms.smooth.spec import SmoothSpec, specs_among
 from distreg.terms.smooth.term import SmoothTerm, smooths_among
@@ -50,12 +53,20 @@ def resized(
     last = {(design.predictors[name], at): (name, at) for name, at in sizes}
     for (predictor, at), place in last.items():
         term = smooths[place]
-        points = arguments_of(rows, place)
+        stack = stack_of(rows)
+        points = arguments_of(rows, place) if stack is None else _arguments_in(stack, term)
         smooth = specs[term].basis(points, term.arguments[0], term.centred, k=sizes[place])
         terms[predictor][at] = replace(term, smooth=smooth)
     new = {predictor: replace(predictor, terms=tuple(own)) for predictor, own in terms.items()}
     design = replace(design, predictors={name: new[old] for name, old in design.predictors.items()})
     return design, rows.map(partial(_with_smooths, smooths_of(design))).kept()
+
+
+def _arguments_in(stack: Training, term: SmoothTerm) -> Points:
+    block = term.block(stack.example)
+    assert isinstance(block, SmoothBlock)
+    weights = stack.points(lambda _: block.x).gathered().weights
+    return Points(Pieces([block.points(weights)]))
 
 
 def _with_smooths(smooths: Mapping[Place, SmoothTerm], rows: Rows) -> Rows:

@@ -89,7 +89,8 @@ def _require_whole(weights: Expression, table: Table) -> None:
 
 def _sums(weights: Expression, table: Table) -> Array:
     values = read_weights(weights, table)
-    return np.array([values.sum(), values @ values])
+    counted = values if table.shares is None else values * table.shares
+    return np.array([counted.sum(), counted @ values])
 
 
 def _dispersion_powers(family: Family, typed: Node) -> dict[str, float]:

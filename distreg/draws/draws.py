@@ -13,6 +13,39 @@ THINNED_DRAWS = 1000
 
 
 @dataclass(frozen=True, eq=False)
+class TableRun:
+    """What the fit to one imputed table found, from all its draws and not only those kept.
+
+    Attributes
+    ----------
+    number : int
+        From 1.
+    draws : int
+        Those that each chain made.
+    convergence : dict of arrays
+        By variable, the bulk ESS, tail ESS and R-hat of its rows in the summary or, if it has none
+        there, of its worst entry: (3, rows).
+    means, variances : ndarray
+        Of the summary's rows.
+    divergences : int or None
+    method, edf, problems, notes, error
+        As in `Draws`.
+    """
+
+    number: int
+    method: str
+    draws: int
+    convergence: dict[str, Array]
+    means: Array
+    variances: Array
+    edf: dict[str, dict[str, float]]
+    problems: tuple[str, ...]
+    notes: dict[str, Any]
+    error: float | None
+    divergences: int | None
+
+
+@dataclass(frozen=True, eq=False)
 class Draws:
     """Posterior draws in the data's units.
 
@@ -35,6 +68,8 @@ class Draws:
         posterior sd.
     scale_ess : float or None
         The effective number of draws of the scales, if their order does not show it.
+    tables : tuple of TableRun
+        If the draws are pooled over imputed tables, one for each. Their chains come in that order.
     """
 
     method: str
@@ -45,6 +80,7 @@ class Draws:
     notes: dict[str, Any] = field(default_factory=dict)
     error: float | None = None
     scale_ess: float | None = None
+    tables: tuple[TableRun, ...] = ()
 
     def __getstate__(self) -> dict[str, Any]:
         # Without the cached views, which would be pickled as copies.

@@ -49,11 +49,14 @@ def check_matrices(parts: Sequence[Part]) -> int:
     return needed
 
 
-def check_memory(parts: Sequence[Part], draws: int, chains: int) -> None:
-    """Raise an `InferenceError` that says what to lower, if the fit must run out of memory."""
+def check_memory(parts: Sequence[Part], draws: int, chains: int, pooled: int = 0) -> None:
+    """Raise an `InferenceError` that says what to lower, if the fit must run out of memory.
+
+    `pooled` draws of imputed tables are held meanwhile.
+    """
     matrices, most = check_matrices(parts), capacity()
     unknowns = sum(part.prior.size + part.hypers.stop - part.hypers.start for part in parts)
-    per_draw = _BYTES * _COPIES_OF_DRAWS * unknowns * chains
+    per_draw = _BYTES * unknowns * (_COPIES_OF_DRAWS * chains + pooled / draws)
     if (needed := matrices + per_draw * draws) > most:
         # Half, to leave room for the data and for questions to the fit.
         advised = int(float(f"{(most - matrices) / 2 / per_draw:.1g}"))

@@ -105,6 +105,8 @@ class Posterior:
     label_constraints : array
         The posterior is zero unless b has a positive product with each of these rows. They keep
         such a model to one numbering of its components.
+    numbering : array or None
+        The `label_constraints` of another fit, whose numbering this one is to follow.
     distributed : bool
         Whether the rows are in the partitions of a Dask DataFrame.
     located
@@ -166,6 +168,7 @@ class Posterior:
         self.one_response = len(responses) == 1
         self.plain_location = self.one_response and not wiring.enters_expression(self.names[0])
         self.label_constraints = np.zeros((0, self.size))
+        self.numbering: Array | None = None
         self.located: Any = None
         self._systems: dict[tuple[int, ...], System] = {}
 

@@ -4,15 +4,18 @@ import abc
 import copy
 from collections.abc import Mapping
 from functools import cached_property, partial
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from distreg.data.frames import as_frame, as_table, select
+from distreg.data.imputed import Imputations, as_tables, is_list
 from distreg.data.pieces import Pieces
 from distreg.design import Design, Wiring, build_design
 from distreg.design.assignment import parse_for
+from distreg.design.imputed import Stacking
 from distreg.design.resizing import smooths_of
 from distreg.design.upgrade import as_frequencies
 from distreg.draws.draws import Draws, variables_of
@@ -60,8 +63,12 @@ class Specification(abc.ABC):
     first_design : Design
         As it is before any pilot fit. A restored model lacks it.
     kept : array of bool
-        Marks the rows used, of a table in memory. A restored model lacks it.
+        Marks the rows used, of one table in memory. A restored model lacks it.
+    imputations : Imputations or None
+        The tables, if several imputed ones are at hand. `data` and `posterior` are the first's.
     """
+
+    imputations: Imputations | None = None
 
     @one_thread
     def __init__(
@@ -76,13 +83,16 @@ class Specification(abc.ABC):
         self.user_priors = {} if priors is None else copy.deepcopy(priors)
         if isinstance(family, list | tuple):
             raise OptionError("A list of families needs a list of formulas, one for each response.")
-        data = as_table(data)
+        data, *others = as_tables(data) if is_list(data) else [as_table(data)]
+        imputed = Stacking([data, *others]) if others else None
         anchors = partial(anchored_columns, self.user_priors)
         design, self.family, rows = build_design(
-            formula, data, as_family(family), anchors, structures
+            formula, data, as_family(family), anchors, structures, imputed
         )
         self._data: pd.DataFrame | None = None
-        if not rows.remote:
+        if imputed:
+            self.imputations, self._data = imputed.imputations, imputed.imputations.table(1)
+        elif not rows.remote:
             used = design.columns
             self.kept = rows.only.keep
             self._data = pd.DataFrame(select(as_frame(data, used), used))[self.kept]
@@ -99,7 +109,7 @@ class Specification(abc.ABC):
     def state(self) -> dict[str, Any]:
         """Return all that `restore` needs."""
         names = "structure", "family", "user_priors", "defaults", "priors", "variables", "nobs"
-        return {name: getattr(self, name) for name in names} | {"_data": self._data}
+        return {name: getattr(self, name) for name in (*names, "_data", "imputations")}
 
     @classmethod
     def restore(cls, state: Mapping[str, Any]) -> Self:
@@ -110,7 +120,24 @@ class Specification(abc.ABC):
 
     def without_data(self) -> Self:
         """Return the model without its training rows."""
-        return self.restore(self.state() | {"_data": None})
+        return self.restore(self.state() | {"_data": None, "imputations": None})
+
+    @property
+    def ntables(self) -> int:
+        """The number of imputed tables at hand; 1 for ordinary data."""
+        return self.imputations.count if self.imputations else 1
+
+    def table_data(self, number: int) -> pd.DataFrame:
+        """Return the `data` of one of several imputed tables, numbered from 1."""
+        if not (isinstance(number, Integral) and 1 <= number <= self.ntables):
+            raise OptionError(
+                f"There is no table {number!r}: the model has {self.ntables}, numbered from 1."
+            )
+        return self.imputations.table(number) if self.imputations else self.data
+
+    def table(self, number: int) -> Self:
+        """Return the model of one imputed table, from 1, with the design and priors of all."""
+        return self.restore(self.state() | {"_data": self.table_data(number), "imputations": None})
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self).restore, (self.state(),)
@@ -211,7 +238,10 @@ class Specification(abc.ABC):
 
     @property
     def data(self) -> pd.DataFrame:
-        """The rows and columns of the training data that the model uses."""
+        """The rows and columns of the training data that the model uses.
+
+        Of imputed tables it is the first: `table_data` gives any.
+        """
         if self._data is None:
             raise DataError(
                 "This fit has no training rows: it was saved with include_data=False, or made "
@@ -260,10 +290,11 @@ class Specification(abc.ABC):
                 frames.append(pd.DataFrame(block.values, columns=list(term.labels)))
         return pd.concat(frames, axis=1).set_axis(self.data.index)
 
-    def with_data(self, data: pd.DataFrame) -> Self:
-        """Return the same formula, family, priors and structures on other data."""
+    def with_data(self, data: Any) -> Self:
+        """Return the same formula, family, priors and structures on a DataFrame, or a list."""
         self._require_alone()
-        data = with_unused_columns(self.structure, self.family, data)
+        frames = data if is_list(data) else [data]
+        data = [with_unused_columns(self.structure, self.family, frame) for frame in frames]
         weighting, formula = self.structure.response.weighting, self.formula
         if weighting is not None and weighting.total is None:  # from a file of format version 1
             formula = as_frequencies(formula)

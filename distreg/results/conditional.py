@@ -197,6 +197,8 @@ class Query:
         If given, states are simulated rather than inferred from the earlier responses.
     all_draws : bool
         Whether `values` stand for the whole posterior, and not for a few draws from it.
+    elements : int
+        Draws times rows, in a chunk.
     """
 
     model: Specification
@@ -207,6 +209,7 @@ class Query:
     steps: Rows | None = None
     paths: np.random.Generator | None = None
     all_draws: bool = True
+    elements: int = CHUNK_ELEMENTS
 
     @cached_property
     def response(self) -> Response:
@@ -256,7 +259,7 @@ class Query:
         chain = family if isinstance(family, Hidden) and complete else None
         if chain is None or self.steps is None:
             width = 1 if chain is None else len(chain.distribution.choices)
-            for some, eta in predictions.chunks(CHUNK_ELEMENTS // width):
+            for some, eta in predictions.chunks(self.elements // width):
                 known = self.response.take(some), predictions.from_prior(some)
                 own: dict[str, Any] = {}
                 if not wiring.plain:
@@ -270,7 +273,7 @@ class Query:
             return
         assert rows.response is not None
         wanted, places = self.rows.keep[rows.keep], np.cumsum(self.rows.keep)[rows.keep] - 1
-        runs = one_step_ahead(wiring, predictions, rows.response, CHUNK_ELEMENTS, self.paths)
+        runs = one_step_ahead(wiring, predictions, rows.response, self.elements, self.paths)
         for run, eta, shares in runs:
             known = rows.response.take(run), predictions.from_prior(run)
             step = Conditional(chain.step, as_mixture(chain, eta, shares), *known)

@@ -8,9 +8,11 @@ import pandas as pd
 
 from distreg.draws.convergence import convergence
 from distreg.draws.draws import Draws
+from distreg.draws.pooling import worst_convergence
 from distreg.model.adequacy import Verdict, complaints
 from distreg.results.base import Fitted
 from distreg.results.basis_check import size_table, verdicts_of
+from distreg.results.imputed.report import advice, by_table
 from distreg.results.pages import Page, Section, number
 from distreg.results.summaries import convergence_of, ordered_index
 
@@ -20,6 +22,8 @@ MAX_ENTRIES = 500  # of one variable that the summary leaves out
 
 def divergences(draws: Draws) -> int | None:
     """Count divergent transitions, if the engine records them."""
+    if draws.tables and "diverging" in draws.stats:
+        return sum(run.divergences or 0 for run in draws.tables)
     return int(np.sum(draws.stats["diverging"])) if "diverging" in draws.stats else None
 
 
@@ -27,16 +31,17 @@ def verdict(draws: Draws, ess: pd.Series, r_hat: pd.Series) -> list[str]:
     """Say in plain words whether the draws can be trusted."""
     if draws.problems:
         return ["Do not trust these numbers yet.", *draws.problems]
+    where = " in every table" if len(draws.tables) > 1 else ""
     if not draws.exact:
         return [
-            "The approximation passed its check: the largest error found is "
+            f"The approximation passed its check{where}: the largest error found is "
             f"{draws.error:.2f} posterior sd."
         ]
     if r_hat.isna().all():
         return ["No problem was found."]
     count = divergences(draws)
     return [
-        f"Converged: R-hat at most {r_hat.max():.3f}, effective sample size at least "
+        f"Converged{where}: R-hat at most {r_hat.max():.3f}, effective sample size at least "
         f"{ess.min():,.0f}{'' if count is None else f', {count or "no"} divergences'}."
     ]
 
@@ -60,6 +65,10 @@ class Diagnostics:
     smooths : DataFrame
         Each smooth's ``k``, ``max_edf`` and ``edf``, the ``p_value`` of a test for a pattern that
         only a larger basis could follow, and whether `k` is ``enough``.
+    tables : DataFrame or None
+        For each imputed table: its worst ``ess_bulk``, ``ess_tail`` and ``r_hat``, its ``error``,
+        and whether it is ``ok``. The other attributes then have the worst of any table, but
+        `smooths` has the median p-value.
     """
 
     problems: tuple[str, ...]
@@ -67,6 +76,7 @@ class Diagnostics:
     divergences: int | None
     convergence: pd.DataFrame
     smooths: pd.DataFrame
+    tables: pd.DataFrame | None
     _page: Page
 
     @property
@@ -89,23 +99,30 @@ def diagnostics(fit: Fitted) -> Diagnostics:
 
 def report(fit: Fitted, smooths: pd.DataFrame, verdicts: Iterable[Verdict]) -> Diagnostics:
     """Put the checks of the draws together with those of the smooths."""
-    draws, table, small = fit.draws, _convergence(fit), complaints(verdicts)
+    draws, table, small = fit.draws, convergence_table(fit), complaints(verdicts)
     lines = [*verdict(draws, table["ess_bulk"], table["r_hat"]), *small]
     if smooths["p_value"].notna().any() and not small:
         lines.append("No smooth shows a need for a larger k.")
+    lines += advice(fit)
     sections = [_convergence_section(table)] if draws.exact else []
     sections += [_smooths_section(smooths)] if len(smooths) else []
+    if (tables := by_table(fit)) is not None:
+        sections.append(_tables_section(tables, draws.exact))
     problems = (*draws.problems, *small)
     page = Page(f"Diagnostics of the {fit.method} fit", {}, not problems, lines, sections)
-    return Diagnostics(problems, draws.error, divergences(draws), table, smooths, page)
+    return Diagnostics(problems, draws.error, divergences(draws), table, smooths, tables, page)
 
 
-def _convergence(fit: Fitted) -> pd.DataFrame:
+def convergence_table(fit: Fitted) -> pd.DataFrame:
+    """Return `Diagnostics.convergence`."""
     shown, keys, rows = iter(np.transpose(convergence_of(fit))), [], []
     for variable in fit.model.variables:
         keys += [(variable.parameter, row) for row in variable.rows]
         rows += [next(shown) for _ in variable.rows]
-        if not variable.rows:
+        if not variable.rows and fit.draws.tables:
+            keys.append((variable.parameter, variable.label))
+            rows.append(worst_convergence(fit.draws.tables, variable.name)[:, 0])
+        elif not variable.rows:
             x = fit.draws.values[variable.name].reshape(*fit.draws.shape, -1)
             bulk, tail, r_hat = convergence(x[:, :, :: -(-x.shape[2] // MAX_ENTRIES)])
             keys.append((variable.parameter, variable.label))
@@ -124,6 +141,20 @@ def _convergence_section(table: pd.DataFrame) -> Section:
         for key, bulk, tail, r_hat in table.itertuples()
     ]
     return Section(heading, list(table.columns), rows)
+
+
+def _tables_section(table: pd.DataFrame, sampled: bool) -> Section:
+    heading = "Imputed tables"
+    if len(table) > MAX_ROWS_SHOWN:
+        heading += f", worst {MAX_ROWS_SHOWN} of {len(table):,}"
+        table = table.sort_values(["ok", "error", "ess_bulk"], ascending=[True, False, True])
+    formats = {"ess_bulk": ",.0f", "ess_tail": ",.0f", "r_hat": ".3f"}
+    formats = formats if sampled else {"error": ".2f"}
+    rows = [
+        [f"table {j}", *(number(row[x], formats[x]) for x in formats), "yes" if row.ok else "no"]
+        for j, row in table.head(MAX_ROWS_SHOWN).iterrows()
+    ]
+    return Section(heading, [*formats, "ok"], rows)
 
 
 def _smooths_section(table: pd.DataFrame) -> Section:

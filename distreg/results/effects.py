@@ -1,6 +1,7 @@
 """Average contrasts and slopes, on the scale that people report."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -15,16 +16,17 @@ from distreg.data.table import Table
 from distreg.design import Design
 from distreg.design.design import Groups
 from distreg.design.weights import read_weights
-from distreg.errors import DataError, OptionError
+from distreg.errors import DataError, OptionError, unrepeated
 from distreg.progress import bar_if_slow
 from distreg.results import grids
 from distreg.results.base import Fitted
 from distreg.results.conditional import Query
 from distreg.results.differences import difference_points
 from distreg.results.estimates import estimate, wrap
+from distreg.results.imputed.tables import pairs
 from distreg.results.intervals import STATISTICS, check_flag, check_groups, ends
 from distreg.results.quantities import quantity
-from distreg.results.queries import frame_of, make_query
+from distreg.results.queries import make_query
 from distreg.results.strata import column_of, strata
 from distreg.terms import Block, Rows
 
@@ -71,13 +73,12 @@ class _Averager:
         column: str,
         what: Any,
         scale: str,
-        new: Any,
+        frame: pd.DataFrame,
         by: Any,
-        bins: int,
         groups: Groups | None,
     ) -> None:
         design = fit.model.structure
-        self.fit, self.frame = fit, frame_of(fit, new).rename(columns=str)
+        self.fit, self.frame = fit, frame.rename(columns=str)
         self.info = grids.column_info(design, column)
         self.quantity = quantity(fit.model.wiring, what, scale)
         self.groups = _default_groups(design, column, by) if groups is None else groups
@@ -92,7 +93,10 @@ class _Averager:
         self.weights *= _counts(self.frame, trials, checked)
         if fit.model.family.discrete:
             self.weights *= _counts(self.frame, design.response.total, checked)
-        self.codes, self.strata = strata(fit, self.frame, by, bins, self.weights)
+
+    def stratify(self, codes: Any, labels: pd.Index) -> None:
+        """Take each row's stratum, which completes the averager."""
+        fit, design, self.codes, self.strata = self.fit, self.fit.model.structure, codes, labels
         self.weights[self.codes < 0] = 0.0
         # The strata in which a few draws would rule the mean of an effect.
         self.heavy = np.zeros(len(self.strata), bool)
@@ -163,6 +167,13 @@ class _Averager:
             progress.update(x.shape[-1] / len(codes))
         return np.where(np.bincount(codes, weights, shape[1]) > 0, total, np.nan).mT
 
+    def averages_at(self, values: Array, progress: Any) -> list[Array]:
+        """Return the `average` with the column at each of some values."""
+        base = self.query(values[0])
+        less = base if self.quantity.angle else None
+        first = self.average(base, progress, less)
+        return [first, *(self.average(self.query(x), progress, less) for x in values[1:])]
+
     def report(
         self,
         effects: Sequence[Array],
@@ -188,11 +199,31 @@ class _Averager:
         return table.assign(prob_positive=np.where(np.isnan(x).all(axis=0), np.nan, positive))
 
 
-def _default_values(info: ColumnInfo, averager: _Averager) -> Array:
+def _averagers(
+    fit: Fitted, column: str, what: Any, scale: str, new: Any, by: Any, bins: int, groups: Any
+) -> list[_Averager]:
+    """Return one averager or, for imputed tables, one for each table's rows and draws."""
+    each = [_Averager(own, column, what, scale, x, by, groups) for own, x in pairs(fit, new)]
+    # The ranges of `by` must be the same in every table.
+    columns = [x.frame[[]] if by is None else column_of(x.frame, by).to_frame() for x in each]
+    weights = np.concatenate([x.weights for x in each])
+    codes, labels = strata(fit, pd.concat(columns), by, bins, weights)
+    for averager, own in zip(each, np.split(codes, len(each)), strict=True):
+        averager.stratify(own, labels)
+        # All use as many draws, and a tail that is heavy in one is heavy in the report.
+        averager.needs, averager.heavy = each[0].needs, each[0].heavy
+    return each
+
+
+def _warning_once(averagers: Sequence[_Averager]) -> Any:
+    return unrepeated() if len(averagers) > 1 else nullcontext()
+
+
+def _default_values(info: ColumnInfo, averagers: Sequence[_Averager]) -> Array:
     if info.levels is not None:
         return np.arange(len(info.levels), dtype=float)
-    x = averager.numbers()
-    weights = averager.weights * ~np.isnan(x)
+    x = np.concatenate([averager.numbers() for averager in averagers])
+    weights = np.concatenate([averager.weights for averager in averagers]) * ~np.isnan(x)
     if weights.any():
         quartiles = np.quantile(
             x[weights > 0], [0.25, 0.75], weights=weights[weights > 0], method="inverted_cdf"
@@ -256,18 +287,15 @@ def contrast(
         probability of a difference above 0 or of a ratio above 1.
     """
     check_flag("ratio", ratio)
-    interval, averager = ends(prob), _Averager(fit, column, what, scale, new, by, bins, groups)
-    info = averager.info
-    at = _default_values(info, averager) if values is None else _given_values(info, values)
+    interval, each = ends(prob), _averagers(fit, column, what, scale, new, by, bins, groups)
+    averager, info = each[0], each[0].info
+    at = _default_values(info, each) if values is None else _given_values(info, values)
     if len(at) > MAX_CONTRASTS + 1:
         raise OptionError(f"At most {MAX_CONTRASTS} contrasts at once. Name fewer values.")
     if ratio and averager.quantity.angle:
         raise OptionError("Angles have no ratio. Use a difference.")
-    with bar_if_slow("Comparing", len(at)) as progress:
-        base = averager.query(at[0])
-        less = base if averager.quantity.angle else None
-        first = averager.average(base, progress, less)
-        others = [averager.average(averager.query(x), progress, less) for x in at[1:]]
+    with bar_if_slow("Comparing", len(at) * len(each)) as progress, _warning_once(each):
+        first, *others = np.concatenate([x.averages_at(at, progress) for x in each], axis=1)
     if ratio and (first <= 0).any():
         raise OptionError(
             f"A ratio needs a positive {averager.quantity.label}, but at {column} = "
@@ -297,13 +325,19 @@ def slope(
     The jump of a step, such as ``I(age >= 65)``, is no part of it. Arguments and result are
     as for `contrast`.
     """
-    interval, averager = ends(prob), _Averager(fit, column, what, scale, new, by, bins, groups)
-    info = averager.info
+    interval, each = ends(prob), _averagers(fit, column, what, scale, new, by, bins, groups)
+    averager, info = each[0], each[0].info
     if info.levels is not None or grids.as_factor(fit.model.structure, info):
         raise OptionError(f"{column!r} is a factor, which has no slope. Use contrast().")
     if averager.quantity.kind == "quantile" and fit.model.family.discrete:
         raise OptionError("A quantile of counts or categories moves in steps. Use contrast().")
-    x = averager.numbers()
+    with bar_if_slow("Differentiating", len(each)) as progress, _warning_once(each):
+        slopes = np.concatenate([_average_slope(own, progress) for own in each])
+    return averager.report([slopes], pd.Index([column], name="slope"), interval)
+
+
+def _average_slope(averager: _Averager, progress: Any) -> Array:
+    fit, info, x = averager.fit, averager.info, averager.numbers()
     query = averager.query(x)
     _, sample = next(query.silent_chunks())
     design, asked = fit.model.structure, averager.quantity
@@ -317,6 +351,4 @@ def slope(
     )
     here, there = (averager.query(at, warn=False) for at in (start, end))
     here, there = (replace(q, rows=_in_groups_of(q.rows, query.rows)) for q in (here, there))
-    with bar_if_slow("Differentiating", 1) as progress:
-        slopes = averager.average(there, progress, here, 1 / (end - start))
-    return averager.report([slopes], pd.Index([column], name="slope"), interval)
+    return averager.average(there, progress, here, 1 / (end - start))

@@ -8,6 +8,8 @@ from distreg.results.base import Fitted
 from distreg.results.comparison import methods as comparing
 from distreg.results.dependence.forecast import forecast
 from distreg.results.diagnostics import diagnostics
+from distreg.results.imputed import tables
+from distreg.results.imputed.methods import by_d2, by_first_table, by_turns
 from distreg.results.plots import forest
 from distreg.results.plots import methods as plots
 from distreg.results.plots.autocorrelation import plot_autocorrelation
@@ -21,6 +23,9 @@ class Fit(Fitted):
     `distreg.fit` returns one. Where a method takes `new`, None means the training rows, and a
     result for each row has the length and index of `new`, with NaN where an input is missing.
     Results are on the scale of the response as the formula writes it, such as ``log(y)``.
+
+    In a fit to imputed tables, None means each table's rows under that table's draws, and `new`
+    may be a list with a table for each. Residuals and the plots that check a fit use the first.
 
     Attributes
     ----------
@@ -44,7 +49,7 @@ class Fit(Fitted):
     zscore = predicting.zscore
     log_density = predicting.log_density
     crps = predicting.crps
-    simulate = predicting.simulate
+    simulate = by_turns(predicting.simulate)
     parameters = predicting.parameters
     grid = predicting.grid
     forecast = forecast
@@ -54,8 +59,8 @@ class Fit(Fitted):
     slope = effects.slope
 
     # Checks against the rows, and against other fits.
-    residuals = checks.residuals
-    centile_table = checks.centile_table
+    residuals = by_first_table(checks.residuals)
+    centile_table = by_first_table(checks.centile_table)
     loo = comparing.loo
     kfold = comparing.kfold
     refit = comparing.refit
@@ -66,30 +71,31 @@ class Fit(Fitted):
     hazard = curves.hazard
     median_survival = curves.median_survival
     restricted_mean = curves.restricted_mean
-    proportional_hazards = proportional.proportional_hazards
-    plot_survival = plot_survival
+    proportional_hazards = by_d2(proportional.proportional_hazards)
+    plot_survival = by_first_table(plot_survival)
 
     # Mixtures and hidden Markov models.
     states = latent.states
     viterbi = latent.viterbi
     transition = latent.transition
     initial_states = latent.initial_states
-    plot_states = latent.plot_states
+    plot_states = by_first_table(latent.plot_states)
 
     # Each plot takes ``ax=``, and returns its Axes or, if it has panels, an array of them.
     plot = plots.plot
     plot_terms = plots.plot_terms
     plot_centiles = plots.plot_centiles
     plot_density = plots.plot_density
-    plot_forest = forest.plot_forest
-    plot_qq = plots.plot_qq
-    plot_worm = plots.plot_worm
-    plot_residuals = plots.plot_residuals
-    plot_autocorrelation = plot_autocorrelation
-    plot_ppc = plots.plot_ppc
-    plot_rootogram = plots.plot_rootogram
+    plot_forest = by_first_table(forest.plot_forest)
+    plot_qq = by_first_table(plots.plot_qq)
+    plot_worm = by_first_table(plots.plot_worm)
+    plot_residuals = by_first_table(plots.plot_residuals)
+    plot_autocorrelation = by_first_table(plot_autocorrelation)
+    plot_ppc = by_first_table(plots.plot_ppc)
+    plot_rootogram = by_first_table(plots.plot_rootogram)
 
     # Other forms of the fit.
+    table = tables.table
     save = storage.save
     to_idata = tree.to_idata
     idata = cached_property(tree.idata)

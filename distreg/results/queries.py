@@ -12,6 +12,8 @@ from distreg.errors import DataError, OptionError
 from distreg.families import Response
 from distreg.results.base import Fitted
 from distreg.results.conditional import Query
+from distreg.results.imputed.stacked import one_table_only, stacking
+from distreg.results.imputed.tables import is_paired
 from distreg.results.intervals import check_groups
 
 # The entry of `DataFrame.attrs` that marks a grid, whose missing group columns are no mistake.
@@ -20,6 +22,8 @@ GRID = "distreg_grid"
 
 def frame_of(fit: Fitted, new: Any) -> pd.DataFrame:
     """Return a user's table as a DataFrame; for None, the training rows."""
+    if is_paired(fit, new):
+        raise one_table_only()
     return fit.model.data if new is None else as_frame(new)
 
 
@@ -33,6 +37,7 @@ def _require_groups(fit: Fitted, frame: pd.DataFrame, parameters: Sequence[str] 
             )
 
 
+@stacking
 def make_query(
     fit: Fitted,
     new: Any,

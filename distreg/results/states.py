@@ -15,10 +15,12 @@ from distreg.errors import DataError, OptionError
 from distreg.families import Hidden, Latent, Response
 from distreg.results.base import Fitted
 from distreg.results.conditional import CHUNK_ELEMENTS, Conditional, Query
+from distreg.results.imputed.methods import by_mean
+from distreg.results.imputed.tables import as_new, frames_of, is_paired
 from distreg.results.intervals import check_count, check_flag
 from distreg.results.plots.states import draw_states
 from distreg.results.predicting import predict
-from distreg.results.queries import frame_of, make_query
+from distreg.results.queries import make_query
 
 
 def _whole(query: Query) -> Iterator[tuple[list[Array], Response]]:
@@ -71,6 +73,7 @@ def _labels(fit: Fitted, name: str) -> pd.Index:
     return pd.RangeIndex(1, len(_family(fit, Latent, "").components) + 1, name=name)
 
 
+@by_mean
 def states(fit: Fitted, new: Any = None, *, groups: bool = True) -> pd.DataFrame:
     """Return each row's probability of each component or state, given the responses.
 
@@ -109,6 +112,11 @@ def viterbi(fit: Fitted, new: Any = None, *, groups: bool = True) -> pd.Series:
     """
     family = _family(fit, Latent, "viterbi")
     _require_own_groups(groups, "viterbi")
+    if family.coupled and is_paired(fit, new):
+        raise OptionError(
+            "Each imputed table has its own likeliest path. Use states() for the pooled "
+            "probabilities, or fit.table(1).viterbi() for one table's path."
+        )
     query = make_query(fit, new, response="steps", groups=groups)
     if isinstance(family, Hidden) and query.rows.n:
         means = {name: x.mean(axis=0, keepdims=True) for name, x in query.values.items()}
@@ -133,6 +141,8 @@ def transition(fit: Fitted, new: Any = None, *, groups: Groups = True) -> pd.Dat
     names, labels = d.aliases["transition"], _labels(fit, "to")
     constant = not fit.model.structure.columns_read(names)
     new = pd.DataFrame(index=[0]) if constant and new is None else new
+    if is_paired(fit, new):
+        return by_mean(transition)(fit, new, groups=groups)
     query = make_query(fit, new, response="none", parameters=names, groups=groups, thin=True)
     if not query.rows.n:
         raise DataError("No row has all the columns that the transitions depend on.")
@@ -148,6 +158,14 @@ def transition(fit: Fitted, new: Any = None, *, groups: Groups = True) -> pd.Dat
     index = pd.MultiIndex.from_product([labels] * d.lags, names=lags)
     index = labels.rename("from") if d.lags == 1 else index
     return pd.DataFrame(total / query.rows.n, index, labels)
+
+
+@by_mean
+def _first_states(fit: Fitted, new: Any) -> Array:
+    query = make_query(fit, new, response="steps", thin=True)
+    steps = _family(fit, Hidden, "initial_states").kernel(query.response)
+    total = sum(steps.first_states(eta).sum(axis=0) for eta, _ in _whole(query))
+    return total / np.sum(total, axis=1, keepdims=True)
 
 
 def initial_states(fit: Fitted, new: Any = None, *, table: bool = False) -> Any:
@@ -172,28 +190,26 @@ def initial_states(fit: Fitted, new: Any = None, *, table: bool = False) -> Any:
     query, lags = make_query(fit, new, response="steps", thin=True), family.distribution.lags
     if not query.rows.n:
         raise DataError("There is no complete row, and so no sequence to start.")
-    steps = family.kernel(query.response)
-    total = sum(steps.first_states(eta).sum(axis=0) for eta, _ in _whole(query))
-    joint = total / np.sum(total, axis=1, keepdims=True)
+    joint = _first_states(fit, new)
     if table:
         names = [f"step {i + 1}" for i in range(lags)]
         columns = pd.MultiIndex.from_product([_labels(fit, "")] * lags, names=names)
         index = None
         if family.sequence:
-            labels = select(frame_of(fit, new), [family.sequence])[family.sequence]
+            labels = select(next(frames_of(fit, new)), [family.sequence])[family.sequence]
             _, first = np.unique(np.asarray(query.response.sequence), return_index=True)
             index = pd.Index(labels[query.rows.keep].iloc[first])
         return pd.DataFrame(joint, index, columns if lags > 1 else _labels(fit, "state"))
     from distreg.extras import JointCategorical
 
-    p = joint.reshape(-1, *itertools.repeat(steps.k, lags))
+    p = joint.reshape(-1, *itertools.repeat(len(family.components), lags))
     return JointCategorical.dist(p=p if family.sequence else p[0], n_lags=lags)
 
 
 def forecast_states(fit: Fitted, steps: Any, after: Any, prob: float) -> pd.DataFrame:
     """Return `Fit.forecast` of a hidden Markov model."""
     family, design = _family(fit, Hidden, "forecast"), fit.model.structure
-    past = pd.DataFrame(select(frame_of(fit, after), design.columns))
+    past, *imputed = (pd.DataFrame(select(x, design.columns)) for x in frames_of(fit, after))
     inputs = [*design.columns_read(), *design.response.required(observed=False)]
     if isinstance(steps, int | float | np.number):
         check_count("steps", steps)
@@ -206,7 +222,7 @@ def forecast_states(fit: Fitted, steps: Any, after: Any, prob: float) -> pd.Data
     else:
         frame, series = as_frame(steps), filter(None, [family.sequence, family.time])
         future = pd.DataFrame(select(frame, [*inputs, *series]), frame.index)
-    whole = pd.concat([past, future], ignore_index=True)
+    whole = as_new([pd.concat([x, future], ignore_index=True) for x in (past, *imputed)])
     observations = predict(fit, whole, "observation", prob=prob)
     table = observations.join(states(fit, whole).add_prefix("state "))
     return table.iloc[len(past) :].set_axis(future.index)

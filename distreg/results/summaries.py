@@ -8,6 +8,7 @@ import pandas as pd
 
 from distreg.arrays import Array
 from distreg.draws.convergence import Convergence, convergence
+from distreg.draws.pooling import missing_information, worst_convergence
 from distreg.errors import OptionError, check_choice
 from distreg.results.base import Fitted, draws_of, once_per_fit
 from distreg.results.intervals import STATISTICS, describe, ends
@@ -38,6 +39,9 @@ def _summarised(fit: Fitted) -> Array:
 @once_per_fit
 def convergence_of(fit: Fitted) -> Convergence:
     """Return R-hat and the effective sample sizes of the summary's rows."""
+    if runs := fit.draws.tables:  # They may well disagree, so each is judged by itself.
+        each = [worst_convergence(runs, v.name) for v in fit.model.variables if v.rows]
+        return Convergence(*np.hstack([np.empty((3, 0)), *each]))
     found = convergence(_summarised(fit))
     if fit.draws.scale_ess is not None:
         # Laplace spreads fewer draws of the scales over all, in an order that hides it.
@@ -74,12 +78,16 @@ def summary(fit: Fitted, prob: float = 0.95) -> pd.DataFrame:
         Indexed by ``(parameter, term)``, with columns ``mean``, ``sd``, ``lower``, ``upper``,
         ``ess`` (bulk) and ``r_hat``. The last two are NaN for a fixed quantity. Of a Laplace
         fit they give only the Monte Carlo error, not the approximation's: see `diagnostics`.
+        With imputed tables they are the worst within any table, and ``fmi`` is the fraction of
+        missing information.
     """
     keys = [(v.parameter, row) for v in fit.model.variables for row in v.rows]
     numbers = describe_all(_summarised(fit).reshape(np.prod(fit.draws.shape), -1), prob)
     index = ordered_index(keys, "parameter", "term")
     table = pd.DataFrame(numbers, index, ["mean", *STATISTICS[1:]])
-    return table.assign(ess=convergence_of(fit).ess_bulk, r_hat=convergence_of(fit).r_hat)
+    table = table.assign(ess=convergence_of(fit).ess_bulk, r_hat=convergence_of(fit).r_hat)
+    runs = fit.draws.tables
+    return table.assign(fmi=missing_information(runs)) if len(runs) > 1 else table
 
 
 def edf(fit: Fitted) -> pd.Series:

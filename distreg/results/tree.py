@@ -16,6 +16,7 @@ from distreg.priors.prior import legal
 from distreg.results.base import Fitted
 from distreg.results.conditional import Query
 from distreg.results.dependence.given import own_query, paths_query
+from distreg.results.imputed.tables import count_of
 from distreg.results.intervals import Seed, check_flag, generator
 from distreg.results.queries import make_query
 from distreg.results.summaries import constants_of
@@ -74,6 +75,7 @@ def to_idata(
         Whether to add a simulated response for each row and draw.
     raw : bool
         Whether to add the free variables of ``model.to_pymc()``, which PyMC's functions need.
+        Imputed tables have no one such model, and so none.
     seed : int or Generator, optional
         For the simulation.
 
@@ -81,7 +83,8 @@ def to_idata(
     -------
     xarray.DataTree
         Its posterior also has the constant parameters on their natural scale, by name.
-        Variables that a prior fixed are in ``constant_data``.
+        Variables that a prior fixed are in ``constant_data``. With imputed tables the coordinate
+        ``table`` says whose each chain is, and rows with an imputed response are left out.
     """
     check_flag("log_likelihood", log_likelihood)
     check_flag("posterior_predictive", posterior_predictive)
@@ -126,7 +129,7 @@ def draws_as_groups(
     if stats := {name: (_SAMPLE, x) for name, x in sampler_stats(fit.draws).items()}:
         groups["sample_stats"] = xr.Dataset(stats, coords)
     if unknowns := _unknowns(fit):
-        if raw:  # without which PyMC would draw them from their priors
+        if raw and count_of(fit) == 1:  # without which PyMC would draw them from their priors
             free = raw_values(fit.model.posterior, *unknowns, fit.model.hint)
             groups["posterior"] = groups["posterior"].assign(_by_chain(fit, free))
         if HYPERS in fit.draws.stats or not unknowns[1].size:
@@ -168,4 +171,10 @@ def _tree(
             drawn = pointwise(paths, lambda c: c.random(rng), **columns)
             typed = {name: as_recorded(family, drawn[name].to_numpy())}
             groups["posterior_predictive"] = drawn.copy(data=typed)
+    if count_of(fit) > 1:
+        numbers = np.arange(count_of(fit)).repeat(fit.draws.shape[0] // count_of(fit)) + 1
+        for name, group in groups.items():
+            groups[name] = (
+                group.assign_coords(table=("chain", numbers)) if "chain" in group.dims else group
+            )
     return xr.DataTree.from_dict(groups)

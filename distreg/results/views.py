@@ -8,6 +8,7 @@ from distreg.model.adequacy import complaints, recorded, show_k
 from distreg.results import summaries
 from distreg.results.base import Fitted
 from distreg.results.diagnostics import verdict
+from distreg.results.imputed import report
 from distreg.results.pages import Page, Section, estimates, number
 from distreg.results.quantities import derived_names, linked
 from distreg.results.summaries import constants_of, describe_all
@@ -47,6 +48,7 @@ def overview(fit: Fitted) -> Page:
             sections.append(Section(heading, _COLUMNS, rows))
     misfits = complaints(recorded(fit.draws))
     lines = [*verdict(fit.draws, summary["ess"], summary["r_hat"]), *misfits]
+    lines += report.advice(fit)
     title = f"Bayesian regression, {family.name} family"
     return Page(title, _facts(fit, sampled), not (fit.draws.problems or misfits), lines, sections)
 
@@ -90,7 +92,9 @@ def _facts(fit: Fitted, sampled: bool) -> dict[str, str]:
     chains, draws = fit.draws.shape
     count = f"{chains} chain{'s' * (chains > 1)} of {draws:,}" if sampled else f"{chains * draws:,}"
     facts["Method"] = f"{fit.method}, {count} draws"
-    return facts
+    if imputed := report.facts(fit):
+        del facts["Method"]
+    return facts | imputed
 
 
 def _qualifiers(response: ResponseTerm, rows: int) -> dict[str, str]:
@@ -112,10 +116,14 @@ def _qualifiers(response: ResponseTerm, rows: int) -> dict[str, str]:
 
 def estimates_section(heading: str, table: pd.DataFrame, sampled: bool) -> Section:
     """Lay out some rows of a summary."""
-    columns = [*_COLUMNS, "ess", "r_hat"] if sampled else _COLUMNS
+    formats = {"ess": ",.0f", "r_hat": ".3f"} if sampled else {}
+    formats |= {"fmi": ".2f"} if "fmi" in table else {}
+    columns = [*_COLUMNS, *formats]
     rows = [
-        [term, *estimates(*numbers), number(ess, ",.0f"), number(r_hat, ".3f")][: 1 + len(columns)]
-        for term, *numbers, ess, r_hat in table.itertuples()
+        [term, *estimates(mean, sd, lower, upper), *map(number, others, formats.values())]
+        for term, mean, sd, lower, upper, *others in table[
+            ["mean", "sd", "lower", "upper", *formats]
+        ].itertuples()
     ]
     if len(rows) > MAX_ROWS:
         # Both ends stay, since the scales come last.

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from distreg.arrays import Array, Mask, Positions
 from distreg.covariates.expressions import Expression
+from distreg.covariates.training import Training
 from distreg.data.pieces import Pieces
 from distreg.data.points import Points, Weighted
 from distreg.families import Response
@@ -28,6 +29,9 @@ class Rows:
         For each parameter, the sum of its offsets and of what precision weights add, or None.
     inputs : dict
         The values of what ``nl()`` takes from the data, and of known standard errors.
+    stack : Training or None
+        If these are the first of several imputed tables, the rows of all. A term that changes its
+        knots or places after a pilot fit must take them from there.
     """
 
     keep: Mask
@@ -36,6 +40,7 @@ class Rows:
     blocks: dict[str, tuple[Block | None, ...]]
     offsets: dict[str, Array | None]
     inputs: dict[Expression, Array] = field(default_factory=dict)
+    stack: Training | None = None
 
     def inputs_at(self, rows: Positions) -> dict[Expression, Array]:
         """Return the inputs of some of the rows."""
@@ -50,6 +55,11 @@ class Rows:
     def weighted(self, values: Array) -> Weighted:
         """Return values of these rows with their case weights."""
         return Weighted.of(values, None if self.response is None else self.response.weights)
+
+
+def stack_of(rows: Pieces[Rows]) -> Training | None:
+    """Return `Rows.stack`. Imputed tables are never in partitions."""
+    return None if rows.remote else rows.only.stack
 
 
 def block_points(rows: Pieces[Rows], parameter: str, place: int) -> Points:

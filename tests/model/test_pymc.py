@@ -151,7 +151,7 @@ def assert_pymc_reads(fit, exact=True):
 
 @pytest.mark.parametrize("name", cases["CASES"])
 def test_pymc_reads_every_kind_of_fit(name):
-    assert_pymc_reads(cases["make"](name))
+    assert_pymc_reads(cases["make"](name).table(1))
 
 
 @pytest.mark.parametrize("name", ["linear", "ordinal", "shrinkage"])

@@ -82,7 +82,10 @@ def best_numbered_mode(posterior: Posterior, rng: np.random.Generator) -> Locate
         if len(found) >= _STARTS_PER_COMPONENT * labels.count and at_top > _AGREEMENT * len(found):
             break
     surrogate, t, rivals = best_of(found)
-    ordered = _in_order(surrogate, t, labels, rng)
+    if posterior.numbering is None:
+        ordered = _in_order(surrogate, t, labels, rng)
+    else:
+        ordered = labels.aligned(surrogate.reference, posterior.numbering)
     if not np.array_equal(ordered, surrogate.reference):
         surrogate, t, _ = Mode.above(posterior, ordered)
     constraints = labels.constraints(_draws(surrogate, t, rng), surrogate.information_diagonal)

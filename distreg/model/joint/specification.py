@@ -13,6 +13,7 @@ import pandas as pd
 from distreg.arrays import Array, Indices
 from distreg.copula import Unstructured
 from distreg.data.frames import as_frame, as_table, is_partitioned, select
+from distreg.data.imputed import as_tables, is_list
 from distreg.data.pieces import Pieces
 from distreg.design import RESIDUAL, Design
 from distreg.draws.draws import Draws, variables_of
@@ -58,6 +59,7 @@ class JointSpecification(abc.ABC):
 
     _one: ClassVar[type[Specification]]
     rescor_default: Array | None = None
+    ntables = 1  # imputed ones are refused
     _STATE = (
         *("responses", "user_priors", "nobs", "rescor", "why_independent", "asked_rescor"),
         *("settled", "rescor_default", "variables", "priors", "_data"),
@@ -78,7 +80,14 @@ class JointSpecification(abc.ABC):
             raise OptionError(f"rescor must be True or False, not {rescor!r}.")
         self.asked_rescor = None if rescor is None else bool(rescor)
         self.user_priors = {} if priors is None else copy.deepcopy(priors)
-        families, data = families_for(formula, family), as_table(data)
+        data, *others = as_tables(data) if is_list(data) else [as_table(data)]
+        if others:
+            raise DataError(
+                "Several responses cannot be fitted to several imputed tables. Fit each response "
+                "to the list by itself. If only responses are missing, pass the table as it was "
+                "before imputation: a row counts for each response that it has."
+            )
+        families = families_for(formula, family)
         if is_partitioned(data):
             raise DataError("Several responses are fitted in memory: pass data.compute().")
         frame = as_frame(data)

@@ -1,6 +1,7 @@
 """Leave-one-out cross-validation by Pareto-smoothed importance sampling (Vehtari et al. 2017)."""
 
 import math
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,8 @@ from distreg.results.base import Fitted, once_per_fit
 from distreg.results.comparison.scores import CrossValidation
 from distreg.results.conditional import Conditional
 from distreg.results.dependence.given import own_query
+from distreg.results.imputed.scores import mean_scores
+from distreg.results.imputed.tables import count_of
 from distreg.results.predictive import log_average
 from distreg.results.summaries import convergence_of
 
@@ -70,6 +73,9 @@ class Scorer(NamedTuple):
 @once_per_fit
 def leave_one_out(fit: Fitted) -> CrossValidation:
     """Score each training row under the posterior without it, a chunk of rows at a time."""
+    if count_of(fit) > 1:
+        pooled = mean_scores(fit, leave_one_out)
+        return replace(pooled, problems=judged(fit, pooled.pointwise["pareto_k"])[0])
     query, scorer = own_query(fit, None, earlier=False, warn=False), Scorer.of(fit)
     # A frequency of 2 is two rows, of which one stays in. A sampled row goes with all its weight.
     most_removed = 1.0 if fit.model.structure.response.repeats_rows else np.inf
@@ -88,7 +94,7 @@ def leave_one_out(fit: Fitted) -> CrossValidation:
 
 def judged(fit: Fitted, k: pd.Series) -> tuple[tuple[str, ...], float]:
     """Return any problem that the rows' Pareto k show, and the limit for this number of draws."""
-    good_k = min(1 - 1 / math.log10(math.prod(fit.draws.shape)), 0.7)
+    good_k = min(1 - 1 / math.log10(math.prod(fit.draws.shape) // count_of(fit)), 0.7)
     return (_unreliable(fit, k, good_k),) if k.max() > good_k else (), good_k
 
 

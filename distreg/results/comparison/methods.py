@@ -1,5 +1,6 @@
 """The methods of `Fit` that refit it, cross-validate it or set it beside another."""
 
+import copy
 from dataclasses import replace
 from typing import Any
 
@@ -11,9 +12,10 @@ from distreg.results.base import Fitted
 from distreg.results.comparison.kfold import cross_validate
 from distreg.results.comparison.loo import leave_one_out
 from distreg.results.comparison.scores import CrossValidation
+from distreg.results.imputed.scores import mean_scores
+from distreg.results.imputed.tables import count_of, frames_of
 from distreg.results.intervals import Seed, check_count, check_flag, generator
 from distreg.results.predicting import predict
-from distreg.results.queries import frame_of
 from distreg.results.summaries import ordered_index, summary
 
 
@@ -104,7 +106,13 @@ def kfold(
         check_count("k", k, 2)
     check_flag("progress", progress)
     rng, options = generator(0 if seed is None else seed), settings(fit, method, draws, chains)
-    return reported(cross_validate(fit, k, by, future, rng, options, progress))
+    if count_of(fit) == 1:
+        return reported(cross_validate(fit, k, by, future, rng, options, progress))
+
+    def in_the_same_folds(own: Fitted) -> CrossValidation:
+        return cross_validate(own, k, by, future, copy.deepcopy(rng), options, progress=False)
+
+    return reported(mean_scores(fit, in_the_same_folds, progress))
 
 
 def refit[F: Fitted](
@@ -129,6 +137,8 @@ def settings(
 ) -> dict[str, Any]:
     """Return the options of a refit, which are those of the fit unless given."""
     own = {"method": fit.method, "chains": fit.draws.shape[0], "draws": fit.draws.shape[1]}
+    if runs := fit.draws.tables:
+        own |= {"chains": fit.draws.shape[0] // len(runs), "draws": runs[0].draws}
     given = {"method": method, "chains": chains, "draws": draws}
     return own | {name: value for name, value in given.items() if value is not None}
 
@@ -164,7 +174,7 @@ def side_by_side(fit: Fitted, other: Fitted, new: Any = None) -> pd.DataFrame:
             f"One fit models {ours} and the other {theirs}, so their parameters do not mean "
             "the same. distreg.compare ranks different models."
         )
-    frame, (first, second) = frame_of(fit, new), (summary(fit), summary(other))
+    frame, (first, second) = next(frames_of(fit, new)), (summary(fit), summary(other))
     shown = first.index.union(second.index, sort=False)
     table = _beside(first.reindex(shown), second.reindex(shown))
     rows: dict[tuple[str, str], pd.Series] = {}

@@ -116,6 +116,10 @@ class CrossValidation:
             "Scores": ", ".join(self.each),
             "Rows": f"{scored:,} of {rows:,}" if scored < rows else f"{scored:,}",
         }
+        if tables := self.model.imputations:
+            facts["Tables"] = f"the mean over {tables.count:,} imputed"
+            if tables.imputed(self.model.structure.response.y.columns).to_numpy().any():
+                facts["Tables"] += "; an imputed response is not scored"
         if self.pareto_k is None:
             title, fine = "K-fold cross-validation", "Every refit passed its checks."
             facts["Folds"] = f"{self.k:,}"

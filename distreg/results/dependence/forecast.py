@@ -8,13 +8,14 @@ import pandas as pd
 from distreg.copula import Arma, Decay
 from distreg.covariates.expressions import Column
 from distreg.data.frames import as_frame, select
+from distreg.data.imputed import is_list
 from distreg.data.table import Table
 from distreg.errors import OptionError
 from distreg.results.base import Fitted
 from distreg.results.dependence.given import timeline_of
+from distreg.results.imputed.tables import as_new, frames_of
 from distreg.results.intervals import check_count
 from distreg.results.predicting import predict
-from distreg.results.queries import frame_of
 from distreg.results.states import forecast_states
 from distreg.terms.levels import source_columns
 
@@ -49,13 +50,14 @@ def forecast(fit: Fitted, steps: Any = 1, *, after: Any = None, prob: float = 0.
             "forecast() needs correlated residuals, such as ar(time), or a family from "
             "distreg.hmm(). For this model, use predict(new, 'observation')."
         )
-    past = frame_of(fit, after)
+    pasts = list(frames_of(fit, after))
     if not isinstance(steps, int | float | np.number):
-        return predict(fit, as_frame(steps), "observation", prob=prob, given=past)
+        future = steps if is_list(steps) else as_frame(steps)
+        return predict(fit, future, "observation", prob=prob, given=as_new(pasts))
     check_count("steps", steps)
-    future, time = _next_rows(fit, past, int(steps))
-    table = predict(fit, future, "observation", prob=prob, given=past)
-    return table if time in table else table.assign(**{time: future[time]})
+    futures, (time, *_) = zip(*(_next_rows(fit, past, int(steps)) for past in pasts), strict=True)
+    table = predict(fit, as_new(futures), "observation", prob=prob, given=as_new(pasts))
+    return table if time in table else table.assign(**{time: futures[0][time]})
 
 
 def _next_rows(fit: Fitted, past: pd.DataFrame, steps: int) -> tuple[pd.DataFrame, str]:

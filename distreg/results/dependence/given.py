@@ -15,6 +15,7 @@ from distreg.results.base import Fitted, draws_of
 from distreg.results.conditional import Query
 from distreg.results.dependence.query import CorrelatedQuery, Located
 from distreg.results.dependence.responses import given_responses
+from distreg.results.imputed.stacked import stacking
 from distreg.results.queries import frame_of, make_query
 from distreg.terms.levels import Levels
 from distreg.terms.residual.term import Timeline
@@ -50,6 +51,7 @@ def _correlated(
     return CorrelatedQuery.of(asked, known, term.correlation, u, earlier=earlier)
 
 
+@stacking
 def own_query(fit: Fitted, new: Any, *, earlier: bool, **options: Any) -> Query:
     """Condition each observed row on the earlier rows of its series, or on all the others.
 
@@ -75,6 +77,7 @@ def _without_times(asked: Query, known: Query, series: Codes, known_series: Code
     return np.array([places.get(key, later) for later, key in own], float)
 
 
+@stacking
 def given_query(fit: Fitted, new: Any, given: Any, **options: Any) -> Query:
     """Return `make_query` of `new`, conditioned on the rows of `given` if there are any."""
     if given is None:
@@ -121,6 +124,7 @@ def _with_response(fit: Fitted, query: Query, new: Any) -> Query:
     return replace(query, rows=replace(query.rows, response=replace(query.response, y=y)))
 
 
+@stacking
 def paths_query(
     fit: Fitted, new: Any, given: Any, rng: np.random.Generator, **options: Any
 ) -> Query:

@@ -18,12 +18,13 @@ from distreg.arrays import Array, Indices, Mask, Positions
 from distreg.copula import Arrangement, Correlation
 from distreg.draws.predictions import Predictions
 from distreg.errors import DataError, InferenceWarning, OptionError, warn
-from distreg.results.conditional import CHUNK_ELEMENTS, Conditional, Query
+from distreg.results.conditional import Conditional, Query
 from distreg.results.dependence.shifted import Shifted, log_ratio, normal_scores
 
-# Draws times points. Short series are taken together up to the first; no series may pass the
-# second.
-_BATCH_ELEMENTS, MOST_ELEMENTS = 2**20, 400_000_000
+# Short series are taken together, up to the size of this many chunks.
+_BATCH_CHUNKS = 8
+# Draws times points, which no series may pass.
+MOST_ELEMENTS = 400_000_000
 # With fewer effective draws of a new group's effects, a centile is off by more than 0.2 of their
 # sd.
 _FEWEST_EFFECTIVE = 25
@@ -47,11 +48,11 @@ class _AtPoints(NamedTuple):
     points: Indices
 
     def within(
-        self, span: slice, predictions: Predictions
+        self, span: slice, predictions: Predictions, elements: int
     ) -> Iterator[tuple[Indices, Indices, Conditional]]:
         """Yield those at a span of points, in chunks: rows, points within the span, and margins."""
         first, last = self.points.searchsorted([span.start, span.stop])
-        step = max(CHUNK_ELEMENTS // predictions.draws, 1)
+        step = max(elements // predictions.draws, 1)
         for start in range(first, last, step):
             own = slice(start, min(start + step, last))
             rows = self.rows[own]
@@ -157,7 +158,10 @@ class CorrelatedQuery(Query):
     def _spans(self) -> Iterator[slice]:
         starts, at = self.points.starts, 0
         while at < len(self.points):
-            last = starts.searchsorted(at + _BATCH_ELEMENTS // len(self.u), side="right") - 1
+            last = (
+                starts.searchsorted(at + _BATCH_CHUNKS * self.elements // len(self.u), side="right")
+                - 1
+            )
             end = max(starts[last], starts[starts.searchsorted(at) + 1])
             yield slice(at, at := int(end))
 
@@ -170,7 +174,7 @@ class CorrelatedQuery(Query):
             centre, sd = self._moments(points, known)
             weighed = self.resamples and known.new.any()
             weights = self._log_weights(points, known, centre, sd) if weighed else None
-            for rows, at, margin in self.asked.within(span, predictions):
+            for rows, at, margin in self.asked.within(span, predictions, self.elements):
                 c = Shifted.of(margin, centre[:, at], sd[:, at])
                 if weights is not None:
                     draws, effective = _resample(weights[:, at])
@@ -189,7 +193,7 @@ class CorrelatedQuery(Query):
         z, (seen, new) = np.zeros((len(self.u), size)), np.zeros((2, size), bool)
         logs, places = [z[:, :0]], [np.zeros(0, np.int64)]
         for own, predictions, in_new_groups in sources:
-            for rows, at, c in own.within(span, predictions):
+            for rows, at, c in own.within(span, predictions, self.elements):
                 z[:, at], seen[at], new[at] = normal_scores(c), True, in_new_groups[rows]
                 if new[at].any():
                     logs.append(c.log_likelihood()[:, new[at]])

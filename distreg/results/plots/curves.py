@@ -31,6 +31,7 @@ class Stratum:
     given: dict[str, Any]
     label: str
     rows: pd.DataFrame | None
+    imputed: pd.DataFrame | None = None  # marks the cells of `rows` that differ in other tables
 
     @property
     def title(self) -> str:
@@ -45,8 +46,9 @@ class Stratum:
 def split(fit: Fitted, by: str | None) -> list[Stratum]:
     """Return the strata that a plot shows."""
     rows = fit.model.data.rename(columns=str) if fit.model.has_data else None
+    imputed = fit.model.imputations.imputed() if fit.model.imputations else None
     if by is None:
-        return [Stratum({}, "", rows)]
+        return [Stratum({}, "", rows, imputed)]
     values = _values_of(fit, info := grids.column_info(fit.model.structure, by))
     if len(values) > canvas.MAX_PANELS:
         raise OptionError(f"{by!r} has {len(values):,} levels; by= takes {canvas.MAX_PANELS}.")
@@ -56,6 +58,7 @@ def split(fit: Fitted, by: str | None) -> list[Stratum]:
             {by: grids.values_at(info, at)},
             grids.show(info, at),
             None if rows is None else rows[nearest == i],
+            None if imputed is None else imputed[nearest == i],
         )
         for i, at in enumerate(values)
     ]
@@ -121,7 +124,7 @@ class _Slice:
             canvas.scatter(ax, info, x + shift, y, jitter=0.2 / count, **style)
 
     def scatter(self, ax: Axes, shift: float = 0.0, **style: Any) -> list[tuple[Any, str]]:
-        """Draw the rows, the censored ones as open marks. Return entries for the legend."""
+        """Draw the rows, censored and imputed ones as open marks. Return the legend's entries."""
         if self.stratum.rows is None:
             return []
         query = make_query(self.fit, self.stratum.rows, response="all", warn=False, validate=False)
@@ -129,11 +132,18 @@ class _Slice:
         response, info, x = query.response, self.x.shown, self.places[query.rows.keep]
         y = response.y if response.trials is None else response.y / np.maximum(response.trials, 1)
         x, seen = x if info.levels is None else x + shift, response.observed()
-        canvas.scatter(ax, info, x[seen], y[seen], **style)
-        if seen.all():
-            return []
-        style |= {"marker": "^", "facecolors": "none", "linewidths": 0.7}
-        return [(canvas.scatter(ax, info, x[~seen], y[~seen], **style), "Censored")]
+        imputed = np.zeros(len(x), bool)
+        if self.stratum.imputed is not None:
+            shown = [self.x.info.name, *self.fit.model.structure.response.y.columns]
+            imputed = self.stratum.imputed[shown].to_numpy().any(axis=1)[query.rows.keep]
+        canvas.scatter(ax, info, x[seen & ~imputed], y[seen & ~imputed], **style)
+        style |= {"facecolors": "none", "linewidths": 0.7}
+        others = [(~seen, "^", "Censored"), (seen & imputed, "D", "Imputed, as\nin table 1")]
+        return [
+            (canvas.scatter(ax, info, x[own], y[own], **style | {"marker": marker}), text)
+            for own, marker, text in others
+            if own.any()
+        ]
 
 
 def _values_of(fit: Fitted, by: ColumnInfo) -> Array:

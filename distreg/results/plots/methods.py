@@ -9,6 +9,7 @@ from distreg.design.design import Groups
 from distreg.errors import OptionError
 from distreg.results.base import Fitted
 from distreg.results.checks import CENTILES
+from distreg.results.imputed.methods import by_first_table
 from distreg.results.intervals import Seed, check_count, ends, generator, probabilities
 from distreg.results.margins import panel_by_category
 from distreg.results.plots import checks, curves, densities, maps
@@ -61,7 +62,7 @@ def plot(
         )
     predictors = fit.model.structure.predictors.values()
     if fit.model.has_data and not any(term.columns for p in predictors for term in p.terms):
-        return np.ravel(plot_ppc(fit, prob=prob, seed=0, ax=ax))
+        return np.ravel(by_first_table(plot_ppc)(fit, prob=prob, seed=0, ax=ax))
     return plot_terms(fit, prob=prob, ax=ax)
 
 

@@ -19,7 +19,7 @@ from distreg.covariates import expressions
 from distreg.covariates.structures import Structure
 from distreg.data.columns import ColumnInfo
 from distreg.design import known_errors, nonlinear, series, weights
-from distreg.draws.draws import Draws
+from distreg.draws.draws import Draws, TableRun
 from distreg.priors import Prior
 from distreg.terms import registry
 from distreg.terms.variables import Variable
@@ -57,6 +57,7 @@ _SHARED: dict[str, Any] = {
     "spline": expressions.Spline,
     "reported quantity": Variable,
     "draws": Draws,
+    "run of one table": TableRun,
 }
 # Each kind of term registers its own.
 RECORDS = ChainMap(_SHARED, registry.RECORDS)

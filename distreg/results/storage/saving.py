@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from distreg.data.imputed import Imputations
 from distreg.design import Design
 from distreg.draws.draws import Draws, variables_of
 from distreg.errors import OptionError
@@ -58,6 +59,19 @@ def shared_form(
     return design, variables, draws
 
 
+def _packed(tables: Imputations | None) -> list[Any] | None:
+    if tables is None:
+        return None
+    return [tables.count, pack_frame(tables.stack), tables.numbers, tables.places]
+
+
+def _unpacked(packed: list[Any] | None) -> Imputations | None:
+    if packed is None:
+        return None
+    count, stack, numbers, places = packed
+    return Imputations(count, unpack_frame(stack), numbers, places)
+
+
 def save(
     fit: Fitted, path: PathLike, include_data: bool = True, *, include_groups: bool | None = None
 ) -> None:
@@ -95,6 +109,7 @@ def save(
         "priors": pack_frame(model.priors),
         "nobs": model.nobs,
         "data": pack_frame(model.data) if include_data and model.has_data else None,
+        "imputations": _packed(model.imputations) if include_data else None,
         "draws": draws,
     }
     formula = " ".join(model.formula.split())
@@ -113,6 +128,7 @@ def restored_state(content: dict[str, Any], family: Any) -> dict[str, Any]:
         "variables": content["variables"] or variables_of(content["design"]),
         "nobs": content["nobs"],
         "_data": None if content["data"] is None else unpack_frame(content["data"]),
+        "imputations": _unpacked(content.get("imputations")),
     }
 
 

@@ -96,6 +96,7 @@ def _coarse_column(info: ColumnInfo, numbers: Array | None, whole: bool) -> Colu
 
 def _coarse_columns(fit: Fitted, design: Design, shift: float) -> dict[str, ColumnInfo]:
     data = fit.model.data.rename(columns=str) if fit.model.has_data else None
+    tables = fit.model.imputations
     trials, columns = columns_of([design.response.trials]), dict(design.columns)
     for name, info in columns.items():
         if info.levels is None and not grids.as_factor(design, info):
@@ -104,6 +105,11 @@ def _coarse_columns(fit: Fitted, design: Design, shift: float) -> dict[str, Colu
                 info = replace(info, limits=limits, typical=float(info.typical) + shift)
                 info = replace(info, origin=_earlier(info.origin, shift))
             numbers = None if data is None else info.to_numbers(data[name])
+            if tables and numbers is not None:
+                # A value that a later table imputes may be a donor's. Its copies are not more rows.
+                numbers = np.append(
+                    numbers, np.setdiff1d(info.to_numbers(tables.stack[name]), numbers)
+                )
             columns[name] = _coarse_column(info, numbers, name in trials)
     return columns
 

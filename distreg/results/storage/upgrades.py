@@ -116,6 +116,7 @@ def _from_version_2(description: Description) -> Description:
     added: dict[str, Any] = {
         "design": {"nonlinear": {"record": 0}, "residual": None, "prefix": ""},
         "response": {"errors": None},
+        "draws": {"tables": {"tuple": []}},
     }
     records = [[tag, added.get(tag, {}) | values] for tag, values in description["records"]]
     return description | {"records": [["non-linear parts", nothing], *records]}

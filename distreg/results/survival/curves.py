@@ -23,8 +23,9 @@ from distreg.results import grids
 from distreg.results.base import Fitted
 from distreg.results.conditional import Conditional, Query
 from distreg.results.estimates import estimate
+from distreg.results.imputed.tables import as_new, frames_of
 from distreg.results.intervals import STATISTICS, Seed, ends, generator, probabilities
-from distreg.results.queries import frame_of, make_query
+from distreg.results.queries import make_query
 from distreg.results.survival.beyond import warn_beyond
 
 # The area under S is taken in panels that end where these shares have had the event, so that the
@@ -77,10 +78,10 @@ class _Question:
     def __init__(
         self, fit: Fitted, new: Any, versus: Any, groups: Groups, prob: float, seed: Seed
     ) -> None:
-        self._interval, frame = ends(prob), frame_of(fit, new)
+        self._interval, frames = ends(prob), list(frames_of(fit, new))
         key = 0 if seed is None else int(generator(seed).integers(2**63))
         options: dict[str, Any] = {"response": "none", "groups": groups, "seed": key}
-        self._query, self._other = untruncated(make_query(fit, frame, **options)), None
+        self._query, self._other = untruncated(make_query(fit, as_new(frames), **options)), None
         if versus is None:
             return
         if not isinstance(versus, Mapping) or not versus or any(map(np.ndim, versus.values())):
@@ -88,10 +89,9 @@ class _Question:
                 f"versus= takes one value for each of some columns, as in {{'arm': 'control'}}; "
                 f"not {versus!r:.60}."
             )
-        others = frame[self._query.rows.keep]
-        for name, value in versus.items():
+        for name in versus:
             grids.column_info(fit.model.structure, name)
-            others = others.assign(**{name: value})
+        others = as_new([frame[self._query.rows.keep].assign(**versus) for frame in frames])
         self._other = untruncated(make_query(fit, others, **options))
         if self._other.rows.n < self._query.rows.n:
             raise DataError(f"versus= has a missing value: {versus!r:.60}.")

@@ -19,8 +19,9 @@ from distreg.formula import limits
 from distreg.terms.contract import Pilot, Term
 from distreg.terms.gp.neighbours import maximin, most_exact, neighbour_count
 from distreg.terms.gp.places import SAME_PLACE, PlacesForm
-from distreg.terms.gp.process import Process, ProcessTerm, places_of
+from distreg.terms.gp.process import Process, ProcessTerm, places_of, read_rows
 from distreg.terms.gp.waves import Waves, WavesForm
+from distreg.terms.rows import stack_of
 from distreg.terms.slots import Slot
 
 # The most places that get a coefficient each: in the pilot, which is then right at any length
@@ -185,7 +186,11 @@ def _suited(process: Process, needs: _Needs, slot: Slot, cap: int | None) -> Wav
 
 def _at_places(process: Process, needs: _Needs, slot: Slot) -> ProcessTerm:
     lengths = process.unit * needs.typical
-    return _in_places(process, places_of(slot), needs.typical, lengths, process.kernel.smooth)
+    places = places_of(slot)
+    if stack := stack_of(slot.rows):
+        x, by = read_rows(process.arguments, process.multiplier, process.level, stack.example)
+        places = Points.of(x[by != 0])
+    return _in_places(process, places, needs.typical, lengths, process.kernel.smooth)
 
 
 @dataclass(frozen=True, eq=False)

@@ -115,7 +115,7 @@ class ResidualSpec(TermSpec):
         group = ":".join(bare(node).text for node in self.group)
         sources = tuple(group_source(node, learner) for node in self.group)
         timeline = Timeline(self.source.text, time, group, sources)
-        points = timeline.arrange(learner.example)
+        points = timeline.arrange(learner.example.once_each())
         if len(points.starts) > len(points):
             where = f"within any {group}" if group else "at all"
             raise DataError(f"{self.source.text}: there are no two rows {where} to be correlated.")

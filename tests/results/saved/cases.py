@@ -69,6 +69,7 @@ CASES = {
     "series": ("y ~ x + ar(w, gr=site)", {}),
     "shared": ("y ~ x", {"family": distreg.hmm("gaussian", 2, shared=["sigma"])}),
     "mixture": ("y ~ x, weight ~ z", {"family": distreg.mixture("gaussian", "student")}),
+    "imputed": ("y ~ s(x, k=4) + (1 | site)", {"tables": 3}),
     "hmm": ("y ~ x", {"family": distreg.hmm("gaussian", 2, lags=2, sequence="g", time="w")}),
 }
 # Those that are committed for this format version, each with its `include_data`. The other kinds
@@ -81,6 +82,7 @@ GOLDEN = {
     "monotone": True,
     "cox": True,
     "stages": True,
+    "imputed": True,
 }
 
 
@@ -108,8 +110,13 @@ def make(name):
         "seed": 1,
         "progress": False,
     } | options
+    rows = simulate(50, seed=1)
+    tables = [
+        rows.assign(x=np.append(simulate(10, seed)["x"], rows["x"][10:]))
+        for seed in range(options.pop("tables", 0))
+    ]
     with warnings.catch_warnings(action="ignore", category=distreg.InferenceWarning):
-        return distreg.fit(formula, simulate(50, seed=1), **options)
+        return distreg.fit(formula, tables or rows, **options)
 
 
 def new_rows():

@@ -57,6 +57,7 @@ class Learner(Training):
         self.structures = Structures()
         self._as_numbers: dict[str, Column] = {}
         self._variables: dict[tuple[Node, str], Covariate] = {}
+        self.uncertain: dict[Node, Any] = {}  # the fitted variable of each me() and mi()
         self._cells = 0
         self._fitted: dict[Hashable, Any] = {}
 
@@ -87,6 +88,8 @@ class Learner(Training):
 
     def variable(self, node: Node) -> Covariate:
         """Fit a variable as whatever it is: numbers, a factor or several columns."""
+        if node in self.uncertain:
+            return self.uncertain[node]
         if (node, node.text) not in self._variables:
             is_matrix = node.kind == "call" and node.value in MATRICES
             self._variables[node, node.text] = (self._matrix if is_matrix else self.single)(node)

@@ -8,6 +8,7 @@ from distreg.families import Family
 from distreg.formula import Formula, LinearSpec, Node, PredictorSpec, limits
 from distreg.formula.nonlinear import with_slopes
 from distreg.formula.specs import leaves, quantities_in
+from distreg.formula.uncertain import is_own
 from distreg.terms import TermSpec, parse
 
 type PartSpec = PredictorSpec[TermSpec]
@@ -57,7 +58,9 @@ def assign_parts(spec: Formula[TermSpec], family: Family) -> dict[str, Assigned]
     for name, owner in owners.items():
         number = name.removeprefix(owner) if len(targets[owner]) > 1 else ""
         own[name] = Assigned(parts[owner], number, {})
-    return _Walk(own, quantities).in_order()
+    of_predictors = {x.parameter.value: x for x in spec.parts if x.parameter and is_own(x)}
+    walked = _Walk(own, quantities).in_order()
+    return walked | {name: Assigned(part, "", {}) for name, part in of_predictors.items()}
 
 
 def _by_name(
@@ -67,7 +70,7 @@ def _by_name(
     used = {x.value for p in spec.parts if p.expression for x in quantities_in(p.expression)}
     sloped = {name for p in spec.parts if p.expression for name in with_slopes(p.expression)}
     parts = {family.first: spec.parts[0]}
-    for part in spec.parts[1:]:
+    for part in (part for part in spec.parts[1:] if not is_own(part)):
         assert part.parameter is not None
         name, error = part.parameter.value, part.parameter.error
         if name not in targets and part.parameter.kind == "call":

@@ -31,11 +31,13 @@ from distreg.design.nonlinear import LINEAR, Nonlinear, fit_tree
 from distreg.design.predictors import fit_predictor
 from distreg.design.residual import fit_residual
 from distreg.design.response import ResponseTerm, fit_response
+from distreg.design.uncertain import advice_on_missing, check_dimensions, with_own_models
 from distreg.errors import ColumnError, DataError, DataWarning, warn
 from distreg.families import Family, Hidden
 from distreg.families.response import INTERVAL, LEFT, RIGHT
 from distreg.formula import Formula, pointing_into
 from distreg.formula.specs import columns_of
+from distreg.formula.uncertain import is_own, may_be_missing
 from distreg.terms import Rows, TermSpec
 from distreg.terms.linear.cells import drop_aliased, with_typical_cell
 
@@ -79,6 +81,7 @@ def build_design(
             family = family.bind(response.levels)
         family = family.with_parts([x.parameter.value for x in spec.parts if x.parameter])
         family = fit_baseline(family, response, learner)
+        spec = with_own_models(spec, family, learner)
         assigned = _modelled(spec, family, response)
         residual = fit_residual(spec, family, learner, weighted=response.weights is not None)
         nonlinear = _fit_nonlinear(assigned, family, response, learner)
@@ -93,6 +96,8 @@ def build_design(
     if response.censoring:
         design = replace(design, response=replace(response, censored=tuple(censored.tolist())))
     check_design(design, family, rows, learner.n, anchored)
+    if design.uncertain:
+        check_dimensions(design, rows)
     if dropped:
         warn(dropped, DataWarning)
     if design.dropped:
@@ -169,6 +174,8 @@ def _complete_rows(spec: Formula[TermSpec], data: Any, family: Family) -> tuple[
     undecided = ("decision",) if family.coupled or spec.response.censoring else ()
     others = [x for field, x in vars(spec.response).items() if field not in optional + undecided]
     needed = dict.fromkeys([*columns_of([*others, *spec.parts]), *series])
+    for name in may_be_missing(spec):
+        del needed[name]
     learner = Learner(tables.map(lambda table: table.take(table.complete(needed)[0])))
     if (
         family.coupled
@@ -189,6 +196,8 @@ def _complete_rows(spec: Formula[TermSpec], data: Any, family: Family) -> tuple[
     report = f"Dropped {total - learner.n:,} of {total:,} rows for missing values ({counts})."
     if family.coupled:
         report += " The steps around each now count as consecutive."
+    elif not any(part.expression for part in spec.parts):
+        report += advice_on_missing(spec, missing, learner)
     return learner, report
 
 
@@ -250,6 +259,7 @@ def _fit_predictors(
         # Its quantities stand in its place, as their parts do in the formula.
         quantities = [x for x in nonlinear.reached([parameter]) if x in nonlinear.links]
         order += [*sorted(quantities, key=lambda x: assigned[x].part.source.span), parameter]
+    order += [name for name, own in assigned.items() if is_own(own.part)]
     predictors: dict[str, Predictor] = {}
     fitted: dict[tuple[int, bool], Predictor] = {}
     for name in (name for name in dict.fromkeys(order) if name not in nonlinear.trees):

@@ -9,6 +9,7 @@ import numpy as np
 
 from distreg import errors
 from distreg.covariates.expressions import Expression, checked
+from distreg.covariates.uncertain import Uncertain
 from distreg.data.columns import ColumnInfo
 from distreg.data.frames import as_frame, column_names
 from distreg.data.table import Table
@@ -16,6 +17,7 @@ from distreg.data.text import join_names
 from distreg.design.known_errors import STANDARD_ERRORS
 from distreg.design.nonlinear import LINEAR, Nonlinear
 from distreg.design.response import ResponseTerm
+from distreg.design.slopes import Slope, slopes_in, uncertain_inputs
 from distreg.formula.specs import columns_of
 from distreg.kernels.threads import one_thread
 from distreg.terms import Block, GroupedTerm, Rows, Term
@@ -117,6 +119,28 @@ class Design:
         names = None if names is None else list(names)
         return columns_of([*self.inputs(names), *map(self.predictors.get, self.sources(names))])
 
+    @cached_property
+    def slopes(self) -> tuple[Slope, ...]:
+        """How the linear predictors depend on the variables of ``me()`` and ``mi()``."""
+        return slopes_in({name: own.linear for name, own in self.predictors.items()})
+
+    @cached_property
+    def uncertain(self) -> tuple[Uncertain, ...]:
+        """Those variables, each after any that its own model has."""
+        found = {slope.variable.parameters[0]: slope.variable for slope in self.slopes}
+        return tuple(found[name] for name in self.predictors if name in found)
+
+    @property
+    def own_parameters(self) -> list[str]:
+        """The parameters of their own models, such as ``mu(x)`` and ``sigma(x)``."""
+        return [name for x in self.uncertain for name in x.parameters]
+
+    @cached_property
+    def of_response(self) -> "Design":
+        """The design without those models."""
+        kept = {name: x for name, x in self.predictors.items() if name not in self.own_parameters}
+        return replace(self, predictors=kept) if self.uncertain else self
+
     @property
     def terms(self) -> list[Term]:
         """The terms of all parameters, once each."""
@@ -202,8 +226,11 @@ class Design:
             needed += columns_of([self.response.series])
             optional = {*self.response.columns} & {*column_names(frame)}
         needed += columns_of([self.residual]) if asked == "steps" else ()
-        table = Table.of(frame, [*needed, *optional])
-        table = table.take(table.complete(dict.fromkeys(needed))[0])
+        measured = (x for x in self.uncertain if x.parameters[0] in names)
+        recorded = {name for x in measured for name in (*x.columns, *x.error_columns)}
+        table = Table.of(frame, [*needed, *optional, *recorded.intersection(column_names(frame))])
+        lacking = columns_of(x.variable for x in self.slopes if x.variable.may_be_missing)
+        table = table.take(table.complete(x for x in dict.fromkeys(needed) if x not in lacking)[0])
         linears = dict.fromkeys(self.predictors[name].linear for name in names)
         if skip_empty_cells:
             table = table.take(~in_empty_cell(linears, table))
@@ -247,4 +274,6 @@ class Design:
         inputs = {x: self.nonlinear.read(x, table) for x in self.inputs(parameters)}
         if (known := self.response.errors) and table.series.keys() >= set(known.columns):
             inputs[STANDARD_ERRORS] = known.read(table)
+        linears = {name: self.predictors[name].linear for name in blocks}
+        inputs |= uncertain_inputs(self.slopes, linears, table)
         return Rows(table.keep, table.n, read, blocks, offsets, inputs)

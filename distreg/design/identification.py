@@ -32,7 +32,8 @@ def _heaviest(rows: Rows) -> float:
 def _check_replication(design: Design, family: Family, rows: Pieces[Rows], n: int) -> None:
     """Catch a level for each row in the location, where it takes the place of the residuals."""
     first = design.sources(family.aliases.get(family.first, (family.first,)))
-    others = [p for name, p in design.predictors.items() if name not in first]
+    own = design.own_parameters
+    others = [p for name, p in design.predictors.items() if name not in (*first, *own)]
     repeated = design.response.repeats_rows and rows.reduce(_heaviest, max) > 1
     if family.discrete or repeated or not any(t.labels for p in others for t in p.terms):
         return

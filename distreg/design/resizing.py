@@ -27,7 +27,7 @@ def specs_of(design: Design, family: Family) -> dict[SmoothTerm, SmoothSpec]:
     """Return what the formula says of each smooth."""
     specs: dict[SmoothTerm, SmoothSpec] = {}
     assigned = assign_parts(parse_for(family, design.formula, [*design.columns]), family)
-    for parameter in design.predictors:
+    for parameter in filter(assigned.__contains__, design.predictors):
         part = assigned[parameter].part
         fitted: dict[str, list[SmoothTerm]] = {}
         for term in smooths_among(design.predictors[parameter].terms).values():

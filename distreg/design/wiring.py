@@ -45,6 +45,10 @@ class Wiring:
         The name of the link of every parameter and quantity.
     aliases : dict
         The family's, and the names that stand for numbered copies of a quantity.
+    uncertain : tuple of Uncertain
+        The variables of ``me()`` and ``mi()``. The predictors include those of their own models.
+    slopes : tuple of Slope
+        Of the predictors, in those variables.
     plain : bool
         Whether the predictors are the parameters.
     """
@@ -54,7 +58,10 @@ class Wiring:
         self.predictors = tuple(design.predictors)
         self.links = family.links | self.nonlinear.links
         self.aliases = family.aliases | self.nonlinear.aliases
-        self.plain = not (self.nonlinear.trees or self.errors)
+        self.uncertain, self.slopes = design.uncertain, design.slopes
+        for x in self.uncertain:
+            self.links |= zip(x.parameters, ("identity", "log"), strict=True)
+        self.plain = not (self.nonlinear.trees or self.errors or self.uncertain)
 
     def link(self, name: str) -> Link:
         """Return the link of a parameter or a quantity."""

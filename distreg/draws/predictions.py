@@ -14,6 +14,7 @@ from distreg.design.wiring import Inputs, Wiring
 from distreg.terms import Block, Rows
 from distreg.terms.blocks import linear_predictor
 from distreg.terms.contributions import Contribution, Randomness
+from distreg.terms.linear.term import LinearTerm
 from distreg.terms.variables import TermDraws, Variable
 
 CHUNK_ELEMENTS = 2**19
@@ -63,6 +64,11 @@ class Predictions:
             if products := [term.product for term in self._terms[parameter] if term.product]:
                 dense, coefficients = zip(*products, strict=True)
                 self._dense[parameter] = dense, np.hstack(coefficients)
+        self._slopes = {
+            slope: TermDraws(variables, values, slope.parameter, LinearTerm.name).coefficients
+            for slope in design.slopes
+            if slope.key in rows.inputs
+        }
 
     def chunks(self, elements: int = CHUNK_ELEMENTS) -> Iterator[tuple[slice, dict[str, Array]]]:
         """Yield slices of the rows, each with `at` of it, of about `elements` numbers."""
@@ -78,7 +84,7 @@ class Predictions:
                 yield rows, self._at(rows, {name: x[own] for name, x in columns.items()})
 
     def at(self, rows: Positions) -> dict[str, Array]:
-        """Return each linear predictor: (draws, rows), or (draws, 1) if constant."""
+        """Return each linear predictor, then each `Slope`: (draws, rows), or (draws, 1)."""
         return self._at(rows, self._columns(rows))
 
     def inputs(self, rows: Positions) -> Inputs:
@@ -125,7 +131,10 @@ class Predictions:
         }
 
     def _at(self, rows: Positions, columns: Mapping[str, Array]) -> dict[str, Array]:
-        return {name: self._predictor(name, rows, columns) for name in self._rows.blocks}
+        eta = {name: self._predictor(name, rows, columns) for name in self._rows.blocks}
+        for slope, coefficients in self._slopes.items():
+            eta[slope.name] = coefficients @ self._rows.inputs[slope.key][rows].T
+        return eta
 
     def _predictor(self, parameter: str, rows: Positions, columns: Mapping[str, Array]) -> Array:
         offset = self._rows.offsets[parameter]

@@ -1,5 +1,7 @@
 """Which likelihoods are known to have a single mode."""
 
+from collections.abc import Sequence
+
 from distreg.families.base import Family
 from distreg.families.distribution import Distribution
 from distreg.families.distributions import (
@@ -54,6 +56,12 @@ def _is_log_concave(d: Distribution) -> bool:
     if type(d) is ordinal.AdjacentCategory:
         return d.link == "logit"
     return type(d) in _LOG_CONCAVE and d.options().get("link", "logit") in _LOG_CONCAVE_LINKS
+
+
+def is_quadratic(family: Family, parameters: Sequence[str]) -> bool:
+    """Say whether the log density is quadratic in the linear predictors of some parameters."""
+    normal = type(family.distribution) in (real.Gaussian, positive.Lognormal)
+    return normal and [*parameters] == ["mu"] and family.links["mu"] == "identity"
 
 
 def has_one_mode(family: Family, varying: set[str]) -> bool:

@@ -34,7 +34,7 @@ def read_dots(
 
     `response` has the columns that are left of the first ``~``.
     """
-    taken = response.union(*map(_offsets_and_groups, rights))
+    taken = response.union(*map(_with_other_roles, rights))
     free = [name for name in columns if name not in taken]
     resolver = Resolver(set(columns), dict.fromkeys(filter(str.isidentifier, kinds), ""))
     return [
@@ -62,12 +62,13 @@ def _operands(node: Node, added: bool = True, main: bool = True) -> Iterator[_Op
         yield _Operand(node, added, main)
 
 
-def _offsets_and_groups(right: Node) -> set[str]:
+def _with_other_roles(right: Node) -> set[str]:
+    """Return the columns of offsets, of groups and of uncertain predictors."""
     found: set[str] = set()
     for node, _, _ in _operands(right):
         if node.kind == "brackets":
             found |= _groups(node.args[0].args[-1])
-        elif (node.kind, node.value) == ("call", "offset"):
+        elif node.kind == "call" and node.value in ("offset", *fn.UNCERTAIN):
             found |= names_in(node)
     return found
 

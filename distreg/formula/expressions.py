@@ -191,6 +191,8 @@ class Resolver:
             return _apply(node, "call", name, *(self.value(bound[key]) for key in names))
         if name in fn.LEARNT:
             return self._learnt(node, name)
+        if name in fn.UNCERTAIN:
+            return self._uncertain(node, name)
         if name in self.term_calls:
             raise node.error(f"{name}() is a term of its own: join it to the others with +.")
         if name == "nl":
@@ -200,12 +202,25 @@ class Resolver:
             )
         if name in fn.RESPONSE_TERMS:
             raise node.error(f"{name}() belongs to the response: 'y | {node.text} ~ ...'.")
-        known = ["I", "nl", *fn.ELEMENTWISE, *fn.LEARNT, *fn.SPELLINGS, *self.term_calls]
+        known = [
+            "I",
+            "nl",
+            *fn.UNCERTAIN,
+            *fn.ELEMENTWISE,
+            *fn.LEARNT,
+            *fn.SPELLINGS,
+            *self.term_calls,
+        ]
         advice = foreign.FUNCTIONS.get(name) or (
             f"{foreign.slip_for(name, known)} A formula runs no code: compute anything else as a "
             "column of the data."
         )
         raise node.error(f"Unknown function {node.value!r}. {advice.strip()}")
+
+    def _uncertain(self, node: Node, name: str) -> Node:
+        bound = bind(node, ["x", "sdx"], required=fn.UNCERTAIN[name], positional=2)
+        errors = [self.value(bound["sdx"])] if "sdx" in bound else []
+        return Node("call", name, (self.variable(bound["x"]), *errors))
 
     def _learnt(self, node: Node, name: str) -> Node:
         if name in ("min", "max") and len(node.args) > 1:

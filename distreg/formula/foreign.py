@@ -38,7 +38,6 @@ _CONTRASTS = f"Contrasts other than with a reference level are not supported. {_
 _PENALISED = "Write s(x) for a smooth, whose smoothness is estimated."
 _PROCESS = "Write gp(x) or gp(x, z) for a Gaussian process. Its basis is chosen for you."
 _GRAPH = "Write car(region, W), and pass the graph of neighbours as structures={'W': ...}."
-_MISSING = "Estimating missing values is not supported: rows that have any are dropped."
 
 # Codings of a factor, as in S(g), C(g, contr.sum) and C(g, Treatment('b')).
 CODINGS = by_name(
@@ -98,9 +97,7 @@ FUNCTIONS = by_name(
         "rw1 rw2": "Write rw(time), or rw(time, order=2).",
         "gmrf icar bym2 besag": _GRAPH,
         "sar": f"Simultaneous autoregressions are not supported. {_GRAPH}",
-        # Predictors that are not known exactly, and non-linear ones
-        "me": "Predictors with measurement error are not supported.",
-        "mi": _MISSING,
+        # Non-linear predictors
         "nlf": "Write the expression in nl(), and give each of its quantities a part: "
         "'y ~ nl(a * exp(b * x)), a ~ 1, b ~ 1'.",
         "SSasymp SSasympOff SSasympOrig SSbiexp SSfol SSfpl SSgompertz SSlogis SSmicmen "
@@ -129,7 +126,8 @@ FUNCTIONS = by_name(
 # After the response's bar. brms also takes each of these with "resp_" in front.
 RESPONSE_TERMS = by_name(
     {
-        "mi": _MISSING,
+        "mi": "A row without a response is dropped, and predict() estimates it. For a predictor "
+        "that is missing, write mi(x) among the terms; for errors in the response, se().",
         "rate": "Write offset(log(exposure)) among the terms for a rate.",
         "subset": "subset() is not supported: filter the rows of the data.",
         "thres cat": "There is one threshold between each two categories that occur. For even "

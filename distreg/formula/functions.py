@@ -90,6 +90,11 @@ LEARNT: dict[str, tuple[str, ...]] = {
     "C": ("ref", "levels"),
 }
 
+# Predictors that are not known exactly, each with the number of arguments that it requires.
+UNCERTAIN = {"me": 2, "mi": 1}
+# The parameters of such a predictor's own model, as in ``mu(x) ~ z``.
+OWN_PARAMETERS = ("mu", "sigma")
+
 SPELLINGS = {
     **{f"arc{name[1:]}": name for name in ("asin", "acos", "atan", "asinh", "atanh")},
     **dict.fromkeys(["factor", "as.factor", "relevel"], "C"),

@@ -17,3 +17,5 @@ QUANTITIES = 60  # in all the nl() of a model
 LAGS = 12  # each of p and q, in ar(), ma() and arma()
 VISITS = 20  # in unstr(); also the responses of one model
 EFFECTS_IN_SERIES = 500  # of sparse terms, among the rows of one series of correlated residuals
+UNCERTAIN = 8  # predictors in me() and mi()
+INTEGRAL = 2  # dimensions of one row's integral over their true values

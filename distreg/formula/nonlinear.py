@@ -6,6 +6,7 @@ from distreg.errors import ColumnError, did_you_mean
 from distreg.formula.expressions import CONSTANTS, Resolver, bind
 from distreg.formula.functions import COMPARISONS, LOGIC
 from distreg.formula.specs import Node, quantities_in
+from distreg.formula.uncertain import read_own
 
 # The functions that may stand around a quantity on the left, to keep it in a range.
 LEFT_LINKS = ("log", "logit")
@@ -25,6 +26,8 @@ def each_left(left: Node) -> tuple[Node, ...]:
 
 def read_left(left: Node) -> tuple[Node, str]:
     """Return the name on the left of a later part, and its link."""
+    if own := read_own(left):
+        return own, "identity"
     name, link = left, "identity"
     if left.kind == "call" and len(left.args) == 1 and left.args[0].kind in ("name", "column"):
         name, link = left.args[0], left.value

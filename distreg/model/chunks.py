@@ -13,8 +13,9 @@ from scipy import sparse
 from distreg.arrays import Array, Positions
 from distreg.families import Response
 from distreg.linalg.bands import Band
-from distreg.model.nonlinear.kernel import Expressions, row_kernel
+from distreg.model.nonlinear.kernel import Expressions
 from distreg.model.parts import Part
+from distreg.model.uncertain.kernel import kernel_for
 from distreg.terms import Block, Rows
 from distreg.terms.blocks import linear_predictor
 
@@ -166,11 +167,11 @@ class Chunk:
         cells: int | None = None,
     ) -> None:
         assert rows.response is not None
-        self.response = rows.response.take(some)
+        self.rows, self.response = some, rows.response.take(some)
         self.size = len(self.response.y)
         self._plain, names = expressions.wiring.plain, expressions.wiring.predictors
         self.family = expressions.wiring.family
-        self._kernel_of = functools.partial(row_kernel, expressions, inputs=rows.inputs_at(some))
+        self._kernel_of = functools.partial(kernel_for, expressions, inputs=rows.inputs_at(some))
         self.kernel = self._kernel_of(self.response)
         self.columns = [Columns(name, parts, rows, some, cells) for name in names]
 

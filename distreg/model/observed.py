@@ -16,6 +16,7 @@ from distreg.design.known_errors import STANDARD_ERRORS
 from distreg.design.nonlinear import Found
 from distreg.design.resizing import smooths_of
 from distreg.families import Default, Family, Response, has_one_mode
+from distreg.families.defaults import Sample
 from distreg.model.nonlinear.kernel import Expressions
 from distreg.terms import Rows
 
@@ -60,6 +61,15 @@ def _guesses_of_quantities(design: Design) -> dict[str, Default]:
     return {name: Default(*found.get(name, ())) for name in design.nonlinear.links}  # type: ignore[arg-type]
 
 
+def _guesses_of_own_models(design: Design) -> dict[str, Default]:
+    """Give an uncertain predictor the defaults that it would have as a gaussian response."""
+    guesses: dict[str, Default] = {}
+    for x in design.uncertain:
+        like_it = Sample(x.centre + np.array([-x.unit, x.unit]), np.ones(2), np.ones(2))
+        guesses |= zip(x.parameters, like_it.location_scale(), strict=True)
+    return guesses
+
+
 class Observed:
     """All of a model but its priors.
 
@@ -89,8 +99,10 @@ class Observed:
         self.response = condensed_response(design, family, rows, self.nobs)
         self.wiring = Wiring(design, family)
         self.guesses = self._beside_known_errors(family.defaults(self.response))
-        self.expressions = Expressions(self.wiring, {k: x.unit for k, x in self.guesses.items()})
-        self.guesses |= _guesses_of_quantities(design)
+        units = {name: guess.unit for name, guess in self.guesses.items()}
+        inner = Wiring(design.of_response, family) if design.uncertain else None
+        self.expressions = Expressions(self.wiring, units, inner)
+        self.guesses |= _guesses_of_quantities(design) | _guesses_of_own_models(design)
         self.guesses |= {RESIDUAL: Default()} if design.residual else {}
         self.mean_offsets = {name: self._mean_offset(name) for name in design.predictors}
 

@@ -17,6 +17,8 @@ from distreg.model.posterior import Observation, Posterior
 from distreg.model.pymc_composition import add_composition
 from distreg.model.pymc_coupled import add_coupled
 from distreg.model.pymc_response import add_response
+from distreg.model.uncertain.likelihood import IntegratedLikelihood
+from distreg.model.uncertain.written import GivenMeasurements
 from distreg.priors.prior import legal
 from distreg.priors.term import Hint
 from distreg.terms.variables import Variable, stem, variable_name
@@ -105,7 +107,7 @@ def _observe(observation: Observation, c: Any, posterior: Posterior, model: Any)
     chunks, response = likelihood.chunks, likelihood.response
     places = slice(None) if likelihood.order is None else np.argsort(likelihood.order)
     predictors = []
-    for k in range(len(wiring.predictors)):
+    for k in range(len(chunks[0].columns)):
         pieces = [chunk.columns[k].predictor(c) for chunk in chunks]
         if len(pieces) > 1:
             pieces = [
@@ -113,9 +115,13 @@ def _observe(observation: Observation, c: Any, posterior: Posterior, model: Any)
             ]
             pieces = [pt.concatenate(pieces)[places]]
         predictors += pieces
-    if not wiring.plain:
+    stand_in = None
+    if isinstance(likelihood, IntegratedLikelihood):
+        stand_in = GivenMeasurements(likelihood)
+        stand_in.add_measurements(predictors)
+    elif not wiring.plain:
         inputs = {key: pt.constant(x) for key, x in likelihood.inputs.items()}
         zeros = np.zeros(len(response.y))
         predictors = write_parameters(wiring, predictors, inputs, lambda x: x + zeros)
     add = add_composition if isinstance(wiring.family, Compositional) else add_response
-    add(name, wiring.family, response, predictors, dim)
+    add(name, wiring.family, response, predictors, dim, stand_in)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pytensor.tensor as pt
@@ -65,8 +65,23 @@ class _AtRunTime(Special):
         return [grad_not_implemented(self, 0, inputs[0]), *in_eta]
 
 
+class StandIn(Protocol):
+    """A distribution of the response that takes other predictors than its family's parameters."""
+
+    def log_density(self, columns: Sequence[Any], eta: Sequence[Any]) -> Any:
+        """Return the rows' unweighted log likelihood, given the columns of the response."""
+
+    def parameters(self, eta: Sequence[Array], rng: np.random.Generator) -> Sequence[Array]:
+        """Draw the family's parameters."""
+
+
 def add_response(
-    name: str, family: Family, response: Response, predictors: Sequence[Any], dim: str
+    name: str,
+    family: Family,
+    response: Response,
+    predictors: Sequence[Any],
+    dim: str,
+    stand_in: StandIn | None = None,
 ) -> None:
     """Add the observed variable to the PyMC model in context."""
     import pymc as pm
@@ -74,7 +89,9 @@ def add_response(
 
     def log_density(value: Any, *eta: Any) -> Any:
         (folded,) = constant_fold([value], raise_not_constant=False)
-        if isinstance(folded, pt.Variable):
+        if stand_in:
+            density = stand_in.log_density([value], eta)
+        elif isinstance(folded, pt.Variable):
             density = _AtRunTime(family, response)(value + np.zeros(len(response.y)), *eta)[0]
         else:
             given, impossible = with_values(family, response, folded)
@@ -87,7 +104,7 @@ def add_response(
     observed = as_recorded(family, np.nan_to_num(response.y))
 
     def simulate(*eta: Array, rng: np.random.Generator, size: Any) -> Array:
-        drawn = family.simulate(eta, response, rng)
+        drawn = family.simulate(stand_in.parameters(eta, rng) if stand_in else eta, response, rng)
         if observed.dtype.kind == "i":
             # A count is NaN where its mean has overflowed.
             return np.fmin(drawn, LARGEST_COUNT).astype(observed.dtype)

@@ -26,6 +26,7 @@ from distreg.model.likelihood import Likelihood
 from distreg.model.nonlinear.kernel import Expressions
 from distreg.model.parts import Part
 from distreg.model.system import System
+from distreg.model.uncertain.likelihood import IntegratedLikelihood
 from distreg.terms import Rows
 
 # With fewer categories, it is quicker to give every row every threshold.
@@ -235,6 +236,8 @@ def make_likelihood(
     *some: Any,
 ) -> Likelihood:
     """Return a `Likelihood` of these arguments: by windows, if the model allows and repays it."""
+    if expressions.wiring.uncertain:
+        return IntegratedLikelihood(expressions, parts, units, nobs, rows, *some)
     family = expressions.wiring.family
     count = len(family.levels or ())
     if count >= _FEWEST_CATEGORIES and expressions.wiring.plain and family.distribution.window():

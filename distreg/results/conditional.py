@@ -20,6 +20,7 @@ from distreg.kernels.threads import one_thread
 from distreg.model.specification import Specification
 from distreg.progress import bar_if_slow
 from distreg.results.steps import as_mixture, long_run, one_step_ahead
+from distreg.results.uncertain.rows import Unknown
 from distreg.terms import Rows
 
 # Draws times rows. Larger chunks leave the processor's cache, and are slower.
@@ -170,6 +171,11 @@ class Conditional:
         """Return the unweighted log likelihood of the rows' own response, censoring included."""
         return self.family.kernel(self.response).log_density(list(self.confined.values()))
 
+    def memberships(self) -> Array:
+        """Return each component's probability given the response: (draws, rows, components)."""
+        assert isinstance(self.family, Latent)
+        return self.family.memberships(list(self.confined.values()), self.response)
+
     def weighted_log_likelihood(self) -> Array:
         """Return each row's share of the whole log likelihood."""
         logs, weights = self.log_likelihood(), self.response.weights
@@ -197,6 +203,8 @@ class Query:
         If given, states are simulated rather than inferred from the earlier responses.
     all_draws : bool
         Whether `values` stand for the whole posterior, and not for a few draws from it.
+    unknown : Unknown or None
+        The rows that lack the true value of a predictor in ``me()`` or ``mi()``.
     """
 
     model: Specification
@@ -207,6 +215,7 @@ class Query:
     steps: Rows | None = None
     paths: np.random.Generator | None = None
     all_draws: bool = True
+    unknown: Unknown | None = None
 
     @cached_property
     def response(self) -> Response:
@@ -250,7 +259,11 @@ class Query:
     def silent_chunks(self) -> Iterator[tuple[Positions, Conditional]]:
         """Yield `chunks`, for a caller that shows its own progress."""
         from distreg.results.population import Population, covariance_factors
+        from distreg.results.uncertain.averaging import chunks_over_true_values
 
+        if self.unknown:
+            yield from chunks_over_true_values(self)
+            return
         family, rows, predictions = self.model.family, self.steps or self.rows, self.predictions()
         complete, wiring = rows.response is not None, self.model.wiring
         chain = family if isinstance(family, Hidden) and complete else None

@@ -26,6 +26,7 @@ from distreg.results.intervals import STATISTICS, check_flag, check_groups, ends
 from distreg.results.quantities import quantity
 from distreg.results.queries import frame_of, make_query
 from distreg.results.strata import column_of, strata
+from distreg.results.uncertain.rows import Change
 from distreg.terms import Block, Rows
 
 MAX_CONTRASTS = 200
@@ -99,7 +100,8 @@ class _Averager:
         if not fit.model.family.coupled:
             self._merge_equal_rows()
         self.needs = dict(self.quantity.needs)
-        integrated = self.groups == "average" and design.has_groups
+        self.change = grids.setting(design, self.frame, [column])
+        integrated = (self.groups == "average" and design.has_groups) or design.uncertain
         costly = design.nonlinear.trees or (self.quantity.bounded and len(self.frame) > MANY_ROWS)
         if integrated and costly:
             self.needs["thin"] = True
@@ -109,12 +111,21 @@ class _Averager:
         design, frame = self.fit.model.structure, self.frame
         own_groups = self.groups != "average" and bool(self.groups)
         names = [name for name in grids.inputs(design, groups=own_groups) if name in frame]
+        if design.uncertain:  # Their own models may read any column of the formula.
+            names = [name for name in design.columns if name in frame]
         columns = Table.of(frame, names).series.values()
         keys = pd.DataFrame(dict(enumerate([self.codes, *(pd.factorize(x)[0] for x in columns)])))
         sets = keys.groupby(list(keys), sort=False).ngroup().to_numpy()
         weights, first = np.bincount(sets, self.weights), np.unique(sets, return_index=True)[1]
         first, self.weights = first[weights > 0], weights[weights > 0]
         self.frame, self.codes = frame.iloc[first], self.codes[first]
+
+    def shift(self) -> None:
+        """Prepare to move the column from each row's own value, and drop the rows that lack one."""
+        if self.change:
+            kept = ~np.isnan(self.numbers())
+            self.frame, self.change = self.frame[kept], Change(self.frame[kept])
+            self.weights, self.codes = self.weights[kept], self.codes[kept]
 
     def numbers(self) -> Array:
         """Return the column that is changed, as numbers."""
@@ -124,7 +135,8 @@ class _Averager:
         """Return the rows with the column set to these numbers."""
         values = grids.values_at(self.info, np.broadcast_to(numbers, len(self.frame)))
         frame = self.frame.assign(**{self.info.name: values})
-        query = make_query(self.fit, frame, groups=self.groups, warn=warn, **self.needs)
+        options = {"groups": self.groups, "warn": warn, "change": self.change} | self.needs
+        query = make_query(self.fit, frame, **options)
         if not self.weights[query.rows.keep].any():
             raise DataError("There is no complete row to average over.")
         return query
@@ -303,6 +315,7 @@ def slope(
         raise OptionError(f"{column!r} is a factor, which has no slope. Use contrast().")
     if averager.quantity.kind == "quantile" and fit.model.family.discrete:
         raise OptionError("A quantile of counts or categories moves in steps. Use contrast().")
+    averager.shift()
     x = averager.numbers()
     query = averager.query(x)
     _, sample = next(query.silent_chunks())

@@ -13,6 +13,7 @@ from distreg.results.plots import methods as plots
 from distreg.results.plots.autocorrelation import plot_autocorrelation
 from distreg.results.plots.survival import plot_survival
 from distreg.results.survival import curves, proportional
+from distreg.results.uncertain.values import true_values
 
 
 class Fit(Fitted):
@@ -48,6 +49,7 @@ class Fit(Fitted):
     parameters = predicting.parameters
     grid = predicting.grid
     forecast = forecast
+    true_values = true_values
 
     # Averages over rows.
     contrast = effects.contrast

@@ -16,6 +16,7 @@ from distreg.formula.specs import columns_of
 from distreg.results.base import Fitted
 from distreg.results.conditional import Query
 from distreg.results.queries import make_query
+from distreg.results.uncertain.rows import TRUE_VALUES, Change
 from distreg.terms import Block, Term
 
 MAX_ROWS = 10_000_000
@@ -24,7 +25,7 @@ MAX_ROWS = 10_000_000
 def inputs(design: Design, *, groups: bool = True) -> list[str]:
     """List the columns that a prediction reads; without `groups`, none that only names a group."""
     names = list(columns_of(design.inputs()))
-    for predictor in design.predictors.values():
+    for predictor in design.of_response.predictors.values():
         terms = [term if groups else term.ungrouped for term in predictor.terms]
         names += [name for part in (*terms, *predictor.offsets) for name in part.columns]
     names += columns_of([design.response.precisions, design.response.errors])
@@ -87,7 +88,29 @@ def make_grid(design: Design, given: Mapping[str, Any], held: Collection[str]) -
         repeats //= len(values)
         at = np.arange(len(index)) // max(repeats, 1) % len(values)
         series[name] = pd.Series(values).iloc[at].set_axis(index)
-    return pd.DataFrame(series, index)
+    frame = pd.DataFrame(series, index)
+    if design.uncertain:
+        frame.attrs[TRUE_VALUES] = True
+    return frame
+
+
+def setting(design: Design, frame: pd.DataFrame, columns: Collection[str]) -> Change | None:
+    """Describe the change that sets some columns of a table, if the model needs to know of it.
+
+    Where they were left empty, the record has a typical value, unless they are in ``mi()``.
+    """
+    if not design.uncertain:
+        return None
+    frame = frame.rename(columns=str)
+    lacking = {name for x in design.uncertain if x.may_be_missing for name in x.columns}
+    for name in columns:
+        info = design.columns[name]
+        numbers = info.to_numbers(frame[name]) if name in frame else np.full(len(frame), np.nan)
+        if name not in lacking:
+            typical = info.typical if info.levels is None else info.levels.index(str(info.typical))
+            numbers = np.where(np.isnan(numbers), typical, numbers)
+        frame = frame.assign(**{name: values_at(info, numbers)})
+    return Change(frame, columns)
 
 
 def scenario(fit: Fitted, given: Mapping[str, Any], *, new_groups: bool, **needs: Any) -> Query:

@@ -198,19 +198,19 @@ class Population(Conditional):
             if self.wiring and self.wiring.enters_expression(moved) and not sharp:
                 ratio = np.full(ratio.shape, EXPRESSION_STEEPNESS)
             elif self.complete and (sharp or has_units):
-                information = self._root_information(moved)
+                information = self._root_information(moved, np.median(np.abs(ratio), axis=0)[None])
                 ratio = ratio * (information if has_units else np.maximum(information, 1.0))
             steepness = np.hypot(steepness, ratio)
         return np.maximum(WIDEST_STEP / steepness, FINEST_STEP)
 
     @np.errstate(all="ignore")
-    def _root_information(self, name: str) -> Array:
-        """Estimate the root of one response's Fisher information about a linear predictor."""
+    def _root_information(self, name: str, sd: Array) -> Array:
+        """Estimate the root of one response's information about a predictor that varies by `sd`."""
         central, levels = self.central(), (np.arange(10)[:, None] + 0.5) / 10
-        again, delta = np.zeros(len(levels), int), 1e-4 * central.spread[name]
+        again, delta = np.zeros(len(levels), int), 1e-4 * sd
         if self.response.y.ndim > 1:
             # Several columns have no quantiles, so the row's own curvature stands in.
-            step = _CURVATURE_STEP * central.spread[name]
+            step = _CURVATURE_STEP * sd
             up, at, down = (central._group({name: k * step}).log_likelihood() for k in (1, 0, -1))
             return np.maximum(np.sqrt(np.nan_to_num(np.abs(up - 2 * at + down) / step**2))[0], 1.0)
         y = central._group({}, again).quantile(levels)

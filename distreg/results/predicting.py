@@ -273,6 +273,7 @@ def parameters(fit: Fitted, new: Any = None, *, groups: Groups = True) -> pd.Dat
     """
     model = fit.model.wiring
     names = list(dict.fromkeys([*model.links, *derived_names(model.family)]))
+    names = [name for name in names if name not in fit.model.structure.own_parameters]
 
     asked, interval = [quantity(model, name) for name in names], ends(0.95)
 

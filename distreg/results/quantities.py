@@ -165,7 +165,9 @@ def _predictor(model: Wiring, name: str) -> Quantity:
 def _parameter(model: Wiring, name: str) -> Quantity:
     family, errors = model.family, model.errors
     # The residual beside known errors goes by the name of the scale, as in the summary.
-    apart = name in model.quantities or bool(errors and errors.residual and name == errors.scale)
+    apart = name not in family.parameters or bool(
+        errors and errors.residual and name == errors.scale
+    )
 
     def value(c: Conditional) -> Array:
         own = model.link(name).inverse(c.linked[name]) if apart else c.parameters[name]

@@ -94,7 +94,7 @@ def states(fit: Fitted, new: Any = None, *, groups: bool = True) -> pd.DataFrame
     query = make_query(fit, new, response="steps", groups=groups, thin=True)
     if not family.coupled or not query.rows.n:
         return query.table(
-            lambda c: family.memberships(list(c.confined.values()), c.response).mean(axis=0).T,
+            lambda c: c.memberships().mean(axis=0).T,
             _labels(fit, "state" if family.coupled else "component"),
         )
     total = sum(family.memberships(*piece).sum(axis=0) for piece in _whole(query))

@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from distreg.data.table import Table
 from distreg.design import RESIDUAL, ResponseTerm
 from distreg.design.resizing import smooths_of
 from distreg.model.adequacy import complaints, recorded, show_k
@@ -67,6 +68,7 @@ def _facts(fit: Fitted, sampled: bool) -> dict[str, str]:
         facts["Categories"] = joint.join(map(str, family.levels))
     facts["Rows"] = f"{fit.nobs:,}"
     facts |= _qualifiers(design.response, fit.nobs)
+    facts |= _uncertain(fit)
     # A term may have only those groups that are at one level of its ``by``.
     counts = {(term.group, term.levels): term.count for term in design.group_terms()}
     groups = {name: sum(n for (g, _), n in counts.items() if g == name) for name, _ in counts}
@@ -107,6 +109,19 @@ def _qualifiers(response: ResponseTerm, rows: int) -> dict[str, str]:
         facts["Weights"] = f"{weighting.type}, summing to {weighting.total:,.8g}"
         if weighting.effective_rows is not None:
             facts["Weights"] += f", scaled to {weighting.effective_rows:,.1f} effective rows"
+    return facts
+
+
+def _uncertain(fit: Fitted) -> dict[str, str]:
+    """Say what is unknown of each uncertain predictor, and what its true values depend on."""
+    design, facts = fit.model.structure, {}
+    for x in design.uncertain:
+        told = [f"error sd {x.error.label}"] if x.error else []
+        if x.may_be_missing and fit.model.has_data:
+            count = (~x.present(Table.of(fit.model.data, x.columns))).sum()
+            told.append(f"{count:,} missing")
+        parts = (f"{name} ~ {design.predictors[name].text}" for name in x.parameters)
+        facts[x.label] = "; ".join([*told, ", ".join(parts)])
     return facts
 
 

@@ -66,6 +66,16 @@ class TermSpec(TermSyntax):
         """The data columns that it takes as the names of groups."""
         return ()
 
+    def main_effects(self, learner: Learner) -> Sequence[Node]:
+        """Return the variables that stand for it in the default model of an uncertain predictor."""
+        nodes = (Node("column", x, text=x) for x in self.columns if x not in self.group_columns)
+        return [node for node in nodes if learner.kind(node) in ("number", "date")]
+
+    @property
+    def shared_by(self) -> Product:
+        """The variables that name its groups, if that model is to have an intercept for each."""
+        return ()
+
     def check_beside(self, others: Sequence["TermSpec"], learner: Learner) -> None:
         """Refuse a clash with the other terms of the whole formula."""
 

@@ -4,8 +4,9 @@ from collections.abc import Collection, Mapping, Sequence
 
 from distreg import copula
 from distreg.errors import OptionError
-from distreg.formula import Formula, pointing_into, read_formula
+from distreg.formula import Formula, LinearSpec, Node, Product, pointing_into, read_formula
 from distreg.formula import functions as fn
+from distreg.formula.uncertain import check_uncertain
 from distreg.priors.scales import ScalesDefault
 from distreg.terms.baseline.term import BaselineTerm
 from distreg.terms.car.term import CarSpec, CarTerm
@@ -60,6 +61,7 @@ def register(kind: type[TermSpec], records: Mapping[str, type]) -> None:
     functions = {
         *fn.ELEMENTWISE,
         *fn.LEARNT,
+        *fn.UNCERTAIN,
         *fn.SPELLINGS,
         *fn.RESPONSE_TERMS,
         "I",
@@ -70,6 +72,11 @@ def register(kind: type[TermSpec], records: Mapping[str, type]) -> None:
         raise OptionError(f"The name {min(taken)!r} is taken. Choose another.")
     KINDS.update(dict.fromkeys(kind.calls, kind))
     RECORDS.update(records)
+
+
+def group_intercepts(source: Node, group: Product) -> TermSpec:
+    """Return ``(1 | group)`` for a part that nobody typed. Its errors point at `source`."""
+    return GroupSpec(source, LinearSpec(True, ()), group, correlated=True)
 
 
 def parse(
@@ -85,7 +92,9 @@ def parse(
     """
     formula = read_formula(text, columns, KINDS, parameters)
     with pointing_into(text):
-        return with_specific_part(formula)
+        formula = with_specific_part(formula)
+        check_uncertain(formula)
+    return formula
 
 
 register(

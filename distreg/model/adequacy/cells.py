@@ -26,6 +26,7 @@ from distreg.draws.predictions import Predictions
 from distreg.model.adequacy.one_step import OneStepKernel
 from distreg.model.nonlinear.kernel import Expressions, row_kernel
 from distreg.model.observed import Observed
+from distreg.model.uncertain.kernel import kernel_for
 from distreg.terms import Rows
 from distreg.terms.smooth.block import Place, arguments_of, smooth_block
 from distreg.terms.variables import Variable
@@ -208,7 +209,7 @@ class _Scorer(NamedTuple):
     def _sums(self, rows: Rows, some: slice, eta: list[Array]) -> Iterator[Array]:
         assert rows.response is not None
         response = rows.response.take(some)
-        kernel = row_kernel(self.expressions, response, rows.inputs_at(some))
+        kernel = kernel_for(self.expressions, response, rows.inputs_at(some))
         if term := self.design.residual:
             normal = row_kernel(
                 self.expressions, response, rows.inputs_at(some), normal_scores=True

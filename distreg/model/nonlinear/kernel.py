@@ -31,11 +31,15 @@ _STEP = 1e-3
 class Expressions:
     """The kernels of a wiring's expressions, which all chunks of rows share.
 
-    `units` are those of the family's parameters.
+    `units` are those of the family's parameters. In a model with uncertain predictors,
+    `of_response` is the wiring that their true values would have.
     """
 
-    def __init__(self, wiring: Wiring, units: Mapping[str, float]) -> None:
+    def __init__(
+        self, wiring: Wiring, units: Mapping[str, float], of_response: Wiring | None = None
+    ) -> None:
         self.units = units
+        self.of_response = Expressions(of_response, units) if of_response else self
         self.wiring, family, errors = wiring, wiring.family, wiring.errors
         self.inputs = wiring.nonlinear.inputs(family.parameters)
         self.inputs += [STANDARD_ERRORS] if errors else []

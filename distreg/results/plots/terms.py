@@ -233,8 +233,9 @@ def plot_terms(fit: Fitted, terms: Any, parameter: str | None, prob: float, ax: 
     if parameter is not None:
         check_choice("parameter", parameter, fit.model.wiring.links)
     found: list[tuple[_Painter, Panel]] = []
-    for name in fit.model.structure.sources(None if parameter is None else [parameter]):
-        own = fit.model.structure.predictors[name].terms
+    design = fit.model.structure
+    for name in design.of_response.sources() if parameter is None else design.sources([parameter]):
+        own = design.predictors[name].terms
         for term in own:
             painter = _Painter(fit, name, term, prob)
             found += [(painter, panel) for panel in term.panels(own, overview=terms is None)]

@@ -92,7 +92,8 @@ class _Question:
         for name, value in versus.items():
             grids.column_info(fit.model.structure, name)
             others = others.assign(**{name: value})
-        self._other = untruncated(make_query(fit, others, **options))
+        change = grids.setting(fit.model.structure, frame[self._query.rows.keep], [*versus])
+        self._other = untruncated(make_query(fit, others, change=change, **options))
         if self._other.rows.n < self._query.rows.n:
             raise DataError(f"versus= has a missing value: {versus!r:.60}.")
 

@@ -137,6 +137,8 @@ def proportional_hazards(fit: Fitted, new: Any = None) -> pd.DataFrame:
         ``p_value``. A small p-value says that the term's effect changes.
     """
     require_times(fit.model.family, "proportional_hazards()")
+    if fit.model.wiring.uncertain:
+        raise OptionError("The test needs the true predictors, and so is not for me() or mi().")
     if not fit.model.wiring.plain:
         raise OptionError("The test is of linear terms, and so is not for a formula with nl().")
     query = make_query(fit, new, response="all", warn=False)

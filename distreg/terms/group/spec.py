@@ -75,6 +75,10 @@ class GroupSpec(TermSpec):
         return columns_of(self.group)
 
     @property
+    def shared_by(self) -> Product:
+        return () if self._several else self.group
+
+    @property
     def _several(self) -> bool:
         """Whether each variable of the group names one of a row's groups."""
         return self.options is not None and self.options.function == "mm"

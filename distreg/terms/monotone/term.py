@@ -217,6 +217,9 @@ class MonotoneSpec(TermSpec):
     def columns(self) -> tuple[str, ...]:
         return columns_of([self.x, self.multipliers])
 
+    def main_effects(self, learner: Learner) -> Sequence[Node]:
+        return [self.x, *(x for product in self.multipliers.products for x in product)]
+
     def fit(self, learner: Learner, part: PredictorSpec[TermSpec]) -> list[MonotoneTerm]:
         name = f"mo({self.x.text})"
         with naming(self.source, name):

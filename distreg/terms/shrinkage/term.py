@@ -154,6 +154,9 @@ class ShrinkageSpec(TermSpec):
     def includes(self) -> Sequence[Product]:
         return self.linear.products
 
+    def main_effects(self, learner: Learner) -> Sequence[Node]:
+        return [x for product in self.linear.products for x in product]
+
     def fit(self, learner: Learner, part: PredictorSpec[TermSpec]) -> list[ShrinkageTerm]:
         with naming(self.source, f"{self.kind}()"):
             linear = fit_linear(

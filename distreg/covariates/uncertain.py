@@ -1,12 +1,13 @@
 """A predictor whose true values are not all known: ``me(x, sx)`` and ``mi(x)``."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from distreg.arrays import Array, Mask
-from distreg.covariates.expressions import Expression, checked
+from distreg.covariates.expressions import Constant, Expression, checked
 from distreg.data.table import Table
 from distreg.errors import DataError
 from distreg.formula.specs import columns_of
@@ -76,6 +77,15 @@ class Uncertain:
     def parameters(self) -> tuple[str, str]:
         """The names of the mean and the sd of its true values."""
         return own_parameters(self.name)
+
+    @property
+    def key(self) -> Constant:
+        """The key of what `read` returns, among the inputs of some rows."""
+        return Constant(self.label, 0.0)
+
+    def measured(self, inputs: Mapping[Expression, Array]) -> Measured:
+        """Return its part of the inputs of some rows."""
+        return Measured(*inputs[self.key].T.copy())
 
     def present(self, table: Table) -> Mask:
         """Mark the rows that have a value."""

@@ -3,6 +3,7 @@
 from distreg.covariates.learner import Learner
 from distreg.families import Family
 from distreg.formula import Formula, ResponseSpec
+from distreg.formula.uncertain import uncertain_in
 from distreg.terms import TermSpec
 from distreg.terms.residual.spec import ResidualSpec
 from distreg.terms.residual.term import RESIDUAL, ResidualTerm
@@ -45,6 +46,12 @@ def fit_residual(
     for other in spec.parts:
         if other.parameter and other.parameter.value == RESIDUAL:
             raise other.parameter.error(f"{first.source.text} has this name. Choose another.")
+    for call in uncertain_in(*spec.parts):
+        raise call.error(
+            f"{call.value}() needs rows that are independent given their predictors, and "
+            f"{first.function}() correlates them. Put the correlation in the predictor instead, "
+            "with ar1(time, gr=g) or (1 | g)."
+        )
     if obstacle := copula_obstacle(family, spec.response, weighted):
         group = ":".join(node.text for node in first.group)
         latent = f"ar1({first.time.text if first.time else 'time'}{f', gr={group}' * bool(group)})"

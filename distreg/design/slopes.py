@@ -7,10 +7,10 @@ slope differ between rows. It is linear in the same coefficients, through column
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from distreg.arrays import Array
-from distreg.covariates.expressions import Constant
+from distreg.covariates.expressions import Constant, Expression
 from distreg.covariates.uncertain import Uncertain
 from distreg.data.table import Table
 from distreg.terms.linear.term import LinearTerm
@@ -48,19 +48,19 @@ def slopes_in(linears: Mapping[str, LinearTerm]) -> tuple[Slope, ...]:
     return tuple(
         Slope(name, x)
         for name, linear in linears.items()
-        for x in linear.variables
+        for x in cast(tuple[Any, ...], linear.variables)
         if isinstance(x, Uncertain)
     )
 
 
 def uncertain_inputs(
     slopes: Iterable[Slope], linears: Mapping[str, LinearTerm], table: Table
-) -> dict[Any, Array]:
+) -> dict[Expression, Array]:
     """Return the columns of the slopes of `linears`, and the measurements that those model."""
-    inputs: dict[Any, Array] = {}
+    inputs: dict[Expression, Array] = {}
     for slope in slopes:
         if slope.parameter in linears:
             inputs[slope.key] = slope.columns(linears[slope.parameter], table)
         if slope.variable.parameters[0] in linears:
-            inputs[slope.variable] = slope.variable.read(table)
+            inputs[slope.variable.key] = slope.variable.read(table)
     return inputs

@@ -83,7 +83,7 @@ def check_dimensions(design: Design, rows: Pieces[Rows]) -> None:
     moved, direct = (list(dict.fromkeys(each)) for each in zip(*slopes, strict=True))
 
     def most_unknown(own: Rows) -> int:
-        return int(np.sum([Measured(*own.inputs[x].T).uncertain for x in direct], axis=0).max())
+        return int(np.sum([x.measured(own.inputs).uncertain for x in direct], axis=0).max())
 
     if len(moved) > limits.INTEGRAL and (most := rows.reduce(most_unknown, max)) > limits.INTEGRAL:
         raise DataError(

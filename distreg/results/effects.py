@@ -135,8 +135,9 @@ class _Averager:
         """Return the rows with the column set to these numbers."""
         values = grids.values_at(self.info, np.broadcast_to(numbers, len(self.frame)))
         frame = self.frame.assign(**{self.info.name: values})
-        options = {"groups": self.groups, "warn": warn, "change": self.change} | self.needs
-        query = make_query(self.fit, frame, **options)
+        query = make_query(
+            self.fit, frame, groups=self.groups, warn=warn, change=self.change, **self.needs
+        )
         if not self.weights[query.rows.keep].any():
             raise DataError("There is no complete row to average over.")
         return query

@@ -47,7 +47,7 @@ _ROUNDING = 1e-12
 def unknown_values(wiring: Wiring, inputs: Inputs) -> Array:
     """Mark the true values that each row's response depends on and lacks: (variables, rows)."""
     direct = {x.variable for x in wiring.slopes if x.parameter in wiring.family.parameters}
-    return np.array([Measured(*inputs[x].T).uncertain & (x in direct) for x in wiring.uncertain])
+    return np.array([x.measured(inputs).uncertain & (x in direct) for x in wiring.uncertain])
 
 
 def moved_parameters(wiring: Wiring) -> list[str]:
@@ -61,7 +61,7 @@ def _directions(belief: Belief, combinations: Sequence[Combination]) -> tuple[li
 
     This is Gram-Schmidt, with covariance for the inner product.
     """
-    columns, rest = [], belief
+    columns, rest = list[Any](), belief
     for weights in combinations:
         shared = rest.covariances_with(weights)
         variance = whole = combined(weights, shared)
@@ -128,7 +128,7 @@ class _Alike:
     ) -> None:
         self._wiring, self._expressions = expressions.wiring, expressions.of_response
         self._response, self._inputs, self._dimensions = response, inputs, dimensions
-        self._measured = [Measured(*inputs[x].T.copy()) for x in self._wiring.uncertain]
+        self._measured = [x.measured(inputs) for x in self._wiring.uncertain]
         self._names, self._moved = (
             self._expressions.wiring.predictors,
             moved_parameters(self._wiring),
@@ -155,7 +155,7 @@ class _Alike:
         variables = self._wiring.uncertain
         models = regressions(variables, eta, self._measured)
         before, forecasts = given_measurements(variables, models, self._measured)
-        log_measurements = sum(
+        log_measurements: Any = sum(
             own.present * (np.log(2 * np.pi * x.unit**2 * variance) + mean**2 / variance) / -2
             for x, own, (mean, variance) in zip(variables, self._measured, forecasts, strict=True)
         )
@@ -267,7 +267,7 @@ class IntegratedKernel:
 
     @functools.cached_property
     def _measured(self) -> list[Measured]:
-        return [Measured(*self._inputs[x].T) for x in self._wiring.uncertain]
+        return [x.measured(self._inputs) for x in self._wiring.uncertain]
 
     def parameters(
         self, eta: Sequence[Array], rng: np.random.Generator | None = None

@@ -175,8 +175,8 @@ def _on_range(f: Integrand, centre: Array, half: Array, count: int, rules_left: 
     if rows > (most := max(_ELEMENTS // (count**dimensions * draws), 1)):
         pieces = []
         for some in (slice(start, start + most) for start in range(0, rows, most)):
-            box = (x if x.shape[-1] == 1 else x[..., some] for x in (centre, half))
-            pieces.append(_on_range(f.columns(some), next(box), next(box), count, rules_left))
+            at, wide = (x if x.shape[-1] == 1 else x[..., some] for x in (centre, half))
+            pieces.append(_on_range(f.columns(some), at, wide, count, rules_left))
         return Integral(*(np.concatenate(each, axis=-1) for each in zip(*pieces, strict=True)))
     rule = _rule(count, dimensions)
     z = centre[:, None] + half[:, None] * rule.nodes[:, :, None, None]

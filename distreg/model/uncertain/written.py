@@ -9,7 +9,6 @@ import pytensor.tensor as pt
 from pytensor.gradient import grad_not_implemented
 
 from distreg.arrays import Array
-from distreg.covariates.uncertain import Measured
 from distreg.design.beliefs import given_measurements, regressions
 from distreg.kernels import Special
 from distreg.model.pymc_response import with_values
@@ -71,7 +70,7 @@ class GivenMeasurements:
 
         variables, inputs = self._likelihood.expressions.wiring.uncertain, self._likelihood.inputs
         measured, weights = (
-            [Measured(*inputs[x].T) for x in variables],
+            [x.measured(inputs) for x in variables],
             self._likelihood.response.weights,
         )
         named = dict(zip(self._kernel.names, eta, strict=True))

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from distreg.arrays import Array, Indices, Positions
-from distreg.covariates.uncertain import Measured
 from distreg.design import Wiring
 from distreg.design.beliefs import Belief, combined, given_measurements, regressions, slopes_of
 from distreg.draws.predictions import Predictions
@@ -45,7 +44,7 @@ class _Averaged(Population):
 def belief_at(wiring: Wiring, own: Predictions, rows: Positions) -> Belief:
     """Return the distribution of some rows' true values, given all but their response."""
     variables, inputs, between = wiring.uncertain, own.inputs(rows), own.spread(rows)
-    measured = [Measured(*inputs[x].T) for x in variables]
+    measured = [x.measured(inputs) for x in variables]
     models = regressions(variables, own.at(rows), measured)
     for j, x in enumerate(variables):  # With groups="average", x varies between groups too.
         added = between.pop((x.parameters[0],) * 2, 0.0) / x.unit**2

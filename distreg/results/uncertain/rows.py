@@ -58,7 +58,8 @@ def own_rows(design: Design, frame: pd.DataFrame, **options: Any) -> Rows:
     rows = design.transform(frame, **options)
     if not frame.attrs.get(TRUE_VALUES):
         return rows
-    exact = {x: rows.inputs[x] * [1, 1, 0] for x in design.uncertain if x in rows.inputs}
+    keys = (x.key for x in design.uncertain if x.key in rows.inputs)
+    exact: dict[Any, Any] = {key: rows.inputs[key] * Measured(1, 1, error=0) for key in keys}
     return replace(rows, inputs=rows.inputs | exact)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from distreg.arrays import Array
-from distreg.covariates.uncertain import Measured, Uncertain
+from distreg.covariates.uncertain import Uncertain
 from distreg.data.frames import column_names
 from distreg.design import Design, Wiring
 from distreg.draws.predictions import Predictions
@@ -33,7 +33,7 @@ def _variable(design: Design, name: str | None) -> Uncertain:
     return known[name]
 
 
-def _describe(means: Array, variances: Array, drawn: Array, interval: Array) -> Array:
+def _describe(interval: Array, means: Array, variances: Array, drawn: Array) -> Array:
     """Pool the draws. Their exact moments take most of the Monte Carlo error out of the ends."""
     mean, sd = means.mean(axis=0), np.sqrt(means.var(axis=0) + variances.mean(axis=0))
     scores = (np.quantile(drawn, interval, axis=0) - drawn.mean(axis=0)) / drawn.std(axis=0)
@@ -45,7 +45,7 @@ def _at_rows(fit: Fitted, x: Uncertain, rows: Rows, interval: Array) -> Array:
     design, wiring = fit.model.structure, fit.model.wiring
     expressions = Expressions(wiring, {}, Wiring(design.of_response, fit.model.family))
     predictions = Predictions(design, fit.model.variables, fit.draws.thinned, rows, seed=0)
-    measured, j = Measured(*rows.inputs[x].T), design.uncertain.index(x)
+    measured, j = x.measured(rows.inputs), design.uncertain.index(x)
     found, rng = np.zeros((len(STATISTICS), rows.n)), np.random.default_rng(0)
     unknown = np.flatnonzero(measured.uncertain)
     step = max(CHUNK_ELEMENTS // predictions.draws, 1)
@@ -57,7 +57,7 @@ def _at_rows(fit: Fitted, x: Uncertain, rows: Rows, interval: Array) -> Array:
         else:
             kernel = IntegratedKernel(expressions, rows.response.take(some), rows.inputs_at(some))
             moments = kernel.true_values([*predictions.at(some).values()], j, rng)
-        found[:, some] = x.unit * _describe(*moments, interval)
+        found[:, some] = x.unit * _describe(interval, *moments)
     return found.T + np.outer(measured.value, [1, 0, 1, 1])
 
 

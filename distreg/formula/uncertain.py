@@ -87,11 +87,12 @@ def check_uncertain(formula: Formula[Any]) -> None:
                     "are known exactly."
                 )
     for call in _calls_within(elsewhere):
-        x = call.args[0].text
+        x, *errors = (arg.text for arg in call.args)
+        inside = f"{call.value}(log({x}){', sd_of_log' * len(errors)})"
         advice = " For a smooth or a group's slope, use imputed tables: data=[d1, d2, ...]."
         raise call.error(
             f"{call.text} can only be a linear term, by itself or in an interaction. A function "
-            f"goes inside it, as in {call.text.replace(x, f'log({x})', 1)}."
+            f"goes inside it, as in {inside}."
             f"{advice if call.value == 'mi' else ''}"
         )
     _check_one_form(formula)

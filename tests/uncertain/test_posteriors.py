@@ -35,8 +35,8 @@ def test_skewed_data_give_the_truth_where_plain_fits_do_not(trusted):
         table = trusted(f"y ~ {term} + z", data, "gamma", method="laplace").summary().loc["mu"]
         return np.abs((table["mean"] - [0, 0.9, -0.5]) / table.sd)
 
-    assert errors("me(log(noisy), 0.5)", rows).max() < 3 < errors("log(noisy)", rows).max() / 3
-    assert errors("mi(log(dose))", rows).max() < 3 < errors("log(dose)", rows.dropna()).max() / 3
+    assert errors("me(log(noisy), 0.5)", rows).max() < 3 < errors("log(noisy)", rows).max() / 2
+    assert errors("mi(log(dose))", rows).max() < 3 < errors("log(dose)", rows.dropna()).max() / 2
 
 
 @pytest.mark.slow

@@ -171,10 +171,15 @@ def test_components_are_weighed_over_the_missing_value(rough, rows, coefficients
 
 def test_plots_and_the_printout_take_missing_values(missing, rows):
     drawn = missing.plot("m").collections
-    assert any(len(each.get_offsets()) == rows.m.notna().sum() for each in drawn)
-    for ax in np.ravel(missing.plot("z", by="m")), missing.plot(), [missing.plot_residuals("m")]:
+    assert any(np.ma.count(each.get_offsets()[:, 0]) == rows.m.notna().sum() for each in drawn)
+    for ax in (
+        np.ravel(missing.plot("z", by="m")),
+        missing.plot("m", by="f"),
+        missing.plot(),
+        [missing.plot_residuals("m")],
+    ):
         assert all(
-            np.isfinite(line.get_ydata()).all() for one in np.ravel(ax) for line in one.lines
+            np.isfinite(line.get_xydata()).all() for one in np.ravel(ax) for line in one.lines
         )
     assert f"{rows.m.isna().sum()} missing; mu(m) ~ f + z, sigma(m) ~ 1" in repr(missing)
     assert list(missing.parameters()) == ["mu"]

@@ -176,7 +176,9 @@ class _Alike:
             for name, x in slopes.items()
         }
         predictors = [centred[name] for name in self._names]
-        f = Integrand(self._kernel_of, self._rows, predictors, loadings, wrt, rng)
+        f = Integrand(
+            self._kernel_of, self._rows, predictors, loadings, wrt, self._wiring.family, rng
+        )
         integral = integrate_quadratic(f) if self._quadratic else integrate(f)
 
         scores = dict(zip(wanted, integral.scores, strict=True))

@@ -19,14 +19,21 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from distreg.arrays import Array, Indices, Mask
+from distreg.families import Family, Latent
 
 # The first rule has its nodes 0.55 sd apart, out to 5.5 sd. That serves a row whose response says
 # up to twice as much about z as was known before.
 _NODES, _REACH = 21, 5.5
+# In a mixture, one component's narrow peak could hide between those nodes, under another's wide one.
+# These many, by the number of axes, find a peak as narrow as 1/40 sd along one, and 1/20 along two.
+_NODES_OF_MIXTURE = {1: 81, 2: 41}
 # The error of a rule is the size of the integrand's Fourier transform at a period of one step,
-# which the nodes cannot see. They can at a period of 2.5 steps. If it is below this there, the
-# error is below 1e-4 for a smooth integrand, and about 0.005 for one with a corner.
-_PERIOD, _ROUGHNESS = 2.5, 0.02
+# which the nodes cannot see. They can at these periods, in steps, where it must be within these
+# limits. The error of log I is then typically below 1e-4, and 0.003 at worst.
+_ROUGHNESS = {2.5: 0.02, 2.15: 0.003}
+# At a corner, as in quantile regression, the error falls only as the square of the step. So the
+# limits are this much wider, and the error is typically 0.003.
+_SLACK_AT_CORNER = 5.0
 # The range is too short if an end node has more than this share of the integral.
 _END_SHARE = 1e-4
 # A new range has the nodes within this of the largest log integrand, which is 5.5 sd of a normal.
@@ -80,6 +87,7 @@ class Integrand:
         For each predictor that z moves, by its place, the row of L: (dimensions, draws, rows).
     wrt : tuple of int
         The predictors whose scores are wanted.
+    family : Family
     rng : Generator or None
     """
 
@@ -88,6 +96,7 @@ class Integrand:
     eta: Sequence[Array]
     loadings: dict[int, Array]
     wrt: tuple[int, ...]
+    family: Family
     rng: np.random.Generator | None = None
 
     @property
@@ -140,11 +149,15 @@ def integrate_quadratic(f: Integrand) -> Integral:
 def integrate(f: Integrand) -> Integral:
     """Integrate by the adaptive trapezoid rule."""
     ones = np.ones((f.shape[0], 1, 1))
-    return _on_range(f, 0 * ones, _REACH * ones, _NODES, _MOST_RULES)
+    count = _NODES_OF_MIXTURE[f.shape[0]] if isinstance(f.family, Latent) else _NODES
+    return _on_range(f, 0 * ones, _REACH * ones, count, _MOST_RULES)
 
 
 class _Rule(NamedTuple):
-    """A grid on the cube from -1 to 1, and functions of its nodes, each (..., nodes)."""
+    """A grid on the cube from -1 to 1, and functions of its nodes, each (..., nodes).
+
+    The `waves` are a cosine and a sine for each period and direction, over their limit.
+    """
 
     nodes: Array
     products: Array
@@ -158,9 +171,11 @@ def _rule(count: int, dimensions: int) -> _Rule:
     nodes = places * 2 / (count - 1) - 1
     # A ridge that is narrow across a diagonal may look wide along both axes.
     diagonals = [a + sign * b for a, b in itertools.combinations(places, 2) for sign in (-1, 1)]
-    angles = 2 * np.pi / _PERIOD * np.array([*places, *diagonals])
+    periods, limits = np.array([*_ROUGHNESS.items()]).T[:, :, None, None]
+    angles = 2 * np.pi / periods * np.array([*places, *diagonals])
+    waves = (np.stack([np.cos(angles), np.sin(angles)]) / limits).reshape(2, -1, places.shape[1])
     ends = 1.0 * np.stack([places == 0, places == count - 1])
-    return _Rule(nodes, nodes[:, None] * nodes, np.stack([np.cos(angles), np.sin(angles)]), ends)
+    return _Rule(nodes, nodes[:, None] * nodes, waves, ends)
 
 
 def _averages(functions: Array, weights: Array) -> Array:
@@ -191,7 +206,8 @@ def _on_range(f: Integrand, centre: Array, half: Array, count: int, rules_left: 
     log = np.where(np.isfinite(top), top + np.log(total * volume), -np.inf)
     result = Integral(log, *_moments(rule, weights, scores, centre, half, f.rng))
 
-    rough = (np.square(_averages(rule.waves, weights)).sum(axis=0) > _ROUGHNESS**2).any(axis=0)
+    slack = _SLACK_AT_CORNER if f.family.distribution.kinked else 1.0
+    rough = (np.square(_averages(rule.waves, weights)).sum(axis=0) > slack**2).any(axis=0)
     cut_off = _averages(rule.ends, weights) > _END_SHARE
     failed = rough | cut_off.any(axis=(0, 1))
     if rules_left > 1 and failed.any():

@@ -218,6 +218,7 @@ def scatter(ax: Axes, info: ColumnInfo, x: Array, y: Array, **style: Any) -> Any
 
 def rug(ax: Axes, info: ColumnInfo, x: Array) -> None:
     """Mark where the data lie along the x axis."""
+    x = x[~np.isnan(x)]
     x = np.unique(x[some(len(x), 1000)])
     style = {"color": GREY, "alpha": 0.5, "markersize": 8, "markeredgewidth": 0.7}
     where = ax.get_xaxis_transform()

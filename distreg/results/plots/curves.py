@@ -50,7 +50,10 @@ def split(fit: Fitted, by: str | None) -> list[Stratum]:
     values = _values_of(fit, info := grids.column_info(fit.model.structure, by))
     if len(values) > canvas.MAX_PANELS:
         raise OptionError(f"{by!r} has {len(values):,} levels; by= takes {canvas.MAX_PANELS}.")
-    nearest = np.searchsorted((values[1:] + values[:-1]) / 2, Stratum({}, "", rows).numbers(info))
+    numbers = Stratum({}, "", rows).numbers(info)  # which mi() lets be missing
+    nearest = np.where(
+        np.isnan(numbers), -1, ((values[1:] + values[:-1]) / 2).searchsorted(numbers)
+    )
     return [
         Stratum(
             {by: grids.values_at(info, at)},
@@ -86,8 +89,9 @@ class _Slice:
         self.fit, self.stratum = fit, stratum
         self.places = x.place(stratum.numbers(x.info))
         of_factor = any(fit.model.structure.columns[name].levels for name in stratum.given)
-        if x.shown.levels is None and of_factor and len(np.unique(self.places)) > 1:
-            x = replace(x, numbers=np.unique(x.numbers.clip(self.places.min(), self.places.max())))
+        seen = np.unique(self.places[~np.isnan(self.places)])
+        if x.shown.levels is None and of_factor and len(seen) > 1:
+            x = replace(x, numbers=np.unique(x.numbers.clip(seen[0], seen[-1])))
         self.x, self.given = x, {x.info.name: x.values} | stratum.given
 
     def quantiles(self, q: Array, about: Array | None = None) -> Array:
@@ -141,7 +145,7 @@ def _values_of(fit: Fitted, by: ColumnInfo) -> Array:
     if by.levels is not None or not fit.model.has_data:
         return grids.span(fit.model.structure, by, 3)
     numbers = by.to_numbers(fit.model.data.rename(columns=str)[by.name])
-    distinct = np.unique(numbers)
+    distinct = np.unique(numbers := numbers[~np.isnan(numbers)])
     if len(distinct) <= 4:
         return distinct
     return np.unique(np.quantile(numbers, [1 / 6, 1 / 2, 5 / 6], method="inverted_cdf"))

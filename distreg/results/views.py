@@ -1,5 +1,7 @@
 """What a fit shows in a terminal or a notebook."""
 
+from collections.abc import Collection
+
 import pandas as pd
 
 from distreg.data.table import Table
@@ -17,11 +19,11 @@ MAX_ROWS = 40  # of one parameter
 _COLUMNS = ["mean", "sd", "2.5%", "97.5%"]
 
 
-def overview(fit: Fitted) -> Page:
-    """Lay out the model, the verdict and the estimates."""
+def overview(fit: Fitted, without: Collection[str] = ()) -> Page:
+    """Lay out the model, the verdict and the estimates, `without` those of some parameters."""
     family, summary = fit.model.family, summaries.summary(fit)
     sampled, model = fit.draws.exact, fit.model.wiring
-    names = summary.index.unique("parameter")
+    names = [name for name in summary.index.unique("parameter") if name not in without]
     constant = [name for name in names if name in constants_of(fit)]
     sections = [
         estimates_section(f"{name} ({model.links[name]} link)", summary.loc[name], sampled)

@@ -87,7 +87,7 @@ CASES = {
         "y ~ X + z",
         distreg.mixture("gaussian", 2),
         {"mu1": SLOPES, "mu2": {"Intercept": 2, "X": -1}}
-        | dict.fromkeys(["sigma1", "sigma2"], {"Intercept": -2.5}),
+        | {"sigma1": {"Intercept": -3}, "sigma2": {"Intercept": 0}},
         _mixture,
     ),
 }

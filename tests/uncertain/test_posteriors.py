@@ -22,7 +22,7 @@ def test_nothing_unknown_gives_the_ordinary_model(study, rough):
 
 
 def test_skewed_data_give_the_truth_where_plain_fits_do_not(trusted):
-    """The dose is lognormal and follows z, the response is gamma, and large ones lose their dose."""
+    """The dose is lognormal and follows z. The response is gamma, and large ones lose the dose."""
     rng, n = np.random.default_rng(0), 3000
     z = rng.exponential(size=n)
     x = rng.normal(0.7 * z, 0.8)

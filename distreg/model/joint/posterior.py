@@ -16,6 +16,7 @@ from distreg.model.parts import Ingredients, Part, make_joint_parts
 from distreg.model.posterior import Observation, Posterior
 from distreg.model.samples import ProbeRows
 from distreg.model.system import System
+from distreg.model.uncertain.likelihood import IntegratedLikelihood
 
 
 class IndependentResponses:
@@ -78,7 +79,8 @@ class JointPosterior(Posterior):
             ]
             self._probes.append(ProbeRows(observed, parts))
             own = observed.expressions, parts, observed.units, observed.nobs, observed.rows.only
-            makers.append(partial(Likelihood, *own, first=self.names.index(prefix + predictors[0])))
+            kind = IntegratedLikelihood if observed.wiring.uncertain else Likelihood
+            makers.append(partial(kind, *own, first=self.names.index(prefix + predictors[0])))
         if rescor:
             each = enumerate(zip(makers, rows, strict=True))
             placed = [Placed(make, at, np.full(len(at), float(k))) for k, (make, at) in each]

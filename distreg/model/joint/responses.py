@@ -19,6 +19,16 @@ from distreg.errors import DataError, FormulaError, OptionError, check_choice
 from distreg.families import Family, Latent, as_family
 from distreg.formula import Formula, limits
 from distreg.formula.specs import columns_of
+from distreg.model.joint.guests import (
+    Guest,
+    added_parts,
+    has_value,
+    require_unlinked,
+    variable_of,
+    warn_of_unused_rows,
+    with_guests_priors,
+    without_mark,
+)
 from distreg.model.specification import Specification
 from distreg.terms import TermSpec
 
@@ -67,9 +77,11 @@ def each_alone(
     frame: pd.DataFrame,
     priors: Any,
     structures: Mapping[str, Any] | None,
+    guests: Mapping[str, Guest],
 ) -> dict[str, Alone]:
-    """Return a model of this `kind` for each response, by its name."""
+    """Return a model of this `kind` for each response that is none of the `guests`, by its name."""
     present = column_names(frame)
+    formulas = [*map(without_mark, formulas)]
     specs = [parse_for(*own, present) for own in zip(families, formulas, strict=True)]
     names, read = [spec.response.y.text for spec in specs], [x.response.y.columns for x in specs]
     for name, columns in zip(names, read, strict=True):
@@ -85,6 +97,12 @@ def each_alone(
     Structures(structures)  # which refuses what is no mapping
     unused, found = dict(structures or {}), {}
     for name, spec, formula, family in zip(names, specs, formulas, families, strict=True):
+        if name in guests:
+            continue
+        own_guests = {key: guest for key, guest in guests.items() if guest.host == name}
+        if own_guests:
+            formula += added_parts(own_guests.values())
+            spec = parse_for(family, formula, present)
         # A dot does not stand for the other responses.
         others = {*columns_of(x.response for x in specs)} - spec.mentions.keys()
         own = frame.loc[:, [column not in others for column in present]]
@@ -96,9 +114,13 @@ def each_alone(
         words = {*re.findall(r"\w+", formula)}
         named = {key: x for key, x in (structures or {}).items() if key in words}
         unused = {key: x for key, x in unused.items() if key not in named}
-        chosen = _without_links(priors.get(name, {}), names)
+        chosen = _without_links(with_guests_priors(priors, name, guests), names)
         model = kind(formula, own.iloc[rows], family, priors=chosen, structures=named)
         found[name] = Alone(model, spec, rows[model.kept])
+        for key, guest in own_guests.items():
+            require_unlinked(model.first_design, guest)
+            x = variable_of(model.first_design, guest)
+            warn_of_unused_rows(key, guest, np.delete(has_value(x, frame), found[name].rows).sum())
     Structures(unused).require_all_used()
     return found
 
@@ -115,6 +137,10 @@ def why_independent(each: Mapping[str, Alone], rescor: bool | None) -> str:
         reason = copula_obstacle(model.family, spec.response, design.response.weights is not None)
         if design.residual:
             reason = f"its residuals have a structure already, {design.residual.name}"
+        if design.uncertain:
+            reason = (
+                f"the true values of {design.uncertain[0].label} leave a row no single residual"
+            )
         if reason and rescor:
             raise OptionError(
                 f"rescor=True cannot be used with {name!r}: {reason}. Pass rescor=False, and link "

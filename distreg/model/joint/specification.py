@@ -12,16 +12,28 @@ import pandas as pd
 
 from distreg.arrays import Array, Indices
 from distreg.copula import Unstructured
-from distreg.data.frames import as_frame, as_table, is_partitioned, select
+from distreg.data.frames import as_frame, as_table, column_names, is_partitioned, select
 from distreg.data.pieces import Pieces
 from distreg.design import RESIDUAL, Design
 from distreg.draws.draws import Draws, variables_of
 from distreg.errors import DataError, DataWarning, OptionError, warn
-from distreg.families import Family
+from distreg.families import Family, as_family
+from distreg.formula.functions import OWN_PARAMETERS
 from distreg.kernels.threads import one_thread
 from distreg.model.adequacy import Verdict
 from distreg.model.choices import on_residual, resolve_priors
 from distreg.model.defaults import Defaults
+from distreg.model.joint.guests import (
+    Guest,
+    added_parts,
+    design_of,
+    find_guests,
+    guests_among,
+    has_value,
+    names_in_host,
+    variable_of,
+    with_guests_priors,
+)
 from distreg.model.joint.posterior import JointPosterior
 from distreg.model.joint.responses import each_alone, families_for, linked, why_independent
 from distreg.model.observed import Observed
@@ -82,8 +94,14 @@ class JointSpecification(abc.ABC):
         if is_partitioned(data):
             raise DataError("Several responses are fitted in memory: pass data.compute().")
         frame = as_frame(data)
-        each = each_alone(self._one, formula, families, frame, self.user_priors, structures)
-        self.responses, self.why_independent = tuple(each), why_independent(each, self.asked_rescor)
+        names, self.guests = find_guests(formula, families, column_names(frame))
+        each = each_alone(
+            self._one, formula, families, frame, self.user_priors, structures, self.guests
+        )
+        self.responses, self.why_independent = (
+            tuple(names),
+            why_independent(each, self.asked_rescor),
+        )
         self.rescor: ResidualTerm | None = None
         if not self.why_independent:
             self.rescor = ResidualTerm("rescor", Unstructured(self.responses), None)
@@ -122,10 +140,33 @@ class JointSpecification(abc.ABC):
     def settled(self) -> dict[str, Settled]:
         """What each response's own pilot fits decide. They run when this is first wanted."""
         designs = linked({name: own.model.structure for name, own in self._alone.items()})
-        return {
+        found = {
             name: Settled(designs[name], model.family, model.defaults or {}, model.nobs, rows)
             for name, (model, _, rows) in self._alone.items()
         }
+        for name, guest in self.guests.items():
+            host, rows = found[guest.host].design, found[guest.host].rows
+            rows = rows[has_value(variable_of(host, guest), self.data)[rows]]
+            found[name] = Settled(
+                design_of(host, guest, name), as_family("gaussian"), {}, len(rows), rows
+            )
+        return {name: found[name] for name in self.responses}
+
+    @cached_property
+    def guests(self) -> dict[str, Guest]:
+        """The responses that are uncertain predictors of another."""
+        return guests_among({name: own.design for name, own in self.settled.items()})
+
+    @property
+    def _factors(self) -> dict[str, Settled]:
+        """The other responses, each of which has a likelihood and unknowns of its own."""
+        return {name: own for name, own in self.settled.items() if name not in self.guests}
+
+    def joint_name(self, response: str, parameter: str) -> str:
+        """Name a response's parameter in the joint model."""
+        if guest := self.guests.get(response):
+            response, parameter = guest.host, names_in_host(guest).get(parameter, parameter)
+        return f"{response}:{parameter}"
 
     def _rescor_part(self) -> Part | None:
         if self.rescor is None or self.rescor_default is None:
@@ -135,12 +176,14 @@ class JointSpecification(abc.ABC):
 
     def _join(self) -> JointPosterior:
         every = []
-        for name, (design, family, defaults, _, rows) in self.settled.items():
+        for name, (design, family, defaults, _, rows) in self._factors.items():
             own = design.transform(self.data.iloc[rows], response="steps", warn=False)
-            choices = resolve_priors(self.user_priors.get(name, {}), design, family)
+            choices = resolve_priors(
+                with_guests_priors(self.user_priors, name, self.guests), design, family
+            )
             every.append(Ingredients(Observed(design, family, Pieces([own])), choices, defaults))
         return JointPosterior(
-            every, [own.rows for own in self.settled.values()], self._rescor_part()
+            every, [own.rows for own in self._factors.values()], self._rescor_part()
         )
 
     @cached_property
@@ -156,7 +199,12 @@ class JointSpecification(abc.ABC):
     @property
     def formula(self) -> list[str]:
         """The formulas as they were typed."""
-        return [own.design.formula for own in self.settled.values()]
+        return [
+            own.design.formula.removesuffix(
+                added_parts(x for x in self.guests.values() if x.host == name)
+            )
+            for name, own in self.settled.items()
+        ]
 
     @property
     def has_data(self) -> bool:
@@ -178,7 +226,7 @@ class JointSpecification(abc.ABC):
         """The named arrays of the posterior."""
         own = [
             x
-            for each in self.settled.values()
+            for each in self._factors.values()
             for x in variables_of(each.design, each.design.prefix)
         ]
         return (*own, *(self.rescor.reported(RESIDUAL) if self.rescor else ()))
@@ -196,7 +244,9 @@ class JointSpecification(abc.ABC):
         if parameter == RESIDUAL:
             return next(x for x in self.responses if term.startswith(f"cor({x}, ")), RESIDUAL
         name = max((x for x in self.responses if parameter.startswith(f"{x}:")), key=len)
-        return name, parameter.removeprefix(f"{name}:")
+        own = ((x, y) for x in self.guests for y in OWN_PARAMETERS)
+        of_guests = (key for key in own if self.joint_name(*key) == parameter)
+        return next(of_guests, (name, parameter.removeprefix(f"{name}:")))
 
     def by_response(self, table: pd.DataFrame) -> pd.DataFrame:
         """Give a table that is indexed by parameter and term the response as a first level."""
@@ -210,9 +260,10 @@ class JointSpecification(abc.ABC):
     def member(self, name: str, draws: Draws) -> tuple[Specification, Draws]:
         """Return one response's model and draws, under the names that it has by itself."""
         design, family, defaults, nobs, rows = self.settled[name]
-        prefix, known = design.prefix, {variable.name for variable in self.variables}
-        pairs = zip(variables_of(design), variables_of(design, prefix), strict=True)
-        own = [(variable, joint.name) for variable, joint in pairs if joint.name in known]
+        local = {self.joint_name(name, x): x for x in [*design.predictors, RESIDUAL]}
+        known = {(local.get(x.parameter), x.term, x.label): x.name for x in self.variables}
+        keys = {(x.parameter, x.term, x.label): x for x in variables_of(design)}
+        own = [(variable, known[key]) for key, variable in keys.items() if key in known]
         # A new group's effects are drawn with those of the terms that they are linked to.
         partners = {partner for term in design.terms for partner in term.partners}
         scales = (
@@ -227,24 +278,22 @@ class JointSpecification(abc.ABC):
             "_data": None if self._data is None else self._data.iloc[rows][[*design.columns]],
         }
         verdicts = [
-            x | {"parameter": x["parameter"].removeprefix(prefix)}
+            x | {"parameter": local[x["parameter"]]}
             for x in draws.notes.get("smooths", ())
-            if self.owner(x["parameter"], "")[0] == name
+            if x["parameter"] in local
         ]
         return self._one.restore(state), replace(
             draws,
             values={variable.name: draws.values[joint] for variable, joint in own},
-            edf={
-                x: draws.edf[prefix + x]
-                for x in [*design.predictors, RESIDUAL]
-                if prefix + x in draws.edf
-            },
+            edf={x: draws.edf[joint] for joint, x in local.items() if joint in draws.edf},
             stats=sampler_stats(draws),
             notes=draws.notes | {"smooths": verdicts},
         )
 
     def examine(self, name: str, draws: Draws) -> list[Verdict]:
         """Return the tests of one response's smooths, as `Specification.examine` does."""
+        if name in self.guests:  # Its host has its smooths.
+            return []
         if self._alone:
             return self._alone[name].model.examine(draws)
         model, own = self.member(name, draws)
@@ -253,7 +302,7 @@ class JointSpecification(abc.ABC):
     def with_data(self, data: pd.DataFrame) -> Self:
         """Return the same formulas, families, priors and structures on other data."""
         every = self.settled.values()
-        for own in every:
+        for own in self._factors.values():
             data = with_unused_columns(own.design, own.family, data)
         structures = {
             x.name: x for own in every for term in own.design.terms for x in term.structures

@@ -24,7 +24,7 @@ from distreg.families import Family, Latent
 # The first rule has its nodes 0.55 sd apart, out to 5.5 sd. That serves a row whose response says
 # up to twice as much about z as was known before.
 _NODES, _REACH = 21, 5.5
-# In a mixture, one component's narrow peak could hide between those nodes, under another's wide one.
+# In a mixture, a component's narrow peak could hide between those nodes, under another's wide one.
 # These many, by the number of axes, find a peak as narrow as 1/40 sd along one, and 1/20 along two.
 _NODES_OF_MIXTURE = {1: 81, 2: 41}
 # The error of a rule is the size of the integrand's Fourier transform at a period of one step,

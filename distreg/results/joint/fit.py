@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from distreg.data.frames import is_partitioned
+from distreg.data.text import join_names
 from distreg.draws.draws import Draws
 from distreg.errors import OptionError, check_choice
 from distreg.results.base import Fitted
@@ -58,6 +59,14 @@ class ResponseFit(Fit):
     def loo(self) -> CrossValidation:  # type: ignore[override]
         """Score this response in each row, under the posterior without any of that row."""
         return _copied(validation.leave_rows_out_of_one(self))
+
+    def true_values(
+        self, name: str | None = None, new: Any = None, *, prob: float = 0.95
+    ) -> pd.DataFrame:
+        """Return `Fit.true_values`; by default its own, if it is an uncertain predictor."""
+        if guest := self.joint.model.guests.get(self.model.structure.response.name):
+            return self.joint.true_values(name or guest.name, new, prob=prob)
+        return super().true_values(name, new, prob=prob)
 
     kfold = _kfold  # type: ignore[assignment]
 
@@ -136,6 +145,25 @@ class JointFit(Fitted):
     zscore = _side_by_side("zscore")
     crps = _side_by_side("crps")
     parameters = _side_by_side("parameters")
+
+    def true_values(
+        self, name: str | None = None, new: Any = None, *, prob: float = 0.95
+    ) -> pd.DataFrame:
+        """Return `Fit.true_values`, of the response that has this uncertain predictor."""
+        each = {
+            x: own.design.uncertain
+            for x, own in self.model.settled.items()
+            if x not in self.model.guests
+        }
+        hosts = [x for x, own in each.items() if any(name in (None, y.name, y.label) for y in own)]
+        if len(hosts) > 1:
+            raise OptionError(
+                f"{join_names(hosts)} each estimate their own true values. Ask one of them: "
+                f"fit[{hosts[0]!r}].true_values()."
+            )
+        return self[hosts[0] if hosts else max(each, key=lambda x: len(each[x]))].true_values(
+            name, new, prob=prob
+        )
 
     # Whole rows.
     log_density = rows.log_density

@@ -63,13 +63,17 @@ def diagnostics(fit: Any) -> Diagnostics:
 def overview(fit: Any) -> Page:
     """Lay out each response as its own fit would, and then what joins them."""
     model, table, facts, sections = fit.model, summaries.summary(fit), dict[str, str](), []
-    for name in model.responses:
-        page = views.overview(fit[name])
+    for name, formula in zip(model.responses, model.formula, strict=True):
+        own_models = fit[name].model.structure.own_parameters
+        shown_elsewhere = [
+            x for x in own_models if model.owner(model.joint_name(name, x), "")[0] != name
+        ]
+        page = views.overview(fit[name], shown_elsewhere)
         own = [
             f"{label}: {x}" for label, x in page.facts.items() if label not in ("Formula", "Method")
         ]
         facts[f"Response {len(facts) + 1}"] = "; ".join(
-            [page.facts["Formula"], f"{fit[name].model.family.name} family", *own]
+            [" ".join(formula.split()), f"{fit[name].model.family.name} family", *own]
         )
         sections += [replace(x, heading=f"{name}: {x.heading}") for x in page.sections]
     if model.rescor:

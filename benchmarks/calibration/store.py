@@ -12,7 +12,15 @@ import distreg
 HERE = Path(__file__).parent
 # What decides a result, beside distreg. Tables and plots can change without a new run.
 _SOURCES = tuple(
-    HERE / name for name in ("dependent.py", "large.py", "measures.py", "scenarios.py", "study.py")
+    HERE / name
+    for name in (
+        "dependent.py",
+        "large.py",
+        "measures.py",
+        "missing.py",
+        "scenarios.py",
+        "study.py",
+    )
 )
 
 

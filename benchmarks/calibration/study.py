@@ -16,12 +16,13 @@ from distreg.inference.mcmc import blocked
 
 from .dependent import DEPENDENT, LOG_LIKELIHOOD, Dependent
 from .measures import KEPT, Error, Values, draws_of, moments, predictors, quiet_fit, summary_rows
+from .missing import MissingPredictor
 from .scenarios import SCENARIOS, Scenario
 
 SHORT = {"chains": 4, "draws": 150}
 # From 4,000 draws on, mcmc may lengthen a run many times over.
 LONG = {"chains": 8, "draws": 480}
-MODELS: dict[str, Scenario | Dependent] = SCENARIOS | DEPENDENT
+MODELS: dict[str, Scenario | Dependent] = SCENARIOS | DEPENDENT | {"missing": MissingPredictor()}
 
 
 def _accept_all() -> Any:

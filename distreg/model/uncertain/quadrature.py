@@ -111,10 +111,11 @@ class Integrand:
             if k in self.loadings:
                 moved = functools.reduce(np.add, map(np.multiply, self.loadings[k], z), x)
                 eta.append(moved.reshape(-1, shape[2]))
-            else:
-                eta.append(np.tile(x, (shape[0], 1)))
+            else:  # A single draw broadcasts, so that its functions are evaluated only once.
+                eta.append(x if len(x) == 1 else np.tile(x, (shape[0], 1)))
         logs, scores = self.kernel_of(self.rows).gradient(eta, wrt)
-        return logs.reshape(shape), [score.reshape(shape) for score in scores]
+        flat = shape[0] * shape[1], shape[2]
+        return logs.reshape(shape), [np.broadcast_to(x, flat).reshape(shape) for x in scores]
 
     def columns(self, some: slice) -> Self:
         """Return a run of the rows."""

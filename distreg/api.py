@@ -50,7 +50,7 @@ class Model(Specification):
         of formulas, one for each of several responses, gives a `JointModel`.
     data : DataFrame
         Of pandas, Polars or Dask, or an Arrow table. It is never changed. Rows with a missing
-        value in a column that is used are dropped.
+        value in a column that is used are dropped, unless only ``mi()`` uses it.
     family : str or Family, default "gaussian"
         The distribution of the response.
     priors : dict, optional

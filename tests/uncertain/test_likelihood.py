@@ -7,6 +7,7 @@ from scipy import special, stats
 
 import distreg
 
+slow = pytest.mark.slow
 GRID = np.linspace(-7, 11, 7201)[:, None]
 
 
@@ -94,7 +95,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("call", ["me(w, sx)", "mi(m)"])
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", [pytest.param(x, marks=[slow] * ("peak" in x)) for x in CASES])
 def test_one_variable(study, coefficients, case, call):
     rows, (formula, family, chosen, density) = study(40), CASES[case]
     many = np.random.default_rng(1).poisson(np.exp(6.5 + rows.signal))
@@ -119,7 +120,7 @@ def test_one_variable(study, coefficients, case, call):
 TWO = "y ~ me(w, sx) * f + mi(v):z + z"
 
 
-@pytest.mark.parametrize("in_sigma", ["", ", sigma ~ mi(v)"])
+@pytest.mark.parametrize("in_sigma", ["", pytest.param(", sigma ~ mi(v)", marks=slow)])
 def test_two_variables_with_interactions(study, coefficients, in_sigma):
     rows = study(14)
     model = distreg.Model(TWO + in_sigma, rows)
@@ -148,7 +149,7 @@ def test_two_variables_with_interactions(study, coefficients, in_sigma):
     ("formula", "family"),
     [
         (TWO, "gaussian"),
-        (f"{TWO}, sigma ~ mi(v) + me(w, sx), sigma(v) ~ z", "gaussian"),
+        pytest.param(f"{TWO}, sigma ~ mi(v) + me(w, sx), sigma(v) ~ z", "gaussian", marks=slow),
         ("count ~ mi(m, 0.2) + mi(v) + (1 | g)", "poisson"),
     ],
 )
@@ -175,7 +176,7 @@ def test_a_weight_of_two_is_a_repeated_row(study, points_near):
     np.testing.assert_allclose(*(x.posterior.log_non_gaussian(b)[0] for x in (weighted, repeated)))
 
 
-@pytest.mark.filterwarnings("ignore:.*Python.*:UserWarning")
+@slow
 @pytest.mark.parametrize(
     ("formula", "family"),
     [(TWO, "gaussian"), ("cbind(count, rest) ~ mi(m) + z", "multinomial")],

@@ -21,6 +21,7 @@ def test_nothing_unknown_gives_the_ordinary_model(study, rough):
         np.testing.assert_allclose(other.sd, plain.sd, rtol=0.06)
 
 
+@pytest.mark.slow
 def test_skewed_data_give_the_truth_where_plain_fits_do_not(trusted):
     """The dose is lognormal and follows z. The response is gamma, and large ones lose the dose."""
     rng, n = np.random.default_rng(0), 3000
@@ -40,9 +41,7 @@ def test_skewed_data_give_the_truth_where_plain_fits_do_not(trusted):
 
 
 @pytest.mark.slow
-def test_mcmc_and_true_values_agree_with_nuts_on_an_unknown_for_each_row(
-    study, trusted, coefficients
-):
+def test_mcmc_and_true_values_agree_with_nuts_on_an_unknown_for_each_row(study, trusted):
     import nutpie
     import pymc as pm
 

@@ -139,12 +139,12 @@ def test_the_population_of_groups_also_varies_in_x(rough, rows, coefficients):
     assert found[0] == pytest.approx(expected, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_units_and_origin_do_not_matter(rough, rows):
     formula = "count ~ me(w, sx) * f + mi(v) + z"
     moved = rows.assign(w=1e6 - 1e3 * rows.w, sx=1e3 * rows.sx, v=1e-4 * rows.v + 0.02)
-    first, second = (distreg.Model(formula, x, "poisson") for x in (rows, moved))
-    first, second = (x.fit(method="laplace", seed=1, progress=False) for x in (first, second))
-    table = first.side_by_side(first)[["mean", "sd"]].loc["mu"]
+    first, second = (rough(formula, x, "poisson") for x in (rows, moved))
+    table = first.summary().loc["mu"]
     slopes = second.summary().loc["mu", "mean"][["me(w)", "mi(v)"]] * [-1e3, 1e-4]
     assert ((slopes - table["mean"][slopes.index]).abs() < 0.1 * table.sd[slopes.index]).all()
     ours, theirs = first.predict(), second.predict()
@@ -152,6 +152,7 @@ def test_units_and_origin_do_not_matter(rough, rows):
     np.testing.assert_allclose(ours.sd, theirs.sd, rtol=0.1)
 
 
+@pytest.mark.slow
 def test_components_are_weighed_over_the_missing_value(rough, rows, coefficients):
     rows = rows.assign(y=np.where(rows.index % 2, rows.y, 3 - rows.y))
     fit = rough("y ~ mi(m), mu(m) ~ 1", rows, distreg.mixture("gaussian", 2), draws=25)
@@ -185,11 +186,13 @@ def test_plots_and_the_printout_take_missing_values(missing, rows):
     assert list(missing.parameters()) == ["mu"]
 
 
+@pytest.mark.slow
 def test_kfold_scores_the_response_as_loo_does(measured):
     folds = measured.kfold(k=4, method="laplace", seed=1, progress=False)
     assert folds.elpd == pytest.approx(measured.loo().elpd, abs=3)
 
 
+@pytest.mark.slow
 def test_a_dask_frame_gives_the_same_posterior(rough, rows, missing):
     dd = pytest.importorskip("dask.dataframe")
     parts = dd.from_pandas(rows, npartitions=3)

@@ -65,6 +65,7 @@ CASES = {
         {"priors": {"k": distreg.Prior("LogNormal", mu=1, sigma=0.2)}},
     ),
     "known errors": ("y | se(w, sigma=True) ~ x + (1 | site)", {}),
+    "uncertain": ("y ~ me(x, w / 9) * g + mi(z), mu(z) ~ s(w, k=4)", {}),
     "cox": ("size | cens(c, top) ~ x, baseline ~ z", {"family": distreg.family("cox", strata="g")}),
     "series": ("y ~ x + ar(w, gr=site)", {}),
     "shared": ("y ~ x", {"family": distreg.hmm("gaussian", 2, shared=["sigma"])}),
@@ -81,6 +82,7 @@ GOLDEN = {
     "monotone": True,
     "cox": True,
     "stages": True,
+    "uncertain": True,
 }
 
 

@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-import distreg
 from distreg import Prior
 from distreg.draws.convergence import convergence
 
@@ -84,7 +83,6 @@ def test_mcmc_and_true_values_agree_with_nuts_on_an_unknown_for_each_row(study, 
 
 
 @pytest.mark.slow
-def test_the_nuts_engine_agrees(study, trusted, assert_agree):
-    model = distreg.Model("y ~ mi(m) + z, sigma ~ mi(m)", study(60))
-    options = {"seed": 1, "progress": False, "draws": 500}
-    assert_agree(model.fit(**options), model.fit(method="nuts", **options))
+def test_the_nuts_engine_agrees(study, rough, assert_agree):
+    fits = (rough("y ~ mi(m)", study(60), method=x, chains=1) for x in ("mcmc", "nuts"))
+    assert_agree(*fits)

@@ -21,6 +21,7 @@ from distreg.covariates.expressions import (
     Polynomial,
     Source,
     Spline,
+    Uncertain,
     labels_of,
     orthonormal,
 )
@@ -57,7 +58,7 @@ class Learner(Training):
         self.structures = Structures()
         self._as_numbers: dict[str, Column] = {}
         self._variables: dict[tuple[Node, str], Covariate] = {}
-        self.uncertain: dict[Node, Any] = {}  # the fitted variable of each me() and mi()
+        self.uncertain: dict[Node, Uncertain] = {}  # the fitted variable of each me() and mi()
         self._cells = 0
         self._fitted: dict[Hashable, Any] = {}
 

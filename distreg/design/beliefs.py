@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distreg.covariates.uncertain import Measured, Uncertain
+from distreg.covariates.expressions import Measured, Uncertain
 from distreg.design.slopes import Slope
 
 # Most variables are missing from most predictors, so a combination lists only its weights.

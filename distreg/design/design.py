@@ -8,8 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from distreg import errors
-from distreg.covariates.expressions import Expression, checked
-from distreg.covariates.uncertain import Uncertain
+from distreg.covariates.expressions import Expression, Uncertain, checked
 from distreg.data.columns import ColumnInfo
 from distreg.data.frames import as_frame, column_names
 from distreg.data.table import Table

@@ -7,11 +7,10 @@ slope differ between rows. It is linear in the same coefficients, through column
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
 from distreg.arrays import Array
-from distreg.covariates.expressions import Constant, Expression
-from distreg.covariates.uncertain import Uncertain
+from distreg.covariates.expressions import Constant, Expression, Uncertain
 from distreg.data.table import Table
 from distreg.terms.linear.term import LinearTerm
 
@@ -48,7 +47,7 @@ def slopes_in(linears: Mapping[str, LinearTerm]) -> tuple[Slope, ...]:
     return tuple(
         Slope(name, x)
         for name, linear in linears.items()
-        for x in cast(tuple[Any, ...], linear.variables)
+        for x in linear.variables
         if isinstance(x, Uncertain)
     )
 

@@ -14,9 +14,8 @@ from functools import partial
 import numpy as np
 
 from distreg.arrays import Array
-from distreg.covariates.expressions import Expression, Factor, checked, cross
+from distreg.covariates.expressions import Expression, Factor, Measured, Uncertain, checked, cross
 from distreg.covariates.learner import Learner
-from distreg.covariates.uncertain import Measured, Uncertain
 from distreg.data.pieces import Pieces
 from distreg.data.table import Table
 from distreg.data.text import join_names

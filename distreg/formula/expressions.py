@@ -218,7 +218,10 @@ class Resolver:
         raise node.error(f"Unknown function {node.value!r}. {advice.strip()}")
 
     def _uncertain(self, node: Node, name: str) -> Node:
-        bound = bind(node, ["x", "sdx"], required=fn.UNCERTAIN[name], positional=2)
+        bound = bind(node, ["x", "sdx"], required=1, positional=2)
+        if name == "me" and "sdx" not in bound:
+            x = bound["x"].text
+            raise node.error(f"me() needs the sd of the error. Write me({x}, sx) or me({x}, 0.5).")
         errors = [self.value(bound["sdx"])] if "sdx" in bound else []
         return Node("call", name, (self.variable(bound["x"]), *errors))
 

@@ -90,8 +90,8 @@ LEARNT: dict[str, tuple[str, ...]] = {
     "C": ("ref", "levels"),
 }
 
-# Predictors that are not known exactly, each with the number of arguments that it requires.
-UNCERTAIN = {"me": 2, "mi": 1}
+# Predictors that are not known exactly: measured with error, or missing.
+UNCERTAIN = ("me", "mi")
 # The parameters of such a predictor's own model, as in ``mu(x) ~ z``.
 OWN_PARAMETERS = ("mu", "sigma")
 

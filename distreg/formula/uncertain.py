@@ -76,7 +76,12 @@ def _calls_within(value: Any) -> Iterator[Node]:
 
 def check_uncertain(formula: Formula[Any]) -> None:
     """Refuse a formula whose linear predictors are not linear in the true values."""
-    elsewhere: list[Any] = [formula.response]
+    for call in _calls_within(formula.response):
+        raise call.error(
+            f"{call.value}() is for a predictor. For known errors in the response, write "
+            "'y | se(s, sigma=True) ~ ...'."
+        )
+    elsewhere: list[Any] = []
     for part in formula.parts:
         elsewhere += [part.terms, part.offsets, part.expression]
         for product in part.linear.products:

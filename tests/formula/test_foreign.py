@@ -9,7 +9,7 @@ from distreg.terms import parse
 
 # The vocabularies of brms 2.23, mgcv 1.9, gamlss 5.5, glmmTMB 1.1 and Bambi 0.21.
 FUNCTIONS = """
-    t2 cse me mi mm mmc gr cor_ar corAR1 corSymm sar fcor mvbind cbind Surv
+    t2 cse me mm mmc gr cor_ar corAR1 corSymm sar fcor mvbind cbind Surv
     pb pbm pbc pbz pvc ps cy lo fp random re ri
     diag us ou gau mat toep rr homdiag propto hetar1 homcs homtoep equalto numFactor
     counts censored constrained truncated weighted exp2 B binary p prop proportion S T hsgp

@@ -77,6 +77,12 @@ def test_saving_and_refitting(joint, rows, tmp_path):
     pd.testing.assert_frame_equal(*(x.predict(rows, groups=False) for x in (bare, joint)))
 
 
+@pytest.mark.parametrize("x", ["`a b`", "sqrt(`a b`)"])
+def test_any_spelling_of_the_predictor(rows, x):
+    model = distreg.Model([f"{x} | mi() ~ f", f"y ~ mi({x})"], rows.assign(**{"a b": rows.m**2}))
+    assert list(model.priors.loc[model.responses[0], "mu"].index) == ["Intercept", "f[b]"]
+
+
 def test_residuals_are_not_correlated(rows):
     model = distreg.Model(["y ~ mi(m)", "signal ~ z"], rows)
     assert model.rescor is None

@@ -67,6 +67,8 @@ def test_true_values_of_a_linear_model(measured, rows, closed_form):
 def test_missing_values_given_a_count(missing, rows, coefficients):
     c, x = coefficients(missing.model, missing.draws.pooled), np.linspace(-4, 8, 601)[:, None]
     table, predicted = missing.true_values("mi(m)"), missing.predict()
+    with pytest.raises(distreg.OptionError, match="new="):
+        missing.true_values(rows)
     seen = rows.m.notna()
     np.testing.assert_array_equal(table[seen], np.outer(rows.m[seen], [1, 0, 1, 1]))
     for row in rows[~seen][:4].itertuples():

@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from distreg.arrays import Mask
-from distreg.covariates.expressions import Constant, Operation
-from distreg.covariates.uncertain import Uncertain
+from distreg.covariates.expressions import Constant, Operation, Uncertain
 from distreg.data.table import Table
 from distreg.design import Design, ResponseTerm
 from distreg.design.assignment import parse_for
@@ -61,11 +60,7 @@ def added_parts(guests: Iterable[Guest]) -> str:
     """Return what the formulas of some guests add to that of their host."""
     text = ""
     for _, name, formula in guests:
-        x = (
-            name
-            if name.isidentifier()
-            else read_parts(formula)[0][0].text.partition("|")[0].strip()
-        )
+        x = formula[slice(*read_parts(without_mark(formula))[0][0].span)]
         with pointing_into(formula):
             for place, (left, right) in enumerate(read_parts(formula)):
                 for each in each_left(left) if place else [replace(left, value="mu")]:

@@ -23,7 +23,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distreg.arrays import Array, Indices
-from distreg.covariates.uncertain import Measured
+from distreg.covariates.expressions import Measured
 from distreg.design.beliefs import (
     Belief,
     Combination,

@@ -155,7 +155,11 @@ class JointFit(Fitted):
             for x, own in self.model.settled.items()
             if x not in self.model.guests
         }
-        hosts = [x for x, own in each.items() if any(name in (None, y.name, y.label) for y in own)]
+        hosts = [
+            x
+            for x, own in each.items()
+            if any(name is None or str(name) in (y.name, y.label) for y in own)
+        ]
         if len(hosts) > 1:
             raise OptionError(
                 f"{join_names(hosts)} each estimate their own true values. Ask one of them: "

@@ -17,7 +17,6 @@ from distreg import bases, design
 from distreg.bases import functions
 from distreg.covariates import expressions
 from distreg.covariates.structures import Structure
-from distreg.covariates.uncertain import Uncertain
 from distreg.data.columns import ColumnInfo
 from distreg.design import known_errors, nonlinear, series, weights
 from distreg.draws.draws import Draws
@@ -49,7 +48,7 @@ _SHARED: dict[str, Any] = {
     "applied function": nonlinear.Applied,
     "named quantity": nonlinear.Named,
     "mode found": nonlinear.Found,
-    "uncertain predictor": Uncertain,
+    "uncertain predictor": expressions.Uncertain,
     "column": expressions.Column,
     "constant": expressions.Constant,
     "crossing": expressions.Crossing,

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from distreg.arrays import Mask
-from distreg.covariates.uncertain import Measured, Uncertain
+from distreg.covariates.expressions import Measured, Uncertain
 from distreg.data.frames import column_names
 from distreg.data.table import Table
 from distreg.design import Design

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from distreg.arrays import Array
-from distreg.covariates.uncertain import Uncertain
+from distreg.covariates.expressions import Uncertain
 from distreg.data.frames import column_names
 from distreg.design import Design, Wiring
 from distreg.draws.predictions import Predictions
@@ -26,6 +26,8 @@ from distreg.terms import Rows
 def _variable(design: Design, name: str | None) -> Uncertain:
     if not (known := {x.name: x for x in design.uncertain}):
         raise OptionError("The model has no uncertain predictor, such as me(x, sx) or mi(x).")
+    if not isinstance(name, str | None):
+        raise OptionError("true_values() takes a predictor's name first. Pass rows as new=.")
     if name is None and len(known) > 1:
         raise OptionError(f"Name one of the uncertain predictors: {', '.join(map(repr, known))}.")
     name = {x.label: x.name for x in design.uncertain}.get(name or "", name or next(iter(known)))
@@ -82,7 +84,7 @@ def true_values(
     -------
     DataFrame
         Indexed by the rows, with columns ``estimate``, ``sd``, ``lower`` and ``upper``. A value
-        that was recorded exactly has an sd of 0.
+        that was recorded exactly has an sd of 0. Dates are counted in days from the earliest.
     """
     design, interval, frame = fit.model.structure, ends(prob), frame_of(fit, new)
     x, left = _variable(design, name), ~lacking_errors(design, frame)

@@ -6,6 +6,8 @@ import pytest
 from scipy import special, stats
 
 import distreg
+from distreg.families import NAMES
+from distreg.model.posterior import Posterior
 
 slow = pytest.mark.slow
 GRID = np.linspace(-7, 11, 7201)[:, None]
@@ -115,6 +117,31 @@ def test_one_variable(study, coefficients, case, call):
     if name == "m":
         expected = np.where(rows.m.isna(), expected, joint(rows.m.fillna(0).to_numpy()))
     assert log_likelihood(model, b) == pytest.approx(expected.sum(), abs=1e-3)
+
+
+@slow
+@pytest.mark.parametrize("name", [x for x in NAMES if x not in ("multinomial", "dirichlet")])
+def test_every_family(make_rows, respond, coefficients, name):
+    """The family's own kernel, which other tests hold, is summed over the grid."""
+    rows = make_rows(40)
+    data, left, _ = respond(name, rows.assign(x=rows.x.mask(rows.index < 4)), {})
+    model = distreg.Model(f"{left} ~ mi(x), mu(x) ~ z", data, name)
+    (observed, defaults), family = model._unsettled, model.family
+    # A pilot fit would take most of the time.
+    model.posterior = Posterior(observed, model._choices(observed.design), defaults)
+    first = next(iter(observed.design.predictors))
+    b, c = at(model, coefficients, {first: {"mi(x)": 0.5 * observed.guesses[first].unit}})
+    posterior, x = model.posterior, np.linspace(-5, 5, 201)[:, None]
+    x = np.where(data.x.isna(), x, data.x)
+    eta = [x[0] for x in posterior.likelihood.chunks[0].predictors(b)[: len(family.parameters)]]
+    recorded = data.x.fillna(data.x.mean()).to_numpy()
+    eta = [eta[0] + c[first]["mi(x)"] * (x - recorded), *(np.tile(y, (201, 1)) for y in eta[1:])]
+    logs = family.kernel(observed.response).log_density(eta) + log_prior_of_x(c, "x", x, data)
+    expected = np.where(data.x.isna(), special.logsumexp(logs, axis=0, b=0.05), logs[0]).sum()
+    value, gradient = posterior.likelihood.evaluate(b.repeat(2, axis=0), posterior.parameters)
+    tolerance = 0.02 if family.distribution.kinked else 2e-3
+    np.testing.assert_allclose(value, expected, atol=tolerance)
+    assert np.isfinite(gradient).all()
 
 
 TWO = "y ~ me(w, sx) * f + mi(v):z + z"

@@ -196,7 +196,7 @@ def _complete_rows(spec: Formula[TermSpec], data: Any, family: Family) -> tuple[
     report = f"Dropped {total - learner.n:,} of {total:,} rows for missing values ({counts})."
     if family.coupled:
         report += " The steps around each now count as consecutive."
-    elif not any(part.expression for part in spec.parts):
+    else:
         report += advice_on_missing(spec, missing, learner)
     return learner, report
 
@@ -226,7 +226,7 @@ def _fit_nonlinear(
 ) -> Nonlinear:
     trees, links, aliases = {}, {}, dict[str, tuple[str, ...]]()
     for name, (part, number, renamed) in assigned.items():
-        if name not in family.parameters:
+        if name not in family.parameters and not is_own(part):
             links[name], typed = part.link, name.removesuffix(number)
             aliases |= {typed: (*aliases.get(typed, ()), name)} if number else {}
         if part.expression is None:

@@ -24,7 +24,7 @@ from distreg.design.design import Design
 from distreg.errors import ColumnError, DataError
 from distreg.families import Family
 from distreg.formula import Formula, LinearSpec, Node, PredictorSpec, Product, limits
-from distreg.formula.specs import columns_of
+from distreg.formula.specs import columns_of, leaves
 from distreg.formula.uncertain import (
     OWN,
     is_own,
@@ -64,7 +64,8 @@ def advice_on_missing(spec: Formula[TermSpec], missing: Iterable[str], learner: 
     """Say how to keep the rows that were dropped for want of these columns, if any predicts."""
     errors = columns_of(x for call in uncertain_in(*spec.parts) for x in call.args[1:])
     groups = {name for part in spec.parts for term in part.terms for name in term.group_columns}
-    predictors = {*columns_of(spec.parts)} - {*errors, *groups}
+    inputs = columns_of(part.expression for part in spec.parts)
+    predictors = {*columns_of(spec.parts)} - {*errors, *groups, *inputs}
     if not (names := [name for name in missing if name in predictors]):
         return ""
     numbers = [x for x in names if learner.kind(Node("column", x)) == "number"]
@@ -99,8 +100,6 @@ def _refuse_combinations(spec: Formula[TermSpec], family: Family, calls: Sequenc
             f"{calls[0].value}() needs rows that are independent, and the steps of a hidden Markov "
             "model are not."
         )
-    if any(part.expression for part in spec.parts):
-        raise calls[0].error(f"{calls[0].value}() cannot be used in a model with nl().")
     if len(calls) > limits.UNCERTAIN:
         raise calls[limits.UNCERTAIN].error(
             f"A model may have at most {limits.UNCERTAIN} predictors in me() and mi(). For more "
@@ -203,6 +202,7 @@ def _regression(
     terms = [term for part in outer for term in part.terms]
     others = [x for part in outer for product in part.linear.products for x in product]
     others += [offset for part in outer for offset in part.offsets]
+    others += [x for part in outer for x in _inputs_of(part)]
     others += [x for term in terms for x in term.main_effects(learner)]
     for x in (x for x in others if not is_uncertain(x)):
         # A second function of the same columns might be collinear with the first.
@@ -212,6 +212,11 @@ def _regression(
     seen, shared = _recorded(call.args[0], learner), dict.fromkeys(x.shared_by for x in terms)
     groups = [x for x in shared if x and _varies_within(x, variable, seen)]
     return _part(variable.parameters[0], call, [*products, *((x,) for x in earlier)], groups)
+
+
+def _inputs_of(part: PartSpec) -> list[Node]:
+    """List the columns inside a part's ``nl()``."""
+    return [x for x in leaves(part.expression) if x.kind == "column"] if part.expression else []
 
 
 def _varies_within(group: Product, variable: Uncertain, seen: Learner) -> bool:

@@ -63,6 +63,12 @@ class Wiring:
             self.links |= zip(x.parameters, ("identity", "log"), strict=True)
         self.plain = not (self.nonlinear.trees or self.errors or self.uncertain)
 
+    @property
+    def of_response(self) -> tuple[str, ...]:
+        """The predictors that the family depends on: all but those of uncertain predictors."""
+        own = [name for x in self.uncertain for name in x.parameters]
+        return tuple(name for name in self.predictors if name not in own)
+
     def link(self, name: str) -> Link:
         """Return the link of a parameter or a quantity."""
         return LINKS[self.links[name]]

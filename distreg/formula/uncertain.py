@@ -83,7 +83,12 @@ def check_uncertain(formula: Formula[Any]) -> None:
         )
     elsewhere: list[Any] = []
     for part in formula.parts:
-        elsewhere += [part.terms, part.offsets, part.expression]
+        for call in _calls_within(part.expression):
+            raise call.error(
+                f"{call.text} cannot stand inside nl(). Write it in the part of a quantity, as in "
+                f"'y ~ nl(exp(a)), a ~ {call.text}'."
+            )
+        elsewhere += [part.terms, part.offsets]
         for product in part.linear.products:
             elsewhere += [x.args for x in product]
             if len(calls := list(filter(is_uncertain, product))) > 1:
@@ -133,5 +138,7 @@ def _check_own_parts(formula: Formula[Any], wanted: list[str]) -> None:
         if name in seen:
             raise error(f"An earlier part already models {name}. Put its terms in one part.")
         seen.add(name)
+        if part.expression:
+            raise part.source.error(f"{name} takes terms, such as s(z), and cannot be nl().")
         for call in uncertain_in(part) if name in wanted[1::2] else ():
             raise call.error(f"{name} can only depend on columns that are known exactly.")

@@ -114,6 +114,11 @@ class Observed:
         other.guesses = self.guesses | _guesses_of_quantities(other.design)
         return other
 
+    def as_recorded(self) -> "Observed":
+        """Return the model that takes the recorded values of uncertain predictors to be true."""
+        design = self.design
+        return Observed(design.of_response, self.family, self.rows) if design.uncertain else self
+
     def _beside_known_errors(self, guesses: dict[str, Default]) -> dict[str, Default]:
         """Widen the location's guess, which a few studies that agree by chance would make tight."""
         if not self.design.response.errors:

@@ -80,6 +80,12 @@ CASES = {
         {"mu": SLOPES, "sigma": {"Intercept": -2, "X": 0.5}},
         lambda y, c, eta: stats.norm.logpdf(y, eta("mu"), np.exp(eta("sigma"))),
     ),
+    "in a quantity of nl()": (
+        "y ~ nl(a - 1), log(a) ~ X + z",
+        "gaussian",
+        {"a": SLOPES},
+        lambda y, c, eta: stats.norm.logpdf(y, np.exp(eta("a")) - 1, scale(c)),
+    ),
     "censored": (
         "y | cens(1 + 0 * z) ~ X + z",
         "gaussian",
@@ -97,7 +103,9 @@ CASES = {
 
 
 @pytest.mark.parametrize("call", ["me(w, sx)", "mi(m)"])
-@pytest.mark.parametrize("case", [pytest.param(x, marks=[slow] * ("peak" in x)) for x in CASES])
+@pytest.mark.parametrize(
+    "case", [pytest.param(x, marks=[slow] * ("peak" in x or "nl" in x)) for x in CASES]
+)
 def test_one_variable(study, coefficients, case, call):
     rows, (formula, family, chosen, density) = study(40), CASES[case]
     many = np.random.default_rng(1).poisson(np.exp(6.5 + rows.signal))

@@ -220,7 +220,7 @@ def _described(model: Reduced, mode: Summit, starts: Array) -> Found:
 def search(observed: Observed, choices: Choices) -> list[Found]:
     """Return the modes of the reduced model that might be the full model's best, highest first."""
     rng = np.random.default_rng(0)
-    model = Reduced(observed, choices, rng)
+    model = Reduced(observed.as_recorded(), choices, rng)
     starts = _draw_starts(model, rng)
     if not len((summits := _summits(model, starts)).x):
         names = join_names(observed.wiring.sources(*observed.design.nonlinear.trees))

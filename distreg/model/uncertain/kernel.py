@@ -17,6 +17,7 @@ have. Those need only the first two moments of z.
 """
 
 import functools
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -46,14 +47,14 @@ _ROUNDING = 1e-12
 
 def unknown_values(wiring: Wiring, inputs: Inputs) -> Array:
     """Mark the true values that each row's response depends on and lacks: (variables, rows)."""
-    direct = {x.variable for x in wiring.slopes if x.parameter in wiring.family.parameters}
+    direct = {x.variable for x in wiring.slopes if x.parameter in wiring.of_response}
     return np.array([x.measured(inputs).uncertain & (x in direct) for x in wiring.uncertain])
 
 
 def moved_parameters(wiring: Wiring) -> list[str]:
-    """Name the family's parameters that have a slope in some uncertain predictor."""
+    """Name the response's linear predictors that have a slope in some uncertain predictor."""
     sloped = dict.fromkeys(slope.parameter for slope in wiring.slopes)
-    return [name for name in sloped if name in wiring.family.parameters]
+    return [name for name in sloped if name in wiring.of_response]
 
 
 def _directions(belief: Belief, combinations: Sequence[Combination]) -> tuple[list[Any], Belief]:
@@ -140,7 +141,11 @@ class _Alike:
         picks = [unknown & (unknown.cumsum(axis=0) == t + 1) for t in range(dimensions)]
         self._unknown = [dict(enumerate(1.0 * pick)) for pick in picks]
         whole = response.observed().all() and not np.isfinite(response.bounds()).any()
-        self._quadratic = whole and is_quadratic(self._wiring.family, self._moved)
+        self._quadratic = (
+            whole
+            and is_quadratic(self._wiring.family, self._moved)
+            and not self._wiring.nonlinear.trees
+        )
 
     def _kernel_of(self, rows: Indices) -> Any:
         if rows is self._rows:
@@ -225,7 +230,7 @@ class IntegratedKernel:
     def _each(
         self, eta: Sequence[Array], wrt: Sequence[int], rng: np.random.Generator | None = None
     ) -> list[Evaluated]:
-        family = self._wiring.family.parameters
+        family = self._wiring.of_response
         wanted = [x for x in dict.fromkeys(self._parameters[k] for k in wrt) if x in family]
         results = []
         for rows, alike in self._sets:
@@ -257,6 +262,18 @@ class IntegratedKernel:
             scores.append(found.scores | own)
         return self._joined(logs), [self._joined([x[self.names[k]] for x in scores]) for k in wrt]
 
+    def scoring(
+        self, eta: Sequence[Array], wrt: tuple[int, ...]
+    ) -> tuple[Array, list[Array], dict[tuple[int, int], Array]]:
+        """Return the `gradient`, and the products of the scores, in a model with ``nl()``.
+
+        They stand in for the Gauss-Newton curvature: they have its expectation, and are never
+        negative (Berndt, Hall, Hall and Hausman 1974).
+        """
+        density, scores = self.gradient(eta, wrt)
+        pairs = itertools.combinations_with_replacement(zip(wrt, scores, strict=True), 2)
+        return density, scores, {(j, k): x * y for (j, x), (k, y) in pairs}
+
     @np.errstate(all="ignore")
     def true_values(self, eta: Sequence[Array], j: int, rng: np.random.Generator) -> Array:
         """Stack the mean of u_j given the response, its variance, and one draw of it."""
@@ -283,7 +300,9 @@ class IntegratedKernel:
             u = _at(u, columns, rng.standard_normal((len(columns), len(eta[0]), self._size)))
         for name in moved_parameters(wiring):
             named[name] = named[name] + u.mean_of(slopes_of(name, wiring.uncertain, named))
-        return list(wiring.parameters(named, self._inputs).values()), None
+        return list(
+            wiring.parameters(wiring.linked(named, self._inputs), self._inputs).values()
+        ), None
 
 
 def kernel_for(expressions: Expressions, response: Response, inputs: Inputs, **options: Any) -> Any:

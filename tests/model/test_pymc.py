@@ -139,7 +139,9 @@ def assert_pymc_reads(fit, exact=True):
     some = tree.isel(chain=slice(2), draw=slice(2), missing_dims="ignore")
     (ours,) = some.log_likelihood.data_vars.values()
     options = {"model": model, "progressbar": False}
-    (theirs,) = pm.compute_log_likelihood(some, extend_inferencedata=False, **options).values()
+    logs = pm.compute_log_likelihood(some, extend_inferencedata=False, **options)
+    measurements = {x.label for x in fit.model.structure.uncertain}  # which are observed too
+    (theirs,) = (x for name, x in logs.items() if name not in measurements)
     if fit.model.structure.residual:  # PyMC has the density of all rows together.
         b = fit.model.posterior.priors.internal(fit.draws.pooled)
         ours = fit.model.posterior.likelihood.evaluate(b, ())[0].reshape(fit.draws.shape)[:2, :2]

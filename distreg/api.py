@@ -52,8 +52,9 @@ class Model(Specification):
         of formulas, one for each of several responses, gives a `JointModel`.
     data : DataFrame, or list of DataFrame
         Of pandas, Polars or Dask, or an Arrow table. It is never changed. Rows with a missing
-        value in a column that is used are dropped. A list holds multiply imputed tables of the
-        same rows: they share one design, each is fitted by itself, and the draws are pooled.
+        value in a column that is used are dropped, unless only ``mi()`` uses it. A list holds
+        multiply imputed tables of the same rows: they share one design, each is fitted by itself,
+        and the draws are pooled.
     family : str or Family, default "gaussian"
         The distribution of the response.
     priors : dict, optional

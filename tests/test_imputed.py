@@ -551,3 +551,17 @@ def test_questions_that_need_one_table(tables, pooled):
         pooled.predict(tables[:2])
     with pytest.raises(DataError, match="missing value in only one of tables 1 and 5"):
         pooled.predict([*tables[:4], changed(tables[4], "x", np.nan)])
+
+
+def test_a_measured_predictor_beside_imputed_ones_pools_each_tables_answer():
+    rng = np.random.default_rng(1)
+    x, z, error, noise = rng.normal(size=(4, 100))
+    rows = pd.DataFrame({"w": x + error / 5, "z": z + x, "t": np.exp(x - z + noise / 2)})
+    fit = distreg.fit("t ~ me(w, 0.2) + z", jittered(rows, ["z"], sd=1), "lognormal", **QUICK)
+    for ask in (
+        lambda fit: fit.contrast("z", [0, 1], what="mu"),
+        lambda fit: fit.slope("w", what="mu"),
+        lambda fit: fit.survival(None, 1.0, versus={"z": 0}),
+    ):
+        each = [ask(own)["estimate"] for own in each_table(fit)]
+        np.testing.assert_allclose(ask(fit)["estimate"], np.mean(each, axis=0), atol=1e-6)

@@ -20,6 +20,7 @@ from distreg.kernels.threads import one_thread
 from distreg.model.specification import Specification
 from distreg.progress import bar_if_slow
 from distreg.results.steps import as_mixture, long_run, one_step_ahead
+from distreg.results.uncertain.rows import Unknown
 from distreg.terms import Rows
 
 # Draws times rows. Larger chunks leave the processor's cache, and are slower.
@@ -170,6 +171,11 @@ class Conditional:
         """Return the unweighted log likelihood of the rows' own response, censoring included."""
         return self.family.kernel(self.response).log_density(list(self.confined.values()))
 
+    def memberships(self) -> Array:
+        """Return each component's probability given the response: (draws, rows, components)."""
+        assert isinstance(self.family, Latent)
+        return self.family.memberships(list(self.confined.values()), self.response)
+
     def weighted_log_likelihood(self) -> Array:
         """Return each row's share of the whole log likelihood."""
         logs, weights = self.log_likelihood(), self.response.weights
@@ -199,6 +205,8 @@ class Query:
         Whether `values` stand for the whole posterior, and not for a few draws from it.
     elements : int
         Draws times rows, in a chunk.
+    unknown : Unknown or None
+        The rows that lack the true value of a predictor in ``me()`` or ``mi()``.
     """
 
     model: Specification
@@ -210,6 +218,7 @@ class Query:
     paths: np.random.Generator | None = None
     all_draws: bool = True
     elements: int = CHUNK_ELEMENTS
+    unknown: Unknown | None = None
 
     @cached_property
     def response(self) -> Response:
@@ -253,7 +262,11 @@ class Query:
     def silent_chunks(self) -> Iterator[tuple[Positions, Conditional]]:
         """Yield `chunks`, for a caller that shows its own progress."""
         from distreg.results.population import Population, covariance_factors
+        from distreg.results.uncertain.averaging import chunks_over_true_values
 
+        if self.unknown:
+            yield from chunks_over_true_values(self)
+            return
         family, rows, predictions = self.model.family, self.steps or self.rows, self.predictions()
         complete, wiring = rows.response is not None, self.model.wiring
         chain = family if isinstance(family, Hidden) and complete else None

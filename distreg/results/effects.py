@@ -28,6 +28,7 @@ from distreg.results.intervals import STATISTICS, check_flag, check_groups, ends
 from distreg.results.quantities import quantity
 from distreg.results.queries import make_query
 from distreg.results.strata import column_of, strata
+from distreg.results.uncertain.rows import Change
 from distreg.terms import Block, Rows
 
 MAX_CONTRASTS = 200
@@ -103,7 +104,8 @@ class _Averager:
         if not fit.model.family.coupled:
             self._merge_equal_rows()
         self.needs = dict(self.quantity.needs)
-        integrated = self.groups == "average" and design.has_groups
+        self.change = grids.setting(design, self.frame, [self.info.name])
+        integrated = (self.groups == "average" and design.has_groups) or design.uncertain
         costly = design.nonlinear.trees or (self.quantity.bounded and len(self.frame) > MANY_ROWS)
         if integrated and costly:
             self.needs["thin"] = True
@@ -113,12 +115,21 @@ class _Averager:
         design, frame = self.fit.model.structure, self.frame
         own_groups = self.groups != "average" and bool(self.groups)
         names = [name for name in grids.inputs(design, groups=own_groups) if name in frame]
+        if design.uncertain:  # Their own models may read any column of the formula.
+            names = [name for name in design.columns if name in frame]
         columns = Table.of(frame, names).series.values()
         keys = pd.DataFrame(dict(enumerate([self.codes, *(pd.factorize(x)[0] for x in columns)])))
         sets = keys.groupby(list(keys), sort=False).ngroup().to_numpy()
         weights, first = np.bincount(sets, self.weights), np.unique(sets, return_index=True)[1]
         first, self.weights = first[weights > 0], weights[weights > 0]
         self.frame, self.codes = frame.iloc[first], self.codes[first]
+
+    def shift(self) -> None:
+        """Prepare to move the column from each row's own value, and drop the rows that lack one."""
+        if self.change:
+            kept = ~np.isnan(self.numbers())
+            self.frame, self.change = self.frame[kept], Change(self.frame[kept])
+            self.weights, self.codes = self.weights[kept], self.codes[kept]
 
     def numbers(self) -> Array:
         """Return the column that is changed, as numbers."""
@@ -128,7 +139,9 @@ class _Averager:
         """Return the rows with the column set to these numbers."""
         values = grids.values_at(self.info, np.broadcast_to(numbers, len(self.frame)))
         frame = self.frame.assign(**{self.info.name: values})
-        query = make_query(self.fit, frame, groups=self.groups, warn=warn, **self.needs)
+        query = make_query(
+            self.fit, frame, groups=self.groups, warn=warn, change=self.change, **self.needs
+        )
         if not self.weights[query.rows.keep].any():
             raise DataError("There is no complete row to average over.")
         return query
@@ -337,6 +350,7 @@ def slope(
 
 
 def _average_slope(averager: _Averager, progress: Any) -> Array:
+    averager.shift()
     fit, info, x = averager.fit, averager.info, averager.numbers()
     query = averager.query(x)
     _, sample = next(query.silent_chunks())

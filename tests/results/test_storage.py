@@ -92,7 +92,7 @@ def test_the_model_comes_back_whole(fits, name, path):
     fit = fits[name]
     fit.save(path)
     for back in distreg.load(path), pickle.loads(pickle.dumps(fit)):
-        assert (type(back), type(back.model)) == (distreg.Fit, distreg.Model)
+        assert (type(back), type(back.model)) == (type(fit), type(fit.model))
         assert repr(back) == repr(fit)
         assert back.model.family.state() == fit.model.family.state()
         assert back.model.user_priors == fit.model.user_priors

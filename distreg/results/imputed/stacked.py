@@ -197,6 +197,8 @@ def _stacked(make: Callable[..., Query], fit: Fitted, arguments: dict[str, Any])
     for number, own in enumerate(for_each_table(fit, arguments), 1):
         # Each table has other random numbers for unseen groups.
         own |= {"seed": own.get("seed", 0) + number, "thin": False}
+        if "change" in own:
+            own["change"] = own["change"][number - 1]
         with in_table(number):
             query = make(_thinned(table(fit, number), step), **own)
         if parts and (odd := query.rows.keep != parts[0].rows.keep).any():
@@ -217,7 +219,7 @@ def _stacked(make: Callable[..., Query], fit: Fitted, arguments: dict[str, Any])
 def stacking[F: Callable[..., Query]](make: F) -> F:
     """Let a maker of queries make one for each imputed table, if `new` or `given` differs by table.
 
-    It must take the keywords `thin` and `seed` of `make_query`.
+    It must take the keywords `thin` and `seed` of `make_query`. A `change` is then a list.
     """
     positional = list(inspect.signature(make).parameters)[1:]
 

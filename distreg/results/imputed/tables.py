@@ -87,8 +87,8 @@ def pairs(fit: Fitted, new: Any) -> Iterator[tuple[Fitted, pd.DataFrame]]:
         yield table(fit, number) if is_paired(fit, new) else fit, frame
 
 
-def as_new(frames: Sequence[pd.DataFrame]) -> Any:
-    """Return what `frames_of` gave in the form that ``new=`` takes."""
+def as_new(frames: Sequence[Any]) -> Any:
+    """Return what `frames_of` gave, or something for each, in the form that ``new=`` takes."""
     return frames[0] if len(frames) == 1 else frames
 
 

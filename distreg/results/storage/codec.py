@@ -48,6 +48,7 @@ _SHARED: dict[str, Any] = {
     "applied function": nonlinear.Applied,
     "named quantity": nonlinear.Named,
     "mode found": nonlinear.Found,
+    "uncertain predictor": expressions.Uncertain,
     "column": expressions.Column,
     "constant": expressions.Constant,
     "crossing": expressions.Crossing,

@@ -91,8 +91,10 @@ class _Question:
             )
         for name in versus:
             grids.column_info(fit.model.structure, name)
-        others = as_new([frame[self._query.rows.keep].assign(**versus) for frame in frames])
-        self._other = untruncated(make_query(fit, others, **options))
+        kept = [frame[self._query.rows.keep] for frame in frames]
+        others = as_new([frame.assign(**versus) for frame in kept])
+        change = as_new([grids.setting(fit.model.structure, frame, [*versus]) for frame in kept])
+        self._other = untruncated(make_query(fit, others, change=change, **options))
         if self._other.rows.n < self._query.rows.n:
             raise DataError(f"versus= has a missing value: {versus!r:.60}.")
 

@@ -65,8 +65,10 @@ CASES = {
         {"priors": {"k": distreg.Prior("LogNormal", mu=1, sigma=0.2)}},
     ),
     "known errors": ("y | se(w, sigma=True) ~ x + (1 | site)", {}),
+    "uncertain": ("y ~ me(x, w / 9) * g + mi(z), mu(z) ~ s(w, k=4)", {}),
     "cox": ("size | cens(c, top) ~ x, baseline ~ z", {"family": distreg.family("cox", strata="g")}),
     "series": ("y ~ x + ar(w, gr=site)", {}),
+    "responses": (["y ~ x + (1 | p | site)", "z ~ (1 | p | site)"], {}),
     "shared": ("y ~ x", {"family": distreg.hmm("gaussian", 2, shared=["sigma"])}),
     "mixture": ("y ~ x, weight ~ z", {"family": distreg.mixture("gaussian", "student")}),
     "imputed": ("y ~ s(x, k=4) + (1 | site)", {"tables": 3}),
@@ -78,11 +80,13 @@ GOLDEN = {
     "nonlinear": True,
     "known errors": False,
     "series": True,
+    "responses": True,
     "shared": True,
     "monotone": True,
     "cox": True,
     "stages": True,
     "imputed": True,
+    "uncertain": True,
 }
 
 

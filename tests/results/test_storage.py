@@ -87,6 +87,11 @@ def test_every_kind_of_fit_gives_the_same_numbers_in_another_process(fits, tmp_p
             np.testing.assert_allclose(found[name][key], expected, 1e-12, 1e-13, err_msg=name)
 
 
+def families(fit):
+    each = [fit[name] for name in fit] if isinstance(fit, distreg.JointFit) else [fit]
+    return [own.model.family.state() for own in each]
+
+
 @pytest.mark.parametrize("name", cases["CASES"])
 def test_the_model_comes_back_whole(fits, name, path):
     fit = fits[name]
@@ -94,7 +99,7 @@ def test_the_model_comes_back_whole(fits, name, path):
     for back in distreg.load(path), pickle.loads(pickle.dumps(fit)):
         assert (type(back), type(back.model)) == (type(fit), type(fit.model))
         assert repr(back) == repr(fit)
-        assert back.model.family.state() == fit.model.family.state()
+        assert families(back) == families(fit)
         assert back.model.user_priors == fit.model.user_priors
         assert (back.draws.notes, back.draws.problems) == (fit.draws.notes, fit.draws.problems)
         assert_frame_equal(back.model.priors, fit.model.priors)

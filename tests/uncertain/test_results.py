@@ -194,6 +194,16 @@ def test_kfold_scores_the_response_as_loo_does(measured):
     assert folds.elpd == pytest.approx(measured.loo().elpd, abs=3)
 
 
+def test_imputed_tables_pool_what_each_says(rough, rows):
+    other = rows.assign(f=np.roll(rows.f, 1))
+    fit = rough("y ~ me(w, sx) + mi(v) + f", [rows[:50], other[:50]], draws=25)
+    for ask in (lambda x: x.predict(), lambda x: x.slope("v"), lambda x: x.contrast("f")):
+        each = [ask(fit.table(number)).estimate for number in (1, 2)]
+        np.testing.assert_allclose(ask(fit).estimate, np.mean(each, axis=0))
+    assert fit.table(2).true_values("w").sd.between(0.1, 0.7).all()
+    assert "missing" in repr(fit)
+
+
 @pytest.mark.slow
 def test_a_dask_frame_gives_the_same_posterior(rough, rows, missing):
     dd = pytest.importorskip("dask.dataframe")

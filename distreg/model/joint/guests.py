@@ -95,7 +95,7 @@ def find_guests(
                     raise OptionError(
                         f"The formula of {names[j]} can serve one response, and both "
                         f"{guests[names[j]].host} and {names[host]} need its true values. Give "
-                        f"each its own part, 'mu({names[j]}) ~ ...', or pass imputed tables."
+                        f"each its own part, 'mu({names[j]}) ~ ...'."
                     )
                 _require_normal(names[j], families[j], specs[j].response, plain[j])
                 guests[names[j]] = Guest(names[host], name_of(uses[k][ys[j]].args[0]), formulas[j])

@@ -71,7 +71,7 @@ class GaussianProcessSpec(TermSpec):
 
     @classmethod
     def kept_from_dot(cls, call: Node, main_effects: Callable[[Node], set[str]]) -> set[str]:
-        return {name for arg in call.args if arg.kind != "keyword" for name in names_in(arg)}
+        return {name for arg in split_arguments(call)[0] for name in names_in(arg)}
 
     @property
     def columns(self) -> tuple[str, ...]:

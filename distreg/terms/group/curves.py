@@ -71,7 +71,7 @@ class CurvesSpec(TermSpec):
 
     @classmethod
     def kept_from_dot(cls, call: Node, main_effects: Callable[[Node], set[str]]) -> set[str]:
-        unnamed = [arg for arg in call.args if arg.kind != "keyword"]
+        unnamed, _ = split_arguments(call)
         return names_in(unnamed[-1]) if unnamed else set()
 
     @property

@@ -16,7 +16,7 @@ from distreg.data.columns import Labels, read_labels
 from distreg.errors import DataError
 from distreg.formula import LinearSpec, Node, PredictorSpec, Product, limits
 from distreg.formula.algebra import Expander
-from distreg.formula.expressions import bind
+from distreg.formula.expressions import bind, split_arguments
 from distreg.formula.specs import columns_of
 from distreg.formula.syntax import BAR, with_basis
 from distreg.terms.contract import Term, TermSpec
@@ -158,19 +158,19 @@ class RandomEffectSpec(TermSpec):
 
     @classmethod
     def read(cls, call: Node, expander: Expander) -> list[Self]:
-        unnamed = [arg for arg in call.args if arg.kind != "keyword"]
-        keywords = [arg for arg in call.args if arg.kind == "keyword" and arg.value != "bs"]
-        if keywords or not unnamed:
-            raise (keywords[0] if keywords else call).error(
+        unnamed, keywords = split_arguments(call)
+        others = [arg for arg in keywords.args if arg.value != "bs"]
+        if others or not unnamed:
+            raise (others[0] if others else call).error(
                 "bs='re' takes variables and no option: s(g, bs='re') is (1 | g), and "
                 "s(x, g, bs='re') is (0 + x | g)."
             )
-        bind(replace(call, args=call.args[len(unnamed) :]), ["bs"], required=1, positional=0)
+        bind(keywords, ["bs"], required=1, positional=0)
         return [cls(call, tuple(map(expander.resolver.variable, unnamed)))]
 
     @classmethod
     def kept_from_dot(cls, call: Node, main_effects: Callable[[Node], set[str]]) -> set[str]:
-        return main_effects([arg for arg in call.args if arg.kind != "keyword"][-1])
+        return main_effects(split_arguments(call)[0][-1])
 
     @property
     def columns(self) -> tuple[str, ...]:

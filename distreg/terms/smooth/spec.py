@@ -17,7 +17,7 @@ from distreg.data.points import Points
 from distreg.errors import DataError, OptionError
 from distreg.formula import Node, PredictorSpec, Product, limits
 from distreg.formula.algebra import Expander
-from distreg.formula.expressions import Resolver, bind, is_number
+from distreg.formula.expressions import Resolver, bind, is_number, split_arguments
 from distreg.formula.specs import columns_of, names_in
 from distreg.terms.contract import TermSpec, refuse_groups_as_numbers
 from distreg.terms.levels import bare
@@ -55,10 +55,10 @@ class SmoothSpec(TermSpec):
 
     @classmethod
     def kept_from_dot(cls, call: Node, main_effects: Callable[[Node], set[str]]) -> set[str]:
-        variables = [arg for arg in call.args if arg.kind != "keyword"]
+        variables, keywords = split_arguments(call)
         if call.value == "ti" and len(variables) > 1:
             variables = []  # a pure interaction, like x:z
-        by = [arg for arg in call.args if (arg.kind, arg.value) == ("keyword", "by")]
+        by = [arg for arg in keywords.args if arg.value == "by"]
         return {name for arg in (*variables, *by) for name in names_in(arg)}
 
     @property
@@ -134,7 +134,7 @@ def _read_by(node: Node, resolver: Resolver) -> Node:
 
 
 def _read_smooth(call: Node, resolver: Resolver) -> SmoothSpec:
-    unnamed = [arg for arg in call.args if arg.kind != "keyword"]
+    unnamed, keywords = split_arguments(call)
     for arg in unnamed[1:]:
         if is_number(arg.value):
             raise arg.error(f"The size of a smooth needs its name: k={arg.text}.")
@@ -143,7 +143,6 @@ def _read_smooth(call: Node, resolver: Resolver) -> SmoothSpec:
         raise call.error(f"A smooth takes 1 to {limits.SMOOTH_VARIABLES} variables, as in s(x).")
     if len(set(variables)) < len(variables):
         raise call.error("A smooth's variables must differ from one another.")
-    keywords = replace(call, args=tuple(arg for arg in call.args if arg.kind == "keyword"))
     bound = bind(keywords, OPTIONS, required=0, positional=0)
     by = _read_by(bound["by"], resolver) if "by" in bound else None
     options = read_options(call, bound, len(variables), resolver)

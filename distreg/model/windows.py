@@ -59,7 +59,7 @@ class _WindowChunk(Chunk):
         y, self.size = chunk.response.y, chunk.size
         windows = np.clip(y - 1, 0, count - 1).astype(np.intp)
         self.response = replace(chunk.response, y=y - windows)
-        self._kernel = family.kernel(self.response)
+        self.kernel = family.kernel(self.response)
         entries = np.ones(self.size), (windows, np.arange(self.size))
         self.indicators = sparse.csr_array(entries, shape=(count, self.size))
         own: Any = (_WindowColumns(windows, self.indicators, at) for at in (size, size + count))

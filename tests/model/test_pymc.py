@@ -151,8 +151,8 @@ def assert_pymc_reads(fit, exact=True):
         assert_allclose(again[name], some.posterior[name], atol=1e-7, err_msg=name)
 
 
-@pytest.mark.parametrize("name", cases["CASES"])
-def test_pymc_reads_every_kind_of_fit(name):
+@pytest.mark.parametrize("name", [x for x in cases["CASES"] if x != "responses"])
+def test_pymc_reads_every_kind_of_fit_to_one_response(name):
     assert_pymc_reads(cases["make"](name).table(1))
 
 

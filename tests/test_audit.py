@@ -19,6 +19,7 @@ def small_fits(families, count):
     return pd.DataFrame(rows)
 
 
+@pytest.mark.slow
 def test_default_fits_cover_their_truths():
     families = ["gamma", "bernoulli", "binomial", "poisson", "gaussian", "weibull", "cumulative"]
     fits = small_fits(families, 2)

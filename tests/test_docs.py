@@ -18,6 +18,8 @@ BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 SLOW = {
     "extras.md": "compiles PyMC models and runs NUTS",
     "priors.md": "samples shrinkage priors",
+    "categories.md": "samples many ordinal models",
+    "structured.md": "samples maps and Gaussian processes",
     "responses.md": "samples linked group effects",
     "imputed.md": "fits ten tables",
 }

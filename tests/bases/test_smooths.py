@@ -165,7 +165,9 @@ def test_whole_periods_added_to_some_rows_change_nothing():
     assert_same(make_smooth(Points.of(x), **options), make_smooth(Points.of(later), **options), x)
 
 
-@pytest.mark.parametrize(("d", "n"), [(1, 5000), (2, 5000), (2, 45_000)])
+@pytest.mark.parametrize(
+    ("d", "n"), [(1, 5000), (2, 5000), pytest.param(2, 45_000, marks=pytest.mark.slow)]
+)
 def test_a_few_knots_fit_as_well_as_a_knot_at_every_row(d, n, monkeypatch):
     x = np.random.default_rng(6).random((n, d))
     some, truth = x[:500], np.sin(4 * x[:500]).prod(axis=1)

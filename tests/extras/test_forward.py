@@ -9,6 +9,7 @@ from distreg.extras import DiscreteMarkovChain, marginalize
 from distreg.extras.forward import Forward
 
 
+@pytest.mark.slow
 def test_a_long_chain_has_the_right_density_and_gradient():
     y = np.random.default_rng(0).normal(size=100_000)
     with pm.Model() as model:

@@ -58,6 +58,7 @@ def test_five_groups_a_group_sd_of_zero_and_a_smooth_in_both_parameters(compare,
     compare("y ~ s(x, k=6) + (1 | five) + (1 | h), sigma ~ s(z, k=4)", data)
 
 
+@slow
 def test_correlated_slopes_an_offset_and_weights_in_counts(compare, make_rows, respond):
     rows = make_rows(120)
     data, _, _ = respond("poisson", rows, {"mu": 0.5 * rows.signal + np.log(rows.e)})

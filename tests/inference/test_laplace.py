@@ -87,6 +87,7 @@ def test_narrow_scales_move_the_coefficients_as_new_factorisations_would(crossed
 
 
 @pytest.mark.parametrize(("shift", "chains"), [(0.0, False), (0.6, True)])
+@pytest.mark.slow
 def test_large_data_need_chains_only_if_weights_find_an_error(crossed, monkeypatch, shift, chains):
     rng, ran = np.random.default_rng(0), []
     found = nested.approximate(crossed.posterior, rng)

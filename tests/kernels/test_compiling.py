@@ -40,6 +40,7 @@ def finish(process):
     return output
 
 
+@pytest.mark.slow
 def test_two_processes_fill_a_cold_cache_at_once(tmp_path):
     both = [start(tmp_path, NUMBA_CACHE_DIR=str(tmp_path / "cache")) for _ in range(2)]
     first, second = map(finish, both)
@@ -48,6 +49,7 @@ def test_two_processes_fill_a_cold_cache_at_once(tmp_path):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="finds the home folder by HOME")
+@pytest.mark.slow
 def test_no_folder_can_be_written_to(tmp_path):
     # Permissions do not stop root, but a file in the place of a folder stops anyone.
     package = Path(distreg.__file__).parent

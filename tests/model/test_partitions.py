@@ -66,6 +66,7 @@ def assert_same(fit, whole, tolerance):
     np.testing.assert_allclose(table["sd_ratio"], 1, atol=tolerance)
 
 
+@pytest.mark.slow
 def test_a_cluster_gives_the_pandas_fit_though_a_worker_dies(client, parquet, whole, monkeypatch):
     victims, expand = [], partitions.Partitioned.expand
 

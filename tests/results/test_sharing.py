@@ -62,7 +62,7 @@ def stored_values(design):
         "s(x) + s(z, bs='cr') + s(w, bs='ps') + treated + (1 + x | person), sigma ~ s(x)",
         "s(income) + s(x, by=f) + s(z, by=w)",
         "s(x, bs='cc', period=50) + s(log(income), shape='increasing')",
-        "s(x, z) + log(income)",
+        pytest.param("s(x, z) + log(income)", marks=pytest.mark.slow),
         "s(x, income)",
         "s(x, z, w, k=20)",
         "te(x, z) + ti(w, income)",

@@ -115,8 +115,8 @@ def test_mcmc_and_nuts_agree(data, trusted, assert_agree, kind, setting):
     options = ", positive_probs=[0.8, 0.5, 0.3, 0.5]" * (kind == "r2d2")
     formula = formula.format(f"{kind}(a + b + c + d{options})")
     blocked = trusted(formula, data, family, method="mcmc")
-    # Here NUTS crosses between spike and slab so seldom that a default run can fall short.
-    longer = {"draws": 4000} if (kind, setting) == ("spike_slab", "smooth_and_groups") else {}
+    # NUTS crosses between spike and slab so seldom that a default run can fall short.
+    longer = {"draws": 6000} if kind == "spike_slab" else {}
     nuts = trusted(formula, data, family, method="nuts", **longer)
     assert (blocked.method, nuts.method) == ("mcmc", "nuts")
     assert_agree(blocked, nuts)

@@ -25,6 +25,8 @@ CONTENTS = {
         "structured",
         "correlated",
         "responses",
+        "missing",
+        "imputed",
         "nonlinear",
         "data",
         "families",

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from distreg.design import Design
+from distreg.draws.draws import Draws
 from distreg.draws.pooling import kept_per_chain
 from distreg.errors import DataWarning, InferenceWarning, OptionError, check_choice, warn
 from distreg.families import Family
@@ -118,11 +119,7 @@ class Model(Specification):
             run = Run(self.posterior, self.variables, draws, chains, generator(seed), progress)
             result = infer(run, method)
             verdicts = self.examine(result)
-        if result.problems:
-            warn(" ".join(result.problems), InferenceWarning)
-        if misfits := complaints(verdicts):
-            warn(" ".join(misfits), DataWarning)
-        return Fit(self, with_verdicts(result, verdicts))
+        return Fit(self, _reported(result, verdicts))
 
     def to_pymc(self) -> Any:
         """Return the model as a plain ``pm.Model``, to sample or to extend.
@@ -245,16 +242,21 @@ class JointModel(JointSpecification):
         _check_options(method, draws, chains, progress)
         run = Run(self.posterior, self.variables, draws, chains, generator(seed), progress)
         result = infer(run, method)
-        if result.problems:
-            warn(" ".join(result.problems), InferenceWarning)
         verdicts = [
             verdict._replace(parameter=f"{name}:{verdict.parameter}")
             for name in self.responses
             for verdict in self.examine(name, result)
         ]
-        if misfits := complaints(verdicts):
-            warn(" ".join(misfits), DataWarning)
-        return JointFit(self, with_verdicts(result, verdicts))
+        return JointFit(self, _reported(result, verdicts))
+
+
+def _reported(result: Draws, verdicts: list[Verdict]) -> Draws:
+    """Warn of the engine's problems and of smooths that misfit. Keep the tests with the draws."""
+    if result.problems:
+        warn(" ".join(result.problems), InferenceWarning)
+    if misfits := complaints(verdicts):
+        warn(" ".join(misfits), DataWarning)
+    return with_verdicts(result, verdicts)
 
 
 def _check_options(method: str, draws: int, chains: int, progress: bool) -> None:

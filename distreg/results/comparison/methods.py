@@ -4,6 +4,7 @@ import copy
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from distreg.design import RESIDUAL
@@ -24,6 +25,11 @@ def reported(result: CrossValidation) -> CrossValidation:
     if result.problems:
         warn(" ".join(result.problems), InferenceWarning)
     return result
+
+
+def reported_copy(result: CrossValidation) -> CrossValidation:
+    """Do as `reported`, for a result that the fit keeps and the user must not change."""
+    return reported(replace(result, pointwise=result.pointwise.copy()))
 
 
 def _beside(ours: pd.DataFrame, theirs: pd.DataFrame) -> pd.DataFrame:
@@ -51,8 +57,7 @@ def loo(fit: Fitted) -> CrossValidation:
     InferenceWarning
         If the estimate is unreliable. Use `kfold` then.
     """
-    result = leave_one_out(fit)
-    return reported(replace(result, pointwise=result.pointwise.copy()))
+    return reported_copy(leave_one_out(fit))
 
 
 def kfold(
@@ -102,10 +107,7 @@ def kfold(
     InferenceWarning
         If a refit cannot be trusted.
     """
-    if k is not None:
-        check_count("k", k, 2)
-    check_flag("progress", progress)
-    rng, options = generator(0 if seed is None else seed), settings(fit, method, draws, chains)
+    rng, options = fold_generator(k, seed, progress), settings(fit, method, draws, chains)
     if count_of(fit) == 1:
         return reported(cross_validate(fit, k, by, future, rng, options, progress))
 
@@ -113,6 +115,14 @@ def kfold(
         return cross_validate(own, k, by, future, copy.deepcopy(rng), options, progress=False)
 
     return reported(mean_scores(fit, in_the_same_folds, progress))
+
+
+def fold_generator(k: int | None, seed: Seed, progress: bool) -> np.random.Generator:
+    """Check the options of a `kfold`, and return what decides its folds and draws."""
+    if k is not None:
+        check_count("k", k, 2)
+    check_flag("progress", progress)
+    return generator(0 if seed is None else seed)
 
 
 def refit[F: Fitted](

@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -17,7 +16,7 @@ from distreg.results.base import Fitted
 from distreg.results.comparison import methods as comparing
 from distreg.results.comparison.scores import CrossValidation
 from distreg.results.fit import Fit
-from distreg.results.intervals import Seed, check_count, check_flag, generator
+from distreg.results.intervals import Seed
 from distreg.results.joint import rows, storage, validation, views
 
 
@@ -33,20 +32,11 @@ def _kfold(
     progress: bool = True,
 ) -> CrossValidation:
     """Cross-validate by refitting all responses without some whole rows. See `Fit.kfold`."""
-    if k is not None:
-        check_count("k", k, 2)
-    check_flag("progress", progress)
     name = None if fit.joint is None else fit.model.structure.response.name
-    rng, options = (
-        generator(0 if seed is None else seed),
-        comparing.settings(fit, method, draws, chains),
-    )
+    rng = comparing.fold_generator(k, seed, progress)
+    options = comparing.settings(fit, method, draws, chains)
     result = validation.cross_validate(fit.joint or fit, name, k, by, rng, options, progress)
     return comparing.reported(result)
-
-
-def _copied(result: CrossValidation) -> CrossValidation:
-    return comparing.reported(replace(result, pointwise=result.pointwise.copy()))
 
 
 class ResponseFit(Fit):
@@ -59,7 +49,7 @@ class ResponseFit(Fit):
 
     def loo(self) -> CrossValidation:  # type: ignore[override]
         """Score this response in each row, under the posterior without any of that row."""
-        return _copied(validation.leave_rows_out_of_one(self))
+        return comparing.reported_copy(validation.leave_rows_out_of_one(self))
 
     def true_values(
         self, name: str | None = None, new: Any = None, *, prob: float = 0.95
@@ -179,7 +169,7 @@ class JointFit(Fitted):
 
     def loo(self) -> CrossValidation:
         """Estimate how well all the responses of each row are predicted. See `Fit.loo`."""
-        return _copied(validation.leave_rows_out(self))
+        return comparing.reported_copy(validation.leave_rows_out(self))
 
     # Other forms of the fit.
     save = storage.save

@@ -18,6 +18,7 @@ from distreg.priors import Prior
 from distreg.results import Fit
 from distreg.results.comparison import CrossValidation, compare
 from distreg.results.joint import JointFit
+from distreg.results.plots.tables import plot_forest
 from distreg.results.storage import FileFormatError
 
 __version__ = version("distreg")
@@ -44,4 +45,5 @@ __all__ = [
     "hmm",
     "load",
     "mixture",
+    "plot_forest",
 ]

@@ -124,22 +124,42 @@ def assert_follows():
     return check
 
 
+def _largest_gap(first, second):
+    """Return the largest gap between two fits' cdfs, in Monte Carlo errors, and its place."""
+    gaps = []
+    for name in first.draws.values:
+        both = [fit.draws.values[name] for fit in (first, second)]
+        both = [x.reshape(*x.shape[:2], -1) for x in both]
+        pooled = np.concatenate([x.reshape(-1, x.shape[2]) for x in both])
+        for level in (0.1, 0.5, 0.9):
+            below = [1.0 * (x <= np.quantile(pooled, level, axis=0)) for x in both]
+            ess = [np.fmin(convergence(x).ess_bulk, x[:, :, 0].size) for x in below]
+            error = np.sqrt(level * (1 - level) * (1 / ess[0] + 1 / ess[1]))
+            gap = np.abs(below[0].mean(axis=(0, 1)) - below[1].mean(axis=(0, 1))) / error
+            assert np.isfinite(gap).all(), name
+            gaps.append((gap.max(), f"{name}[{gap.argmax()}] at {level}"))
+    return max(gaps)
+
+
 @pytest.fixture(scope="session")
 def assert_agree():
-    """Return a check that two fits have the same centre and tails in every variable."""
+    """Return a check that two fits have the same centre and tails in every variable.
+
+    The suite takes some 20,000 such differences, and another processor gives other draws, so now
+    and then one passes the limit by chance. Both fits are then run again, four times as long. That
+    doubles a real difference, in Monte Carlo errors, and does not repeat an accident.
+    """
+
+    def longer(fit):
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", r"\d+ of \d+ NUTS", distreg.InferenceWarning)
+            return fit.refit(draws=4 * fit.draws.shape[1], seed=2, progress=False)
 
     def check(first, second):
-        for name in first.draws.values:
-            both = [fit.draws.values[name] for fit in (first, second)]
-            both = [x.reshape(*x.shape[:2], -1) for x in both]
-            pooled = np.concatenate([x.reshape(-1, x.shape[2]) for x in both])
-            for level in (0.1, 0.5, 0.9):
-                below = [1.0 * (x <= np.quantile(pooled, level, axis=0)) for x in both]
-                ess = [np.fmin(convergence(x).ess_bulk, x[:, :, 0].size) for x in below]
-                error = np.sqrt(level * (1 - level) * (1 / ess[0] + 1 / ess[1]))
-                gap = np.abs(below[0].mean(axis=(0, 1)) - below[1].mean(axis=(0, 1))) / error
-                # Hundreds of these are taken in each test.
-                assert gap.max() < 4.5, f"{name}[{gap.argmax()}] at {level}: {gap.max():.1f} errors"
+        gap, place = _largest_gap(first, second)
+        if gap >= 4.5:
+            gap, place = _largest_gap(longer(first), longer(second))
+        assert gap < 4.5, f"{place}: {gap:.1f} errors"
 
     return check
 

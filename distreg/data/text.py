@@ -133,3 +133,8 @@ def _cause(name: str, labels: Sequence[str]) -> str:
         f", such as {odd[0]!r}. Remove what is not part of the number, then use "
         f"pandas.to_numeric(data[{name!r}])."
     )
+
+
+def squeezed(name: object) -> str:
+    """Return a name without its spaces, so that ``(1|g)`` can be matched with ``(1 | g)``."""
+    return "".join(str(name).split())

@@ -1,6 +1,6 @@
 """A fitted design, and the rows that it makes of any data."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, cast
@@ -25,7 +25,7 @@ from distreg.terms.linear.term import LinearTerm
 from distreg.terms.residual.term import ResidualTerm
 
 # How group terms enter some rows: see `Design.transform`.
-type Groups = bool | str
+type Groups = bool | str | Collection[str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,15 +62,14 @@ class Predictor:
         return not self.columns and not self.offsets and self.terms[0].labels == ("Intercept",)
 
 
-def _as_used(term: Term, groups: Groups, present: Iterable[str]) -> Term | None:
+def as_used(term: Term, groups: Groups) -> Term | None:
     """Return what makes a term's block, or None if it is left out."""
     if not term.grouped:
         return term
     if groups == "average":
         return term.ungrouped
-    if groups == "named":
-        return term if set(term.columns) <= set(present) else None
-    return term if groups else None
+    kept = term.name in groups if isinstance(groups, Collection) else groups
+    return term if kept else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,10 +185,10 @@ class Design:
             censoring and, if their column is there, the weights. "steps" is like "all", but in a
             hidden Markov model keeps the rows whose response is missing or absent, and with
             correlated residuals also reads each row's series and time.
-        groups : bool, "average" or "named"
+        groups : bool, "average" or collection of str
             If False, group terms get no block, and their columns are not needed. "average" gives
-            them their effects' columns and no groups. "named" leaves out those whose columns the
-            data lack.
+            them their effects' columns and no groups. A collection has the names of the terms
+            to keep.
         warn : bool
             Whether to raise a `DataWarning` for rows beyond the range of a smooth or spline.
         skip_empty_cells : bool
@@ -210,7 +209,7 @@ class Design:
             needed += known.columns if at_hand or asked_for else ()
         for name in names:
             predictor = self.predictors[name]
-            terms = [_as_used(term, groups, column_names(frame)) for term in predictor.terms]
+            terms = [as_used(term, groups) for term in predictor.terms]
             needed += columns_of([*terms, *predictor.offsets])
             precisions = weighting.columns_of(name) if weighting else ()
             needed += precisions if set(precisions) <= set(column_names(frame)) else ()
@@ -255,7 +254,7 @@ class Design:
             predictor = self.predictors[name]
             for term in predictor.terms:
                 if term not in made:
-                    used = _as_used(term, groups, table.series)
+                    used = as_used(term, groups)
                     made[term] = None if used is None else used.block(table)
             blocks[name] = tuple(made[term] for term in predictor.terms)
             values = [checked(offset, table) for offset in predictor.offsets]

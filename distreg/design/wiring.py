@@ -39,6 +39,8 @@ class Wiring:
     family : Family
     nonlinear : Nonlinear
     errors : KnownErrors or None
+    y : Expression
+        The response, as typed.
     predictors : tuple of str
         The parameters and quantities that have a linear predictor, in the design's order.
     links : dict
@@ -55,7 +57,7 @@ class Wiring:
 
     def __init__(self, design: Design, family: Family) -> None:
         self.family, self.nonlinear, self.errors = family, design.nonlinear, design.response.errors
-        self.predictors = tuple(design.predictors)
+        self.y, self.predictors = design.response.y, tuple(design.predictors)
         self.links = family.links | self.nonlinear.links
         self.aliases = family.aliases | self.nonlinear.aliases
         self.uncertain, self.slopes = design.uncertain, design.slopes

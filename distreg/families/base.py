@@ -36,6 +36,16 @@ def trimming_silently() -> Iterator[None]:
         _trimming_is_news.reset(token)
 
 
+def warn_of_trimming(subject: str) -> None:
+    """Say that a mean does not exist, and what stands in for it."""
+    if _trimming_is_news.get():
+        warn(
+            f"For some parameter values {subject} has too heavy a tail to have a mean. There the "
+            "mean leaves out the outer 0.01% of each tail. Prefer quantiles.",
+            InferenceWarning,
+        )
+
+
 class _Call:
     """The keywords of one direct call, checked and in order."""
 
@@ -334,12 +344,8 @@ class Family:
         whole = call.result(np.nan if cut.all() else d.mean(*call.values))
         mean = call.result(patch(whole, cut, d.mean_between, *arguments))
         infinite = np.isinf(mean) & functools.reduce(np.logical_and, map(np.isfinite, call.values))
-        if infinite.any() and _trimming_is_news.get():
-            warn(
-                f"For some parameter values the {self.name} family has too heavy a tail to have "
-                "a mean. There the mean leaves out the outer 0.01% of each tail. Prefer quantiles.",
-                InferenceWarning,
-            )
+        if infinite.any():
+            warn_of_trimming(f"the {self.name} family")
 
         def trimmed(low: Array, high: Array, *values: Array) -> Array:
             ends = numeric.quantile_between(d, np.array([[TRIM], [1 - TRIM]]), low, high, *values)

@@ -77,6 +77,23 @@ ELEMENTWISE = {
     "ifelse": Function(np.where, arguments=("test", "yes", "no")),
 }
 
+# The inverse of each function that a response may be transformed by. All of them rise. A value
+# below the range of sqrt is taken for its lower end, so that the order of quantiles holds.
+INVERSES: dict[str, Callable[[Any], Any]] = {
+    "log": np.exp,
+    "log1p": np.expm1,
+    "log2": np.exp2,
+    "log10": lambda z: np.exp(np.log(10) * z),
+    "asinh": np.sinh,
+    "sqrt": lambda z: np.maximum(z, 0.0) ** 2,
+    "cbrt": lambda z: z**3,
+    "logit": _expit,
+    "atanh": np.tanh,
+    "asin": lambda z: np.sin(np.clip(z, -np.pi / 2, np.pi / 2)),
+}
+# Those whose inverse grows exponentially.
+LOGARITHMS = ("log", "log1p", "log2", "log10", "asinh")
+
 STATISTICS = ("mean", "median", "sd", "min", "max")
 MATRICES = ("poly", "bs", "ns")
 

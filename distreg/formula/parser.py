@@ -18,6 +18,12 @@ def read_parts(text: str) -> list[tuple[Node, Node]]:
     return _Parser(tokenize(text)).parts()
 
 
+def read_expression(text: str) -> Node:
+    """Return the tree of arithmetic and comparisons that stand alone. There ``=`` means ``==``."""
+    tokens = [Token("LESS", "==", x.span) if x.kind == "=" else x for x in tokenize(text)]
+    return _Parser(tokens).whole()
+
+
 class _Parser(Parser):
     """formulae's levels of precedence, with places, flat sums and R's powers."""
 
@@ -47,6 +53,15 @@ class _Parser(Parser):
         if not self.at_end():
             raise self._unexpected()
         return parts
+
+    def whole(self) -> Node:
+        tree = self.expression()
+        if not self.at_end():
+            raise FormulaError(
+                "An operator such as * or > is missing here, or this is out of place.",
+                span=self.peek().span,
+            )
+        return tree
 
     def consume(self, kind: str, message: str) -> Token:
         if not self.check(kind):

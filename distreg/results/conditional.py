@@ -6,7 +6,7 @@ makes one.
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +16,7 @@ from distreg.arrays import Array, Mask, Positions
 from distreg.design.wiring import Inputs, Wiring
 from distreg.draws.predictions import Predictions
 from distreg.families import Compositional, Family, Hidden, Latent, Response
+from distreg.families.expectations import expectation
 from distreg.kernels.threads import one_thread
 from distreg.model.specification import Specification
 from distreg.progress import bar_if_slow
@@ -128,6 +129,10 @@ class Conditional:
         """Return E[y]."""
         return self._call(self.family.mean)
 
+    def mean_of(self, function: Callable[[Array], Array]) -> Array:
+        """Return E[function(y)] of a continuous y, in one group: pass it to `expect`."""
+        return self._call(partial(expectation, self.family), function)
+
     def resultant(self) -> Array:
         """Return E[exp(iy)] of an angle, whose argument is the mean direction."""
         d: Any = self.family.distribution
@@ -230,6 +235,11 @@ class Query:
         """The case weights of the complete rows."""
         return np.ones(self.rows.n) if self.response.weights is None else self.response.weights
 
+    @property
+    def draws(self) -> int:
+        """The number of draws."""
+        return len(next(iter(self.values.values())))
+
     def under(self, draws: Any, seed: int = 0) -> "Query":
         """Return the same rows under some of the draws, given by their positions."""
         values = {name: x[draws] for name, x in self.values.items()}
@@ -237,7 +247,7 @@ class Query:
 
     def pick(self, count: int, rng: np.random.Generator) -> Any:
         """Choose the positions of `count` draws, repeating none until all are used."""
-        return np.resize(rng.permutation(len(next(iter(self.values.values())))), count)
+        return np.resize(rng.permutation(self.draws), count)
 
     def predictions(self) -> Predictions:
         """Return the linear predictors of the rows, or of all the steps of a series."""
@@ -303,6 +313,8 @@ class Query:
 
     def spread(self, values: Array) -> Array:
         """Give results for the complete rows the table's length, with NaN in the others."""
+        if self.rows.keep.all():
+            return values
         result = np.full((len(self.index), *values.shape[1:]), np.nan)
         result[self.rows.keep] = values
         return result
@@ -313,4 +325,5 @@ class Query:
 
     def table(self, function: Callable[[Conditional], Array], columns: Any) -> pd.DataFrame:
         """Return several numbers for each row of the table."""
-        return pd.DataFrame(self.spread(self.collect(function, len(columns))), self.index, columns)
+        values = self.spread(self.collect(function, len(columns)))
+        return pd.DataFrame(values, self.index, columns, copy=False)

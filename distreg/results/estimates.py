@@ -63,3 +63,18 @@ def estimate(
     if ruled.any():
         centre[ruled], sd[ruled] = median[ruled], scaled_mad(draws[:, ruled], median[ruled])
     return np.stack([centre, sd, np.minimum(lower, centre), np.maximum(upper, centre)])
+
+
+@np.errstate(all="ignore")
+def simultaneous_limits(draws: Array, interval: Array) -> Array:
+    """Return limits that hold all the quantities, (draws, quantities), at once.
+
+    Each one's own interval is stretched about its median. All are stretched by the same factor: the
+    least that takes in as many whole draws as one interval did (Krivobokova, Kneib and Claeskens
+    2010). For normal draws that is the quantile of the largest |z|, as in Tukey's intervals.
+    """
+    _, _, lower, median, upper = describe(draws, np.insert(interval, 1, 0.5))
+    stretch = np.where(draws > median, upper - median, lower - median)
+    needed = np.nan_to_num((draws - median) / stretch, posinf=0.0, neginf=0.0)
+    factor = max(np.quantile(needed.max(axis=1, initial=0.0), interval[1] - interval[0]), 1.0)
+    return median + factor * (np.stack([lower, upper]) - median)

@@ -2,19 +2,30 @@
 
 from functools import cached_property
 
-from distreg.results import checks, effects, predicting, shrinkage, storage, summaries, tree, views
+from distreg.results import checks, predicting, shrinkage, storage, summaries, tree, views
 from distreg.results import states as latent
 from distreg.results.base import Fitted
+from distreg.results.coefficients import coefficients
 from distreg.results.comparison import methods as comparing
 from distreg.results.dependence.forecast import forecast
 from distreg.results.diagnostics import diagnostics
+from distreg.results.effects.contrasts import contrast
+from distreg.results.effects.means import means
+from distreg.results.effects.slopes import slope
+from distreg.results.explained.icc import icc
+from distreg.results.explained.r2 import r2
+from distreg.results.hypotheses import hypothesis
 from distreg.results.imputed import tables
 from distreg.results.imputed.methods import by_d2, by_first_table, by_turns
 from distreg.results.plots import forest
 from distreg.results.plots import methods as plots
 from distreg.results.plots.autocorrelation import plot_autocorrelation
+from distreg.results.plots.smooth import plot_smooth
 from distreg.results.plots.survival import plot_survival
+from distreg.results.prediction_draws import predict_draws
 from distreg.results.survival import curves, proportional
+from distreg.results.terms.joint_test import joint_test
+from distreg.results.terms.smooth import smooth
 from distreg.results.uncertain.values import true_values
 
 
@@ -37,6 +48,10 @@ class Fit(Fitted):
 
     # The posterior's own variables.
     summary = summaries.summary
+    coefficients = coefficients
+    hypothesis = hypothesis
+    joint_test = joint_test
+    smooth = smooth
     edf = summaries.edf
     group_effects = summaries.group_effects
     inclusion = shrinkage.inclusion
@@ -45,6 +60,7 @@ class Fit(Fitted):
 
     # A result for each row.
     predict = predicting.predict
+    predict_draws = predict_draws
     quantile = predicting.quantile
     cdf = predicting.cdf
     zscore = predicting.zscore
@@ -57,8 +73,11 @@ class Fit(Fitted):
     true_values = true_values
 
     # Averages over rows.
-    contrast = effects.contrast
-    slope = effects.slope
+    means = means
+    contrast = contrast
+    slope = slope
+    r2 = r2
+    icc = icc
 
     # Checks against the rows, and against other fits.
     residuals = by_first_table(checks.residuals)
@@ -86,6 +105,7 @@ class Fit(Fitted):
     # Each plot takes ``ax=``, and returns its Axes or, if it has panels, an array of them.
     plot = plots.plot
     plot_terms = plots.plot_terms
+    plot_smooth = plot_smooth
     plot_centiles = plots.plot_centiles
     plot_density = plots.plot_density
     plot_forest = by_first_table(forest.plot_forest)

@@ -116,9 +116,8 @@ def setting(design: Design, frame: pd.DataFrame, columns: Collection[str]) -> Ch
 def scenario(fit: Fitted, given: Mapping[str, Any], *, new_groups: bool, **needs: Any) -> Query:
     """Query a grid. Groups that it does not name have no effect, or are new if `new_groups`."""
     design = fit.model.structure
-    query = make_query(
-        fit, make_grid(design, given, inputs(design)), warn=False, for_plot=True, **needs
-    )
+    frame = make_grid(design, given, inputs(design))
+    query = make_query(fit, frame, warn=False, skip_empty_cells=True, placeholders=True, **needs)
     named = {name for name in given if design.columns[name].levels is not None}
 
     def edit(term: Term, block: Block | None) -> Block | None:

@@ -9,6 +9,8 @@ from distreg.arrays import Array
 from distreg.errors import OptionError
 
 STATISTICS = ["estimate", "sd", "lower", "upper"]
+# The entry of `DataFrame.attrs` with the value that means no effect: 0, or 1 in a table of ratios.
+NULL = "distreg_null"
 
 type Seed = int | np.random.Generator | None
 
@@ -41,14 +43,6 @@ def check_flag(name: str, value: Any) -> None:
         raise OptionError(f"{name} must be True or False, not {value!r}.")
 
 
-def check_groups(groups: Any) -> None:
-    """Raise an `OptionError` unless `groups` is True, False or "average"."""
-    if not (
-        isinstance(groups, bool | np.bool_) or (isinstance(groups, str) and groups == "average")
-    ):
-        raise OptionError(f"groups must be True, False or 'average', not {groups!r}.")
-
-
 def generator(seed: Seed) -> np.random.Generator:
     """Return the generator for a user's seed."""
     if not (seed is None or isinstance(seed, np.random.Generator)):
@@ -56,6 +50,11 @@ def generator(seed: Seed) -> np.random.Generator:
             raise OptionError(f"seed must be a number or a Generator, not a {type(seed).__name__}.")
         check_count("seed", seed, 0)
     return np.random.default_rng(seed)
+
+
+def key_of(seed: Seed) -> int:
+    """Return what seeds unseen groups and paths. Without a user's seed it is always the same."""
+    return 0 if seed is None else int(generator(seed).integers(2**63))
 
 
 @np.errstate(all="ignore")

@@ -24,6 +24,7 @@ from distreg.data.points import GOLDEN
 from distreg.errors import InferenceWarning, warn
 from distreg.families import Hidden
 from distreg.families.base import TRIM, trimming_silently
+from distreg.families.expectations import DIVERGENT_SHARE
 from distreg.results.conditional import Conditional
 
 # In sds of the groups: the step for a slow function, whose error is then exp(-2 pi^2 / 1.1^2) =
@@ -40,8 +41,6 @@ GRID_DIMENSIONS, SOBOL_POINTS = 2, 256
 SAMPLED_GROUPS = 16
 # In sds of the groups. A second difference over a shorter step would drown in rounding.
 _CURVATURE_STEP = 0.01
-# An integral diverges if more than this share of it comes from its last sd.
-DIVERGENT_SHARE = 1e-2
 
 type Function = Callable[[Conditional], Array]
 

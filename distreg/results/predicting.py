@@ -9,16 +9,33 @@ import numpy as np
 import pandas as pd
 
 from distreg.arrays import Array
+from distreg.covariates.inverse import Inverse
 from distreg.design.design import Groups
 from distreg.errors import OptionError
 from distreg.results import grids, predictive
 from distreg.results.base import Fitted
 from distreg.results.conditional import Conditional, Query
 from distreg.results.dependence.given import given_query, paths_query
-from distreg.results.intervals import STATISTICS, Seed, check_count, ends, generator, probabilities
+from distreg.results.intervals import (
+    STATISTICS,
+    Seed,
+    check_count,
+    ends,
+    generator,
+    key_of,
+    probabilities,
+)
 from distreg.results.margins import by_category, margins, require_totals
 from distreg.results.partitions import by_partition
-from distreg.results.quantities import Quantity, as_response, derived_names, quantity, require_order
+from distreg.results.quantities import (
+    AS_TYPED,
+    Quantity,
+    as_response,
+    derived_names,
+    quantity,
+    require_order,
+    way_back,
+)
 from distreg.results.queries import GRID, make_query
 from distreg.results.summaries import ordered_index
 
@@ -33,15 +50,26 @@ def new_observation(mean: Quantity, c: Conditional, interval: Array) -> Array:
     zero = 0.0
     if mean.angle:
         c, zero = predictive.about(c, centre)
-    sd, (lower, upper) = predictive.sd(c), zero + predictive.quantiles(c, interval)
+    back = mean.back
+    sd = predictive.sd(c, back)
+    lower, upper = zero + back(predictive.quantiles(c, back.level(interval)))
     # A scale leaves the mean alone, but may still make the sd explode.
     exploding = [rows for name, rows in c.from_prior.items() if name in mean.exponential]
     if len(heavy := np.flatnonzero(np.any([~np.isfinite(sd), *exploding], axis=0))):
-        sd[heavy] = predictive.mad(c.take(heavy), centre[heavy])
+        sd[heavy] = predictive.mad(c.take(heavy), centre[heavy], back)
         # Groups may differ so much that nearly all of them lie below their mean.
         if len(far := heavy[(centre > upper)[heavy] & (upper > lower)[heavy]]):
-            centre[far] = predictive.quantiles(c.take(far), np.array([0.5]))[0]
+            centre[far] = back(predictive.quantiles(c.take(far), np.array([0.5]))[0])
     return np.stack([centre, sd, lower, upper])
+
+
+def check_given(asked: Quantity, given: Any) -> None:
+    """Refuse to condition a parameter on other rows."""
+    if given is not None and asked.kind == "parameter":
+        raise OptionError(
+            f"{asked.label} is a parameter, which given= does not change. Ask for 'mean', "
+            "'observation' or a quantile, or leave given= out."
+        )
 
 
 @by_partition
@@ -67,12 +95,15 @@ def predict(
         parameter or of a quantity in ``nl()``, which needs only its own columns; "median"; or a
         probability, for that quantile of y. By default the mean, or in a quantile regression its
         quantile.
-    scale : {"response", "link"}
-        The scale of a parameter.
-    groups : bool or "average"
+    scale : {"response", "link", "original"}
+        "link" is for a parameter. "original" undoes the transformation of a response such as
+        ``log(y)``. The mean is then E[y], and not the smaller exp(E[log y]).
+    groups : bool, "average" or list of str
         If True, each row is in its group, and a group that the fit never saw is drawn from the
         population of groups. If False, group effects are zero: a typical group. "average"
-        integrates them out: the whole population. Only True needs the groups' columns.
+        integrates them out: the whole population. A list keeps the terms that it names, such as
+        "school" or "(1 | school)", and sets the others to zero. Only terms that are kept need
+        their groups' columns.
     prob : float
         The probability of the central interval.
     seed : int or Generator, optional
@@ -97,15 +128,10 @@ def predict(
             fit, new, what, scale=scale, groups=groups, prob=prob, seed=seed, given=given
         )
     interval, asked = ends(prob), quantity(fit.model.wiring, what, scale, "observation")
-    key = 0 if seed is None else int(generator(seed).integers(2**63))
     needs: dict[str, Any] = asked.needs | ({"thin": True} if what == "observation" else {})
-    if given is not None and asked.kind == "parameter":
-        raise OptionError(
-            f"{asked.label} is a parameter, which given= does not change. Ask for 'mean', "
-            "'observation' or a quantile, or leave given= out."
-        )
+    check_given(asked, given)
     needs |= {} if given is None else {"thin": True}
-    query = given_query(fit, new, given, groups=groups, seed=key, **needs)
+    query = given_query(fit, new, given, groups=groups, seed=key_of(seed), **needs)
 
     def summarise(c: Conditional) -> Array:
         if what == "observation":
@@ -127,6 +153,7 @@ def quantile(
     new: Any = None,
     q: Any = (0.025, 0.5, 0.975),
     *,
+    scale: str = "response",
     groups: Groups = True,
     given: Any = None,
 ) -> pd.DataFrame:
@@ -138,6 +165,7 @@ def quantile(
         By default the training rows.
     q : float or sequence of float
         Probabilities strictly between 0 and 1.
+    scale : {"response", "original"}
     groups, given
         As for `predict`.
 
@@ -148,7 +176,8 @@ def quantile(
     """
     require_order(fit.model.family, "quantiles")
     levels, query = probabilities("q", q), given_query(fit, new, given, groups=groups, thin=True)
-    table = query.table(lambda c: predictive.quantiles(c, levels), levels)
+    back = way_back(fit.model.wiring, scale)
+    table = query.table(lambda c: back(predictive.quantiles(c, back.level(levels))), levels)
     return as_response(fit.model.family, table)
 
 
@@ -215,6 +244,7 @@ def simulate(
     draws: int = 100,
     seed: Seed = None,
     *,
+    scale: str = "response",
     groups: Groups = True,
     given: Any = None,
 ) -> pd.DataFrame:
@@ -227,6 +257,7 @@ def simulate(
     draws : int
         The number of data sets.
     seed : int or Generator, optional
+    scale : {"response", "original"}
     groups, given
         As for `predict`.
 
@@ -238,9 +269,9 @@ def simulate(
         a column per category, and counts keep the totals that they have in `new`.
     """
     check_count("draws", draws)
-    rng = generator(seed)
+    rng, back = generator(seed), way_back(fit.model.wiring, scale)
     query = simulation_query(fit, new, given, groups, rng)
-    return simulated(fit, query.under(query.pick(draws, rng), int(rng.integers(2**63))), rng)
+    return simulated(fit, query.under(query.pick(draws, rng), key_of(rng)), rng, back)
 
 
 def simulation_query(
@@ -253,14 +284,16 @@ def simulation_query(
     return replace(paths_query(fit, new, given, rng, response=response, groups=groups), paths=rng)
 
 
-def simulated(fit: Fitted, query: Query, rng: np.random.Generator) -> pd.DataFrame:
+def simulated(
+    fit: Fitted, query: Query, rng: np.random.Generator, back: Inverse = AS_TYPED
+) -> pd.DataFrame:
     """Draw one data set under each of a query's draws."""
-    draws = len(next(iter(query.values.values())))
+    draws = query.draws
     if margins(fit):
         keys = list(itertools.product(range(draws), margins(fit)))
         columns = ordered_index(keys, "draw", fit.model.structure.response.name)
         return query.table(lambda c: c.random(rng).reshape(len(columns), -1), columns)
-    table = query.table(lambda c: c.random(rng), pd.RangeIndex(draws, name="draw"))
+    table = query.table(lambda c: back(c.random(rng)), pd.RangeIndex(draws, name="draw"))
     return as_response(fit.model.family, table)
 
 

@@ -3,6 +3,7 @@
 Nothing here is random, and no row's result depends on another row.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -160,20 +161,22 @@ def _paired_quantiles(c: Conditional, levels: Array) -> tuple[Array, Any]:
 
 
 @np.errstate(invalid="ignore")
-def sd(c: Conditional) -> Array:
-    """Return the standard deviation, by quadrature out to 5 normal scores."""
+def sd(c: Conditional, back: Callable[[Array], Array]) -> Array:
+    """Return the standard deviation of `back` of y, by quadrature out to 5 normal scores."""
     c = c.sampled()
     z = ((np.arange(c.shape[0]) + 0.5) / c.shape[0] - 0.5) * 10
     x, which = _paired_quantiles(c, ndtr(z))
+    x = back(x)
     weights = (np.exp(-(z**2) / 2) / np.exp(-(z**2) / 2).sum())[which]
     spread = np.sqrt((weights * (x - (weights * x).sum(axis=0)) ** 2).sum(axis=0))
     return np.where(np.isinf(x).any(axis=0), np.inf, spread)
 
 
-def mad(c: Conditional, centre: Array) -> Array:
-    """Return the median absolute deviation from `centre`, scaled to the sd of a normal."""
+def mad(c: Conditional, centre: Array, back: Callable[[Array], Array]) -> Array:
+    """Return the median absolute deviation of `back` of y, scaled to the sd of a normal."""
     c = c.sampled()
-    return scaled_mad(_paired_quantiles(c, (np.arange(c.shape[0]) + 0.5) / c.shape[0])[0], centre)
+    x, _ = _paired_quantiles(c, (np.arange(c.shape[0]) + 0.5) / c.shape[0])
+    return scaled_mad(back(x), centre)
 
 
 def about(c: Conditional, direction: Array) -> tuple[Conditional, Any]:

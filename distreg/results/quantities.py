@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from distreg.arrays import Array, Mask
+from distreg.covariates.inverse import Inverse, inverse_of
 from distreg.design import Wiring
 from distreg.errors import OptionError, check_choice
 from distreg.families import Compositional, Family, Latent
@@ -17,6 +18,8 @@ from distreg.results.conditional import Conditional
 from distreg.results.estimates import estimate
 from distreg.results.intervals import probabilities
 from distreg.results.survival.beyond import checked_mean
+
+AS_TYPED = Inverse()
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,8 @@ class Quantity:
         The parameters in whose linear predictors it may grow exponentially.
     bounded, angle : bool
         Whether it has a finite range, and whether it is a direction.
+    back : Inverse
+        From the response as the formula writes it to the quantity's own scale.
     """
 
     label: str
@@ -46,6 +51,7 @@ class Quantity:
     exponential: tuple[str, ...] = ()
     bounded: bool = False
     angle: bool = False
+    back: Inverse = AS_TYPED
 
     @np.errstate(all="ignore")
     def depends_on(self, c: Conditional, parameter: str) -> Mask:
@@ -115,16 +121,36 @@ def require_order(family: Family, subject: str) -> None:
         )
 
 
+def way_back(model: Wiring, scale: str) -> Inverse:
+    """Return what takes the response, as the formula writes it, to a `scale` of the user's."""
+    check_choice("scale", scale, ("response", "original"))
+    family = model.family
+    if scale == "response" or family.levels is not None:
+        return AS_TYPED
+    back = inverse_of(model.y)
+    if back.steps and (family.discrete or family.angles):
+        raise OptionError(
+            f"scale='original' is for a continuous response on a line, and the {family.name} "
+            f"family does not take {model.y.label} for one."
+        )
+    return back
+
+
 def quantity(model: Wiring, what: Any, scale: str = "response", *others: str) -> Quantity:
     """Look up `what`. `others` are further names that the caller takes, for the error to list.
 
     None stands for what the family is fitted for: the mean, or a quantile regression's quantile.
     """
-    check_choice("scale", scale, ("response", "link"))
+    check_choice("scale", scale, ("response", "link", "original"))
     family, derived = model.family, derived_names(model.family)
     what = family.synonyms.get(what, what) if isinstance(what, str) else what
     if what is not None and not isinstance(what, Real):
         check_choice("what", what, ["mean", "median", *others, *model.links, *derived])
+    if scale == "original" and what in (*model.links, *derived):
+        raise OptionError(
+            f"scale='original' is for the response, and {what!r} is a parameter of "
+            f"{model.y.label}. Write what='mean', 'median' or a probability."
+        )
     # A parameter may stand for odds, and lend its name to the probability that follows from them.
     if what in model.links and (scale == "link" or what not in derived):
         return _parameter(model, what) if scale == "response" else _predictor(model, what)
@@ -135,14 +161,21 @@ def quantity(model: Wiring, what: Any, scale: str = "response", *others: str) ->
         )
     if what in derived:
         return _derived(family, what)
+    back = way_back(model, scale)
     if what == "median" or isinstance(what, Real):
         require_order(family, "quantiles")
         (q,) = probabilities("A quantile's probability", 0.5 if what == "median" else what)
-        return _of_response(model, f"{q:g} quantile", lambda c: c.quantile(q), thin=True)
+        level = back.level(q)
+        return _of_response(
+            model, f"{q:g} quantile", lambda c: back(c.quantile(level)), back, thin=True
+        )
     if what is None and (target := family.distribution.target_quantile):
         # The rest of such a distribution is a working model, so groups' quantiles are averaged.
-        own = _averaged(lambda c: c.quantile(target))
-        return _of_response(model, f"{target:g} quantile", own)
+        own = _averaged(lambda c: back(c.quantile(target)))
+        return _of_response(model, f"{back.level(target):g} quantile", own, back)
+    if back.steps:
+        own = _averaged(lambda c: c.mean_of(back))
+        return replace(_of_response(model, "mean", own, back, thin=True), kind="mean")
     return _mean(model)
 
 
@@ -203,7 +236,9 @@ def _derived(family: Family, name: str) -> Quantity:
     )
 
 
-def _of_response(model: Wiring, label: str, draws: _Draws, **needs: Any) -> Quantity:
+def _of_response(
+    model: Wiring, label: str, draws: _Draws, back: Inverse = AS_TYPED, **needs: Any
+) -> Quantity:
     """Return a quantity in the units of y: by default a quantile."""
     family = model.family
     support = family.distribution.support
@@ -214,8 +249,11 @@ def _of_response(model: Wiring, label: str, draws: _Draws, **needs: Any) -> Quan
         for name in family.exponential
         if not bounded or domain(family.distribution.links[name]) == (0, 1)
     ]
+    if back.exponential and not bounded:
+        exponential = list(family.parameters)
     sources = _exponential(model, () if bounded else family.parameters, exponential)
-    return Quantity(label, draws, needs, kind="quantile", exponential=sources, bounded=bounded)
+    bounded |= bool(np.isfinite(back(np.array([support.lower, support.upper]))).all())
+    return Quantity(label, draws, needs, None, "quantile", sources, bounded, back=back)
 
 
 def _mean(model: Wiring) -> Quantity:

@@ -1,6 +1,6 @@
 """Put a user's rows to a fit: the one way from a table to a `Query`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,15 +9,16 @@ import numpy as np
 import pandas as pd
 
 from distreg.data.frames import as_frame, column_names, explain_absence
-from distreg.design.design import Design, Groups
-from distreg.errors import DataError, OptionError
+from distreg.data.text import squeezed
+from distreg.design.design import Groups, as_used
+from distreg.errors import DataError, OptionError, check_choice
 from distreg.families import Response
 from distreg.results.base import Fitted
 from distreg.results.conditional import Query
 from distreg.results.imputed.stacked import one_table_only, stacking
 from distreg.results.imputed.tables import is_paired
-from distreg.results.intervals import check_groups
 from distreg.results.uncertain.rows import Change, find_unknown, without_slopes
+from distreg.terms import GroupedTerm
 
 # The entry of `DataFrame.attrs` that marks a grid, whose missing group columns are no mistake.
 GRID = "distreg_grid"
@@ -30,8 +31,37 @@ def frame_of(fit: Fitted, new: Any) -> pd.DataFrame:
     return fit.model.data if new is None else as_frame(new)
 
 
-def _require_groups(design: Design, frame: pd.DataFrame, parameters: Sequence[str] | None) -> None:
-    for term in design.group_terms(parameters):
+def _group_terms(fit: Fitted) -> list[GroupedTerm]:
+    """Return the fit's group terms, and those of any responses that were fitted with it."""
+    fits = [fit] if fit.joint is None else [fit.joint[name] for name in fit.joint]
+    return [term for each in fits for term in each.model.structure.group_terms()]
+
+
+def read_groups(fit: Fitted, groups: Any) -> Groups:
+    """Check a user's ``groups=``. A list, of terms or of their groups, becomes the terms' names."""
+    if isinstance(groups, bool | np.bool_) or (isinstance(groups, str) and groups == "average"):
+        return groups if isinstance(groups, str) else bool(groups)
+    if not isinstance(groups, list | tuple | set | frozenset):
+        hint = f" To keep one term, write groups=[{groups!r}]." if isinstance(groups, str) else ""
+        raise OptionError(
+            f"groups must be True, False or 'average', or a list of group terms, not {groups!r}."
+            + hint * bool(_group_terms(fit))
+        )
+    terms, kept = _group_terms(fit), set[str]()
+    if groups and not terms:
+        raise OptionError("groups= lists terms to keep, and the model has no group term.")
+    for name in groups:
+        found = {x.name for x in terms if squeezed(name) in map(squeezed, (x.name, x.group))}
+        if not found:
+            check_choice(
+                "group term", name, dict.fromkeys(y for x in terms for y in (x.group, x.name))
+            )
+        kept |= found
+    return frozenset(kept)
+
+
+def _require_groups(terms: Iterable[GroupedTerm], frame: pd.DataFrame) -> None:
+    for term in terms:
         term.require_effects()
         for name in sorted({*term.columns} - {*term.ungrouped.columns, *column_names(frame)}):
             raise DataError(
@@ -52,15 +82,16 @@ def make_query(
     seed: int = 0,
     warn: bool = True,
     validate: bool = True,
-    for_plot: bool = False,
+    skip_empty_cells: bool = False,
+    placeholders: bool = False,
     change: Change | None = None,
 ) -> Query:
-    """Prepare a user's rows. `response`, `parameters` and `warn` go to `Design.transform`.
+    """Prepare a user's rows. Most options go to `Design.transform`.
 
-    Rows `for_plot` may be in empty cells, which are left out, and in groups that are no more
-    than placeholders. A `change` says how the rows were made from others.
+    With `placeholders`, the rows' groups stand for none in particular. A `change` says how the rows
+    were made from others.
     """
-    check_groups(groups)
+    groups = read_groups(fit, groups)
     design, family = fit.model.structure, fit.model.family
     frame = fit.model.data if new is None else as_frame(new, design.columns)
     if not {*(parameters or ())} & {*design.own_parameters}:
@@ -72,19 +103,18 @@ def make_query(
                 f"The effects of {term.name} are not normal, and groups='average' cannot integrate "
                 "over them. Use groups=False for a typical group, or predict for new groups."
             )
-    if groups and groups != "average" and frame.attrs.get(GRID):
-        groups = "named"
-        for term in design.group_terms(parameters):
-            if set(term.columns) <= set(frame):
-                term.require_effects()
-    elif groups and groups != "average" and not for_plot:
-        _require_groups(design, frame, parameters)
+    own = [term for term in design.group_terms(parameters) if as_used(term, groups) is term]
+    if isinstance(groups, bool) and frame.attrs.get(GRID):
+        groups = {x.name for x in design.group_terms() if groups and {*x.columns} <= {*frame}}
+        own = [term for term in own if term.name in groups]
+    if not placeholders:
+        _require_groups(own, frame)
     transform = partial(
         design.transform,
         parameters=parameters,
         response=response,
         groups=groups,
-        skip_empty_cells=for_plot,
+        skip_empty_cells=skip_empty_cells,
     )
     rows, unknown = transform(frame, warn=warn), None
     if design.slopes:

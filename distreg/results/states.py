@@ -25,7 +25,7 @@ from distreg.results.queries import make_query
 
 def _whole(query: Query) -> Iterator[tuple[list[Array], Response]]:
     """Yield the predictors of all rows at once, for a few draws at a time."""
-    draws = len(next(iter(query.values.values())))
+    draws = query.draws
     step = max(CHUNK_ELEMENTS // max(query.rows.n, 1), 1)
     for start in range(0, draws, step):
         predictions = query.under(slice(start, start + step), start).predictions()

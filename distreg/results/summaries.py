@@ -36,6 +36,12 @@ def _summarised(fit: Fitted) -> Array:
     return np.concatenate([np.empty((*fit.draws.shape, 0)), *flat], axis=2)
 
 
+def summary_draws(fit: Fitted) -> dict[tuple[str, str], Array]:
+    """Return the draws of each of the summary's rows, by its parameter and term."""
+    keys = [(v.parameter, row) for v in fit.model.variables for row in v.rows]
+    return dict(zip(keys, _summarised(fit).reshape(np.prod(fit.draws.shape), -1).T, strict=True))
+
+
 @once_per_fit
 def convergence_of(fit: Fitted) -> Convergence:
     """Return R-hat and the effective sample sizes of the summary's rows."""

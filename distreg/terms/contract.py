@@ -279,6 +279,10 @@ class Term(ABC):
         """Return its "derived" variables (arrays or variables). Those of its prior follow them."""
         return []
 
+    def slopes(self, draws: TermDraws) -> dict[str, Array]:
+        """Return the draws of those of its effects that are read as regression coefficients."""
+        return {}
+
     # Its predictions and plots.
 
     def contribution(self, block: Block, draws: TermDraws, randomness: Randomness) -> Contribution:

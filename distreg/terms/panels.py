@@ -8,7 +8,6 @@ import pandas as pd
 
 from distreg.arrays import Array, Mask
 from distreg.covariates.expressions import Expression
-from distreg.terms.variables import TermDraws
 
 _LOGARITHMS = ("log", "log1p", "log2", "log10")
 # A plot's grid may pass a level's own range by this share of it, so that a curve reaches its ends.
@@ -47,7 +46,12 @@ class Curve:
         A column and a level of it, if the curve rests on those rows alone.
     draws : callable, optional
         From such a frame and the term's draws to those of the effect, (draws, rows), if that is
-        more than columns times coefficients.
+        more than columns times coefficients. A third argument may have rows very near those, with
+        which they are to be differenced.
+    derivatives : int
+        How many it has, up to two.
+    constrained : bool
+        Whether it has a given shape, so that zero is at the edge of what it can be.
     """
 
     term: str
@@ -56,7 +60,9 @@ class Curve:
     hidden: Callable[[pd.DataFrame], Mask] | None = None
     label: str = ""
     level: tuple[str, str] | None = None
-    draws: Callable[[pd.DataFrame, TermDraws], Array] | None = None
+    draws: Callable[..., Array] | None = None
+    derivatives: int = 2
+    constrained: bool = False
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ Its normal score is then normal with some mean m and sd s, so
 # Conditional documents the methods.
 # ruff: noqa: D102
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
@@ -16,6 +17,7 @@ from numpy.polynomial.hermite_e import hermegauss
 from scipy.special import log_ndtr, ndtri, ndtri_exp
 
 from distreg.arrays import Array
+from distreg.families.expectations import over_normal_scores
 from distreg.families.normal_scores import FAR, at_normal_score
 from distreg.results.conditional import Conditional
 
@@ -99,3 +101,6 @@ class Shifted(Conditional):
         """Return E[y], by Gauss-Hermite quadrature over the innovation."""
         terms = (weight * self._value(node) for node, weight in zip(_NODES, _WEIGHTS, strict=True))
         return sum(terms, np.zeros(self.shape)) / _WEIGHTS.sum()
+
+    def mean_of(self, function: Callable[[Array], Array]) -> Array:
+        return over_normal_scores(lambda innovation: function(self._value(innovation)))

@@ -168,6 +168,10 @@ class StackedQuery(Query):
 
     tables: tuple[Query, ...] = ()
 
+    @property
+    def draws(self) -> int:  # noqa: D102
+        return sum(query.draws for query in self.tables)
+
     def silent_chunks(self) -> Iterator[tuple[Positions, Conditional]]:  # noqa: D102
         wanted = self.rows.keep[self.tables[0].rows.keep]
         every, places = np.arange(len(wanted)), np.cumsum(wanted) - 1

@@ -88,6 +88,16 @@ def _side_by_side(method: str) -> Callable[..., pd.DataFrame]:
     return each
 
 
+def _one_below_another(method: str) -> Callable[..., pd.DataFrame]:
+    def each(fit: "JointFit", *args: Any, **options: Any) -> pd.DataFrame:
+        tables = {name: getattr(fit[name], method)(*args, **options) for name in fit}
+        return pd.concat(tables, names=["response"])
+
+    each.__name__ = each.__qualname__ = method
+    each.__doc__ = f"Return `Fit.{method}` of each response, under its name in the index."
+    return each
+
+
 class JointFit(Fitted):
     """A model of several responses, and draws from its posterior.
 
@@ -127,11 +137,15 @@ class JointFit(Fitted):
     # The posterior's own variables.
     summary = views.summary
     edf = summaries.edf
+    coefficients = _one_below_another("coefficients")
+    hypothesis = views.hypothesis
+    r2 = _one_below_another("r2")
     correlation = views.correlation
     diagnostics = views.diagnostics
 
     # A result for each row and response.
     predict = _side_by_side("predict")
+    predict_draws = _side_by_side("predict_draws")
     quantile = _side_by_side("quantile")
     cdf = _side_by_side("cdf")
     zscore = _side_by_side("zscore")

@@ -2,16 +2,18 @@
 
 import itertools
 import math
+from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from distreg.arrays import Array
 from distreg.design import RESIDUAL
 from distreg.errors import OptionError
 from distreg.model.adequacy import complaints, recorded
-from distreg.results import summaries, tree, views
+from distreg.results import hypotheses, summaries, tree, views
 from distreg.results.base import draws_of
 from distreg.results.basis_check import size_table, verdicts_of
 from distreg.results.diagnostics import Diagnostics, report, verdict
@@ -49,6 +51,21 @@ def correlation(fit: Any, prob: float = 0.95) -> pd.DataFrame:
     pairs = list(itertools.combinations(fit.model.responses, 2))
     index = summaries.ordered_index(pairs, "response", "other")
     return pd.DataFrame(summaries.describe_all(draws, prob), index, STATISTICS)
+
+
+def hypothesis(fit: Any, statements: Any, *, prob: float = 0.95) -> pd.DataFrame:
+    """Return `Fit.hypothesis`. A name may begin with its response, as in ``"a:x > b:sigma:x"``."""
+    names: dict[str, dict[str, Array]] = defaultdict(dict)
+    for joint_key, draws in summaries.summary_draws(fit).items():
+        key = *fit.model.owner(*joint_key), joint_key[1]
+        names[":".join(key)][":".join(key)] = draws
+        if joint_key[1].startswith("cor("):  # which may span responses, and so be nobody's own
+            names[joint_key[1]][":".join(key)] = draws
+    for response in fit:
+        for name, meanings in hypotheses.names_of(fit[response], f"{response}:").items():
+            names[f"{response}:{name}"] |= meanings
+            names[name] |= meanings
+    return hypotheses.judged(names, statements, prob)
 
 
 def diagnostics(fit: Any) -> Diagnostics:

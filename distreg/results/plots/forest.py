@@ -16,13 +16,11 @@ from distreg.results import grids, predictive
 from distreg.results.base import Fitted
 from distreg.results.intervals import ends
 from distreg.results.plots import canvas
+from distreg.results.plots.tables import MAX_LABELLED, MAX_ROWS, forest_axes, label_rows, written
 from distreg.results.quantities import quantity
 from distreg.results.queries import frame_of, make_query
 from distreg.results.strata import column_of
 
-# More rows than the first go without their labels. More than the second cannot be told apart.
-MAX_LABELLED, MAX_STUDIES = 80, 1000
-_ROW_INCHES, _MARGIN_INCHES, _WIDTH_INCHES = 0.27, 1.3, 7.5
 # In rows: how far a study's two intervals lie from its line, and half the diamond's height.
 _SHIFT, _DIAMOND = 0.17, 0.35
 # The area of the square of the most precise study, and the least area, in points squared.
@@ -51,13 +49,6 @@ def _pooled(fit: Fitted, interval: Array) -> tuple[Array, Array]:
     )
 
 
-def _written(*numbers: float, size: float) -> str:
-    """Write an estimate and its interval, to the digits that an interval of this size deserves."""
-    digits = int(np.clip(2 - np.floor(np.log10(size)), 0, 12))
-    *estimate, lower, upper = (f"{x:,.{digits}f}" for x in numbers)
-    return " ".join([*estimate, f"[{lower}, {upper}]"])
-
-
 def plot_forest(
     fit: Fitted, label: str | None = None, *, new: Any = None, prob: float = 0.95, ax: Any = None
 ) -> Axes:
@@ -78,16 +69,19 @@ def plot_forest(
         The probability of the intervals.
     ax : Axes, optional
     """
+    if isinstance(label, pd.DataFrame):
+        raise OptionError("To plot a table of estimates, use distreg.plot_forest(table).")
     design, interval, frame = fit.model.structure, ends(prob), frame_of(fit, new)
     if (errors := design.response.errors) is None:
         raise OptionError(
             "A forest plot is for studies with known standard errors, as in "
-            "'y | se(s) ~ 1 + (1 | study)'. For the effects of groups, use plot_terms()."
+            "'y | se(s) ~ 1 + (1 | study)'. For the effects of groups, use plot_terms(). For a "
+            "table of estimates, use distreg.plot_forest(table)."
         )
     query = make_query(fit, frame, response="all")
-    if not 0 < (count := query.rows.n) <= MAX_STUDIES:
+    if not 0 < (count := query.rows.n) <= MAX_ROWS:
         raise OptionError(
-            f"A forest plot shows from 1 to {MAX_STUDIES:,} complete rows, and there are "
+            f"A forest plot shows from 1 to {MAX_ROWS:,} complete rows, and there are "
             f"{count:,}. Choose some with new=."
         )
     names = _labels(fit, frame[query.rows.keep], label)
@@ -100,10 +94,7 @@ def plot_forest(
     )
     own, at = y + s * ndtri(interval)[:, None], -np.arange(count, dtype=float)
 
-    (one,) = canvas.panels(1, ax)
-    if one.figure.get_gid() == canvas.OWN_FIGURE:
-        height = _MARGIN_INCHES + _ROW_INCHES * (min(count, MAX_LABELLED) + 3)
-        one.figure.set_size_inches(_WIDTH_INCHES, height)
+    one = forest_axes(count + 3, ax)
     one.hlines(at + _SHIFT, *own, color="black", linewidth=1)
     areas = np.maximum(_LARGEST_SQUARE * (s.min() / s) ** 2, _SMALLEST_SQUARE)
     squares = one.scatter(y, at + _SHIFT, areas, "black", marker="s", linewidths=0)
@@ -115,23 +106,17 @@ def plot_forest(
     one.fill(pooled[[2, 0, 3, 0]], first + room * _DIAMOND * np.array([0, 1, 0, -1]), canvas.BLUE)
 
     size = pooled[3] - pooled[2] or 1.0
-    rows = [(at[i], names[i], _written(y[i], *own[:, i], size=size)) for i in range(count)]
+    rows = [(at[i], names[i], written(y[i], *own[:, i], size=size)) for i in range(count)]
     rows = [
         *rows[: count * (count <= MAX_LABELLED)],
-        (first, "Mean effect", _written(*pooled[[0, 2, 3]], size=size)),
+        (first, "Mean effect", written(*pooled[[0, 2, 3]], size=size)),
     ]
     if design.has_groups or errors.residual:
         one.hlines(second, *future, color=canvas.colour(1), linewidth=3)
-        rows.append((second, "New study", _written(*future, size=size)))
+        rows.append((second, "New study", written(*future, size=size)))
     places, left, right = zip(*rows, strict=True)
     one.set_ylim(places[-1] - room, room)
-    one.set_yticks(places, left, parse_math=False)
-    beside = one.secondary_yaxis("right")
-    beside.set_yticks(places, right, fontsize="small")
-    for side in one, beside:
-        side.tick_params(axis="y", length=0)
-    one.spines["left"].set_visible(False)
-    beside.spines["right"].set_visible(False)
+    label_rows(one, places, left, right)
     canvas.reference(one, vertical=True)
     moderators = [x for x in grids.inputs(design, groups=False) if x not in errors.columns]
     held = grids.typical_text(design, moderators)

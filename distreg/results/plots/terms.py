@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from distreg.arrays import Array
 from distreg.covariates.expressions import Column
@@ -17,24 +16,21 @@ from distreg.results.plots.canvas import Axes
 from distreg.results.plots.rulers import Ruler, at_values, ruler
 from distreg.results.quantities import linked
 from distreg.results.summaries import describe_all
+from distreg.results.terms.effects import TermEffects, is_called, panels_of
 from distreg.terms import SparseTerm, Term
 from distreg.terms.panels import Curve, EffectPanel, LevelsPanel, Panel, PathsPanel
 from distreg.terms.variables import TermDraws
 
 MAX_INTERVALS, MAX_COEFFICIENTS = 1000, 30
 MAX_BANDED_PATHS, MAX_PATHS = 4, 100
-# Without the rows, an effect is centred on a grid of so many values of each column.
-_CENTRING_POINTS = 20
 
 
-class _Painter:
+class _Painter(TermEffects):
     """Draws the panels of one term of one parameter."""
 
     def __init__(self, fit: Fitted, parameter: str, term: Term, prob: float) -> None:
-        self.fit, self.parameter, self.term, self.prob = fit, parameter, term, prob
-        self.design = fit.model.structure
-        self.data = fit.model.data.rename(columns=str) if fit.model.has_data else None
-        self.scale = linked(fit.model.wiring, parameter)
+        super().__init__(fit, parameter, term, thin=True)
+        self.prob, self.scale = prob, linked(fit.model.wiring, parameter)
 
     def draw(self, panel: Panel, ax: Axes) -> None:
         """Draw one panel, with its title."""
@@ -55,54 +51,11 @@ class _Painter:
     def _ruler(self, info: ColumnInfo, *points: int) -> Ruler:
         return ruler(self.fit, info, [self.term.period(info.name)], *points)
 
-    def _completed(self, rows: pd.DataFrame, along: Sequence[str]) -> pd.DataFrame:
-        """Return the rows' values of some columns, with the term's others at typical values."""
-        typical = grids.make_grid(self.design, {}, self.term.columns).iloc[[0] * len(rows)]
-        return typical.set_axis(rows.index).assign(**{name: rows[name] for name in along})
-
-    def _centre(self, panel: EffectPanel, rulers: list[Ruler]) -> Any:
-        """Return the columns at which the effect is shown as zero."""
-        infos, columns = [side.info for side in rulers], panel.curves[0].columns
-        if not panel.centred or columns is None:
-            return 0.0
-        if rulers[0].shown.levels is not None:
-            # Factors are coded against their reference levels, but a 0/1 number may not be.
-            if not (lowest := {i.name: [i.limits[0]] for i in infos if i.levels is None}):
-                return 0.0
-            first = {i.name: grids.values_at(i, 0) for i in infos if i.levels is not None}
-            return columns(grids.make_grid(self.design, first | lowest, self.term.columns))
-        return columns(self._centring_rows(panel, None)).mean(axis=0)
-
-    def _centring_rows(self, panel: EffectPanel, level: tuple[str, str] | None) -> pd.DataFrame:
-        """Return some of the training rows, or of one level's; or else a grid over their range."""
-        rows, infos = self.data, [self.design.columns[name] for name in panel.along]
-        if rows is None:
-            infos.sort(key=lambda info: info.levels is not None)
-            spans = {
-                info.name: grids.values_at(info, grids.span(self.design, info, _CENTRING_POINTS))
-                for info in infos[:2]
-            }
-            rows = grids.make_grid(self.design, spans, panel.along)
-        else:
-            rows = rows[self._of_level(level)]
-        return self._completed(rows.iloc[canvas.some(len(rows))], panel.along)
-
     def _describe(
-        self, panel: EffectPanel, curve: Curve, given: dict[str, Any], centre: Any
+        self, panel: EffectPanel, curve: Curve, given: dict[str, Any], discrete: bool = False
     ) -> Array:
         frame = grids.make_grid(self.design, given, self.term.columns)
-        terms = self.design.predictors[self.parameter].terms
-        draws = self._draws(next(term for term in terms if term.name == curve.term))
-        if curve.draws:
-            effects = curve.draws(frame, draws)
-            if panel.centred:
-                effects -= curve.draws(self._centring_rows(panel, curve.level), draws).mean(
-                    axis=1, keepdims=True
-                )
-        else:
-            assert curve.columns
-            own = draws.coefficients[:, curve.coefficients or slice(None)]
-            effects = own @ (curve.columns(frame) - centre).T
+        effects = self.raw(curve, frame) - self.zero(panel, curve, discrete=discrete)
         if curve.hidden:
             effects[:, curve.hidden(frame)] = np.nan
         return describe_all(effects, self.prob).T
@@ -111,14 +64,7 @@ class _Painter:
         """Return a column of the training rows, or of those of one level, if they are at hand."""
         if self.data is None:
             return np.empty(0)
-        return info.to_numbers(self.data[info.name])[self._of_level(level)]
-
-    def _of_level(self, level: tuple[str, str] | None) -> Any:
-        """Select the training rows that have a level of a column, or all of them."""
-        by = self.design.columns.get(level[0]) if level else None
-        if self.data is None or level is None or by is None or not by.levels:
-            return slice(None)
-        return by.to_numbers(self.data[by.name]) == by.to_numbers([level[1]])
+        return info.to_numbers(self.data[info.name])[self.of_level(level)]
 
     def _effect(self, panel: EffectPanel, ax: Axes) -> None:
         rulers = [self._ruler(self.design.columns[name]) for name in panel.along]
@@ -127,15 +73,14 @@ class _Painter:
         if panel.logarithmic and canvas.spans_magnitudes(rulers[0].info):
             ax.set_xscale("log")
         rulers.sort(key=lambda side: side.shown.levels is not None)  # numbers first
-        centre = self._centre(panel, rulers)
         if len(rulers) > 1 and rulers[1].shown.levels is None:
-            self._surface(panel, [side.info for side in rulers[:2]], centre, ax)
+            self._surface(panel, [side.info for side in rulers[:2]], ax)
         else:
-            self._curves(panel, rulers, centre, ax)
+            self._curves(panel, rulers, ax)
         if held := grids.typical_text(self.design, [side.info.name for side in rulers[2:]]):
             canvas.label(ax, x=f"{ax.get_xlabel()} ({held})")
 
-    def _curves(self, panel: EffectPanel, rulers: list[Ruler], centre: Any, ax: Axes) -> None:
+    def _curves(self, panel: EffectPanel, rulers: list[Ruler], ax: Axes) -> None:
         x, legend = rulers[0], panel.legend
         series: list[tuple[Curve, dict[str, Any], str]] = [(c, {}, c.label) for c in panel.curves]
         if len(rulers) > 1:
@@ -147,7 +92,8 @@ class _Painter:
             ]
         entries = []
         for i, (curve, fixed, text) in enumerate(series):
-            stats = self._describe(panel, curve, {x.info.name: x.values, **fixed}, centre)
+            given = {x.info.name: x.values, **fixed}
+            stats = self._describe(panel, curve, given, x.shown.levels is not None)
             entries.append((canvas.band(ax, x.shown, x.at, stats, i, len(series)), text))
         if x.shown.levels is None:
             canvas.rug(ax, x.shown, x.place(self._numbers(x.info)))
@@ -157,9 +103,9 @@ class _Painter:
         canvas.label(ax, y=f"Effect on {self.scale}{per_unit}")
         x.label(ax.xaxis)
 
-    def _surface(self, panel: EffectPanel, infos: list[ColumnInfo], centre: Any, ax: Axes) -> None:
+    def _surface(self, panel: EffectPanel, infos: list[ColumnInfo], ax: Axes) -> None:
         curve, pair = panel.curves[0], [self._ruler(info, maps.POINTS) for info in infos]
-        stats = self._describe(panel, curve, {side.info.name: side.values for side in pair}, centre)
+        stats = self._describe(panel, curve, {side.info.name: side.values for side in pair})
         rows = np.column_stack([self._numbers(info, curve.level) for info in infos])
         maps.draw_surface(ax, pair, stats, rows, f"Effect on {self.scale}")
 
@@ -230,27 +176,20 @@ def _intervals(ax: Axes, stats: Array, labels: Sequence[str]) -> None:
 
 def plot_terms(fit: Fitted, terms: Any, parameter: str | None, prob: float, ax: Any) -> Any:
     """Draw the chosen panels, and return their axes."""
-    if parameter is not None:
-        check_choice("parameter", parameter, fit.model.wiring.links)
-    found: list[tuple[_Painter, Panel]] = []
-    design = fit.model.structure
-    for name in design.of_response.sources() if parameter is None else design.sources([parameter]):
-        own = design.predictors[name].terms
-        for term in own:
-            painter = _Painter(fit, name, term, prob)
-            found += [(painter, panel) for panel in term.panels(own, overview=terms is None)]
+    found = panels_of(fit, parameter, overview=terms is None)
     if terms is not None and found:
         wanted = [terms] if isinstance(terms, str) else list(terms)
-        known = dict.fromkeys(name for _, panel in found for name in (panel.title, *panel.names))
+        known = dict.fromkeys(name for *_, panel in found for name in (panel.title, *panel.names))
         for name in wanted:
-            check_choice("term", name, known)
-        found = [(painter, p) for painter, p in found if set(wanted) & {p.title, *p.names}]
+            if not any(is_called(panel, name) for *_, panel in found):
+                check_choice("term", name, known)
+        found = [each for each in found if any(is_called(each[-1], name) for name in wanted)]
     if not found:
         raise OptionError(
             f"{parameter or 'The model'} has no terms to plot. plot_ppc() and plot_density() show "
             "the fitted distribution."
         )
     axes = canvas.panels(len(found), ax, advice="Choose some: plot_terms(terms, parameter=).")
-    for (painter, panel), one in zip(found, axes, strict=True):
-        painter.draw(panel, one)
+    for (name, term, panel), one in zip(found, axes, strict=True):
+        _Painter(fit, name, term, prob).draw(panel, one)
     return axes

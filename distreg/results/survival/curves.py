@@ -24,7 +24,7 @@ from distreg.results.base import Fitted
 from distreg.results.conditional import Conditional, Query
 from distreg.results.estimates import estimate
 from distreg.results.imputed.tables import as_new, frames_of
-from distreg.results.intervals import STATISTICS, Seed, ends, generator, probabilities
+from distreg.results.intervals import STATISTICS, Seed, ends, key_of, probabilities
 from distreg.results.queries import make_query
 from distreg.results.survival.beyond import warn_beyond
 
@@ -79,7 +79,7 @@ class _Question:
         self, fit: Fitted, new: Any, versus: Any, groups: Groups, prob: float, seed: Seed
     ) -> None:
         self._interval, frames = ends(prob), list(frames_of(fit, new))
-        key = 0 if seed is None else int(generator(seed).integers(2**63))
+        key = key_of(seed)
         options: dict[str, Any] = {"response": "none", "groups": groups, "seed": key}
         self._query, self._other = untruncated(make_query(fit, as_new(frames), **options)), None
         if versus is None:

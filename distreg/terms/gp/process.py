@@ -226,8 +226,11 @@ class ProcessTerm(Term):
         def hidden(frame: pd.DataFrame) -> Mask:
             return beyond(places(frame)[0], self.process.limits)
 
-        def draws(frame: pd.DataFrame, own: TermDraws) -> Array:
-            block, n = self.block_at(*places(frame)), len(frame)
+        def draws(frame: pd.DataFrame, own: TermDraws, near: pd.DataFrame | None = None) -> Array:
+            block: Block = self.block_at(*places(frame))
+            if near is not None and block.codes is not None:
+                block = block.in_groups_of(self.block_at(*places(near)))
+            n = len(frame)
             drawn = self.contribution(block, own, Randomness([0, 0], True))
             total = np.zeros((len(own.coefficients), n))
             if drawn.product:
@@ -236,7 +239,8 @@ class ProcessTerm(Term):
             return np.hstack([drawn.add_rest(total[:, rows], rows) for rows in pieces])
 
         rows = (by, level) if by and level else None
-        return Curve(self.name, hidden=hidden, label=level or "", level=rows, draws=draws)
+        derivatives = int(min(self.process.kernel.nu, 2))
+        return Curve(self.name, None, None, hidden, level or "", rows, draws, derivatives)
 
 
 class ProcessPrior(TermPrior):

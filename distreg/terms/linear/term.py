@@ -26,7 +26,7 @@ from distreg.terms.linear.default import LinearDefault, learn_linear
 from distreg.terms.linear.prior import LinearPrior
 from distreg.terms.panels import CoefficientsPanel, Curve, EffectPanel, Panel
 from distreg.terms.slots import PriorSlot, Slot
-from distreg.terms.variables import Variable
+from distreg.terms.variables import TermDraws, Variable
 
 _ALIAS_ROUNDING = 1e-6  # relative error of a dropped column that is computed from the others
 MANY_PREDICTORS = "For many predictors, use a shrinkage prior: horseshoe(a + b + ...)."
@@ -126,7 +126,7 @@ class LinearTerm(Term):
 
     def width(self, piece: Piece) -> int:
         """Return the number of a piece's columns."""
-        return math.prod(_size(variable) - skip for variable, skip in self._members(piece))
+        return math.prod(size_of(variable) - skip for variable, skip in self._members(piece))
 
     def block(self, table: Table) -> Block:
         """Return its columns for the rows of a table."""
@@ -215,6 +215,9 @@ class LinearTerm(Term):
     def coefficients(self, parameter: str) -> Variable:
         return Variable.coefficients(parameter, self.name, "coef", self.labels, column=self.labels)
 
+    def slopes(self, draws: TermDraws) -> dict[str, Array]:
+        return dict(zip(self.labels, draws.coefficients.T, strict=True)) if self.labels else {}
+
     def panels(self, terms: Sequence[Term], overview: bool) -> Sequence[Panel]:
         """Make a panel for each largest set of columns: an interaction takes its main effects."""
         sets = {frozenset(names): names for names in self.part_columns.values() if names}
@@ -267,7 +270,7 @@ class LinearTerm(Term):
         numbers, offsets, stride = np.ones((table.n, 1)), np.zeros(1, np.intp), 1
         first, inside = np.zeros(table.n, np.intp), np.ones(table.n, bool)
         for place, (variable, skip) in zip(piece.variables, self._members(piece), strict=True):
-            size = _size(variable) - skip
+            size = size_of(variable) - skip
             if isinstance(variable, Factor):
                 first += stride * (values[place] - skip)
                 inside &= values[place] >= skip
@@ -286,7 +289,8 @@ class LinearTerm(Term):
             out[rows[:, None], first[rows, None] + offsets] = numbers[rows]
 
 
-def _size(variable: Covariate) -> int:
+def size_of(variable: Covariate) -> int:
+    """Return the number of a variable's levels or columns."""
     if isinstance(variable, Factor):
         return len(variable.levels)
     return variable.size if isinstance(variable, Polynomial | Spline) else 1
@@ -308,7 +312,7 @@ def too_wide(linear: LinearTerm, widest: Piece, reason: str) -> str:
     if linear.width(widest) > 1:
         message += f" {widest.part} alone makes {linear.width(widest):,}."
     if factors and linear.width(widest) > 10:
-        factor = max(factors, key=_size)
+        factor = max(factors, key=size_of)
         message += (
             f" {factor.label!r} has {len(factor.levels):,} levels: a factor with many levels "
             f"belongs in a group term, (1 | {factor.label})."

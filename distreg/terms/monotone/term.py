@@ -32,7 +32,7 @@ from distreg.terms.monotone.prior import MonotoneDefault, MonotonePrior
 from distreg.terms.panels import Curve, EffectPanel, Panel
 from distreg.terms.rows import Rows
 from distreg.terms.slots import PriorSlot, Slot
-from distreg.terms.variables import Variable
+from distreg.terms.variables import TermDraws, Variable
 
 # Each step is a coefficient. With more, the uniform prior of the shares leaves hardly any curve but
 # the straight line, and a smooth serves better.
@@ -181,9 +181,13 @@ class MonotoneTerm(Term):
         )
         return [self.coefficients(parameter), means, *shares]
 
+    def slopes(self, draws: TermDraws) -> dict[str, Array]:
+        """Return its mean steps."""
+        return dict(zip(self.effect_names, draws.derived[0].T, strict=True))
+
     def panels(self, terms: Sequence[Term], overview: bool) -> Sequence[Panel]:
         """Show the sum of its effects, against the lowest level."""
-        curve = Curve(self.name, lambda frame: self.transform(frame).values)
+        curve = Curve(self.name, lambda frame: self.transform(frame).values, derivatives=0)
         names = *self.effect_names, *self.x.columns
         levels = self.lowest + np.arange(len(self.reached) + 1)
         whole = tuple(levels.tolist()) if isinstance(self.x, Column) else None

@@ -27,7 +27,7 @@ from distreg.terms.panels import CoefficientsPanel, Panel
 from distreg.terms.shrinkage.noise import pseudo_sd
 from distreg.terms.shrinkage.priors import SHRINKAGE, ShrinkageDefault
 from distreg.terms.slots import PriorSlot, Slot
-from distreg.terms.variables import Variable
+from distreg.terms.variables import TermDraws, Variable
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +105,9 @@ class ShrinkageTerm(Term):
 
         by_column = [replace(named(x), coords=coefficients.coords, rows=()) for x in kind.vectors]
         return [coefficients, *map(named, kind.scalars), *by_column]
+
+    def slopes(self, draws: TermDraws) -> dict[str, Array]:
+        return dict(zip(self.labels, draws.coefficients.T, strict=True))
 
     def panels(self, terms: Sequence[Term], overview: bool) -> Sequence[Panel]:
         return [CoefficientsPanel(self.name, ())]

@@ -249,7 +249,8 @@ class SmoothTerm(Term):
             return beyond(self.covariates(frame), self.smooth.limits)
 
         level = (self.by, self.level) if self.by and self.level else None
-        return Curve(self.name, columns, hidden=hidden, label=self.level or "", level=level)
+        shaped = bool(self.smooth.shape)
+        return Curve(self.name, columns, None, hidden, self.level or "", level, constrained=shaped)
 
     @property
     def movable_dates(self) -> list[Column]:

@@ -1,0 +1,1 @@
+"""Predictions averaged over rows: marginal means, their contrasts, and slopes."""

@@ -1,0 +1,1 @@
+"""Questions about one term: its curve, and whether it is zero."""

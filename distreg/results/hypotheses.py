@@ -14,9 +14,9 @@ import numpy as np
 import pandas as pd
 
 from distreg.arrays import Array
-from distreg.data.text import join_names, squeezed
+from distreg.data.text import join_names, listing, squeezed
 from distreg.design.wiring import NUMPY
-from distreg.errors import FormulaError, OptionError, check_choice
+from distreg.errors import FormulaError, OptionError, did_you_mean
 from distreg.formula import Node, limits, pointing_into
 from distreg.formula.functions import COMPARISONS, ELEMENTWISE, LOGIC, OPERATORS, SPELLINGS
 from distreg.formula.parser import read_expression
@@ -60,6 +60,19 @@ def _patterns(text: str, names: Names) -> list[tuple[re.Pattern[str], str]]:
     return found
 
 
+def _advice(word: str, names: Names) -> str:
+    """Say what to write in place of a word that names nothing."""
+    if symbol := {"and": "&", "or": "|", "not": "!"}.get(word):
+        return f"Write {symbol} for {word!r}."
+    shortest = {}
+    for name in sorted((name for name in names if len(names[name]) == 1), key=len, reverse=True):
+        shortest[next(iter(names[name]))] = name
+    rows = [shortest[full] for full in dict.fromkeys(x for own in names.values() for x in own)]
+    return (
+        f"The summary has no row {word!r}.{did_you_mean(word, names)} It has {listing(rows, 20)}."
+    )
+
+
 def _find_names(text: str, names: Names) -> Iterator[tuple[int, int, Array]]:
     """Yield the start, the end and the draws of each name in a text. The longest is taken."""
     patterns, at = _patterns(text, names), 0
@@ -84,11 +97,7 @@ def _find_names(text: str, names: Names) -> Iterator[tuple[int, int, Array]]:
         elif function and _function(function[1]) in ELEMENTWISE:
             at = function.end()
         elif _WORD.match(text, at) and (unknown := _LIKE_A_NAME.match(text, at)):
-            try:
-                check_choice("row of the summary", unknown[0], names)
-            except OptionError as error:
-                raise FormulaError(str(error), span=unknown.span()) from None
-            raise FormulaError("An operator is missing after this.", span=unknown.span())
+            raise FormulaError(_advice(unknown[0], names), span=unknown.span())
         else:
             at += 1
 

@@ -12,6 +12,7 @@ import pandas as pd
 from distreg.arrays import Array
 from distreg.errors import DataError, OptionError, check_choice, unrepeated
 from distreg.families.link_scale import locations, residual_variance
+from distreg.kernels.threads import one_thread
 from distreg.results.base import Fitted, draws_of
 from distreg.results.conditional import CHUNK_ELEMENTS, Conditional
 from distreg.results.effects.reference import quantiles_of, row_counts
@@ -97,6 +98,7 @@ def _parameters(fit: Fitted, parameter: str | None) -> list[str]:
     return names if parameter is None else [parameter]
 
 
+@one_thread
 def icc(
     fit: Fitted,
     new: Any = None,

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from distreg.arrays import Array
 from distreg.data.columns import label_of
 from distreg.errors import OptionError
 from distreg.results.intervals import NULL, check_flag
@@ -16,6 +17,8 @@ from distreg.results.plots.canvas import Axes
 # More rows than the first go without their labels. More than the second cannot be told apart.
 MAX_LABELLED, MAX_ROWS = 80, 1000
 _ROW_INCHES, _MARGIN_INCHES, _WIDTH_INCHES = 0.27, 1.3, 7.5
+# Intervals whose widths differ by less than this factor are written to the same digits.
+_ALIKE = 100
 _ENDS = ["lower", "upper"]
 
 
@@ -67,6 +70,16 @@ def _row_labels(index: pd.Index) -> list[str]:
     levels = [x for x in levels if x.nunique() > 1] or levels[-1:]
     text = (f"{x:.4g}" if isinstance(x, float) else label_of(x) for level in levels for x in level)
     return [", ".join(row) for row in np.reshape(list(text), (len(levels), -1)).T]
+
+
+def _numbers_written(rows: Array, log: bool) -> list[str]:
+    """Write each row with two digits of its interval's width, and like rows with like digits."""
+    sizes = np.minimum(rows[:, 2] - rows[:, 1], 10 * rows[:, 1] if log else np.inf)
+    sizes = np.where((sizes > 0) & np.isfinite(sizes), sizes, 1.0)
+    if sizes.max() < _ALIKE * sizes.min():
+        sizes[:] = sizes.min()
+    each = zip(rows, sizes, strict=True)
+    return ["" if np.isnan(row[0]) else written(*row, size=10 * size) for row, size in each]
 
 
 def _ratio_axis(ax: Axes) -> None:
@@ -146,12 +159,7 @@ def plot_forest(
     if log:
         _ratio_axis(one)
     one.set_ylim(at[-1] - 0.7, 0.7)
-    texts = [""] * len(index)
-    if not others:
-        for i, (centre, lower, upper) in enumerate(own.to_numpy()):
-            size = min(upper - lower, 10 * lower) if log else upper - lower
-            if not np.isnan(centre):
-                texts[i] = written(centre, lower, upper, size=size if 0 < size < np.inf else 1.0)
+    texts = [""] * len(index) if others else _numbers_written(own.to_numpy(), bool(log))
     shown = slice(None) if len(index) <= MAX_LABELLED else slice(0)
     label_rows(one, at[shown].tolist(), _row_labels(index)[shown], texts[shown])
     canvas.legend(one, [(artist, str(name)) for artist, name in entries] if others else [])

@@ -12,6 +12,7 @@ from scipy.optimize import brentq
 from scipy.special import fdtrc, fdtri
 
 from distreg.arrays import Array
+from distreg.kernels.threads import one_thread
 
 # Below this probability too few draws lie outside, and the tail is taken to be that of an F.
 _TAIL = 0.01
@@ -54,6 +55,7 @@ def _far_tail(distances: Array, at_zero: float, k: int) -> float:
     return min(fdtrc(k, nu, fdtri(k, nu, 1 - _TAIL) * at_zero / far), _TAIL)
 
 
+@one_thread
 def contour_test(draws: Array) -> Test:
     """Test whether all the quantities, (draws, quantities), are zero.
 

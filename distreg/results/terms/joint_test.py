@@ -13,6 +13,7 @@ from distreg.covariates.expressions import Covariate, checked
 from distreg.data.table import Table
 from distreg.data.text import join_names, squeezed
 from distreg.errors import DataWarning, OptionError, check_choice, silenced, warn
+from distreg.kernels.threads import one_thread
 from distreg.results.base import Fitted, draws_of
 from distreg.results.effects.reference import Reference, read_at
 from distreg.results.summaries import ordered_index
@@ -91,6 +92,7 @@ def _test(parts: Sequence[Tested], name: str) -> Test:
     return UNKNOWN
 
 
+@one_thread
 def joint_test(
     fit: Fitted,
     terms: str | Sequence[str] | None = None,

@@ -12,6 +12,7 @@ from distreg.arrays import Array
 from distreg.data.columns import ColumnInfo
 from distreg.data.text import join_names, squeezed
 from distreg.errors import OptionError, check_choice, silenced
+from distreg.kernels.threads import one_thread
 from distreg.memory import BYTES, capacity, gigabytes
 from distreg.results import grids
 from distreg.results.base import Fitted, draws_of
@@ -95,8 +96,10 @@ class _Points:
             )
         index = crossed([labels_at(info, numbers[info.name]) for info in infos])
         for name in self.given.keys() - numbers.keys():
-            if name not in held or len(self.given[name]) > 1:
-                raise OptionError(f"at= has {name!r}, which is not along this curve.")
+            if name not in held:
+                raise OptionError(f"at= has {name!r}, which does not change this curve.")
+            if len(self.given[name]) > 1:
+                raise OptionError(f"The curve is not along {name!r}, so at= takes one value of it.")
         columns = self.design.columns
         values = {x: grids.values_at(columns[x], own) for x, own in (self.given | numbers).items()}
         return index, grids.make_grid(
@@ -178,7 +181,8 @@ def _gaps(
     (factor,), numbers = factors, [info for info in points.infos if info.levels is None]
     predictor = quantity(fit.model.wiring, effects.parameter, "link")
     groups = {x.name for x in design.group_terms() if {*x.group_columns} == {factor.name}}
-    index, frame = points.table(numbers, grids.inputs(design, groups=False))
+    held = [name for name in grids.inputs(design, groups=False) if name != factor.name]
+    index, frame = points.table(numbers, held)
 
     def at_level(level: float, rows: pd.DataFrame, _: Any = None) -> Array:
         rows = rows.assign(**{factor.name: grids.values_at(factor, np.full(len(rows), level))})
@@ -204,6 +208,7 @@ def _band(draws: Array, simultaneous: bool, prob: float) -> Array:
     return numbers
 
 
+@one_thread
 def smooth(
     fit: Fitted,
     term: str,
@@ -242,12 +247,14 @@ def smooth(
     -------
     DataFrame
         Indexed by the level, if there is a curve for each, and by the term's columns. Columns are
-        ``estimate``, ``sd``, ``lower`` and ``upper``, which are NaN beyond a curve's own data.
+        ``estimate``, ``sd``, ``lower`` and ``upper``. A curve ends with its own data, and
+        values of `at` beyond those get NaN.
     """
     ends(prob)
     check_flag("simultaneous", simultaneous)
     check_count("derivative", derivative, 0)
-    check_choice("derivative", str(derivative), "012")
+    if derivative > max(_STENCILS):
+        raise OptionError(f"derivative must be 0, 1 or 2, not {derivative}.")
     check_count("points", POINTS if points is None else points, 2)
     effects, panel = find_curve(fit, term, parameter)
     is_paths = isinstance(panel, PathsPanel)
@@ -274,4 +281,5 @@ def smooth(
         )
         legend = panel.legend or next(x.name for x in where.infos if x.levels is not None)
         index = ordered_index(list(itertools.chain(*each)), legend, *index.names)
-    return pd.DataFrame(numbers, index, STATISTICS)
+    table = pd.DataFrame(numbers, index, STATISTICS)
+    return table if at else table.dropna()

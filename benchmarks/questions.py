@@ -47,7 +47,7 @@ def one_run(family, seed, method):
     """Return what held, and what was rejected, in one data set."""
     rows = simulate(family, np.random.default_rng(seed))
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", distreg.InferenceWarning)
+        warnings.simplefilter("ignore")  # A fit that warns counts like any other.
         formula = "y ~ g * h + s(x, by=g) + s(z) + s(w)"
         fit = distreg.fit(formula, rows, family, method=method, seed=seed, progress=False)
     mean = wave(rows.x[rows.g == "a"]).mean()

@@ -39,7 +39,8 @@ def _linear(fit: Fitted, parameter: str, part: str, centre: Centre) -> Array | s
 def _curved(effects: TermEffects, panel: EffectPanel, curves: Sequence[Curve]) -> Array | str:
     """Keep as many components of a curve as it has degrees of freedom, after Wood (2013).
 
-    In the others the prior holds it at zero, and counting them would only cost power.
+    In the others the prior holds it at zero, and counting them would only cost power. The edf is
+    rounded down, since an average over the smoothness gives even a flat curve nearly two.
     """
     if any(curve.constrained for curve in curves):
         return "its shape is given, so it cannot be zero but at the edge of its prior"
@@ -49,7 +50,7 @@ def _curved(effects: TermEffects, panel: EffectPanel, curves: Sequence[Curve]) -
             rows = effects.usual_rows(panel, curve.level, max(_ROWS // len(curves), 2))
             values.append(effects.raw(curve, rows) - effects.zero(panel, curve))
     edf = effects.fit.draws.edf[effects.parameter][curves[0].term]
-    return principal(np.hstack(values), max(math.ceil(edf), 1))
+    return principal(np.hstack(values), max(math.floor(edf), 1))
 
 
 def _testable(fit: Fitted, centre: Centre) -> Iterator[tuple[str, str, str, Tested]]:

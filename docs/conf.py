@@ -12,6 +12,7 @@ CONTENTS = {
     "Start": ["Overview <overview>", "migrating"],
     "Tutorials": [
         "tutorials/first-lab",
+        "tutorials/experiment",
         "tutorials/centile-chart",
         "tutorials/counts",
         "tutorials/repeated-measures",
@@ -37,7 +38,7 @@ CONTENTS = {
         "hidden-markov",
         "engines",
     ],
-    "After the fit": ["results", "checks", "plots", "effects", "comparing", "saving"],
+    "After the fit": ["results", "checks", "plots", "effects", "reporting", "comparing", "saving"],
     "Reference": ["api/index", "extras", "datasets", "large-data", "limits", "changelog"],
     "Evidence and design": ["calibration", "benchmarks", "architecture"],
 }

@@ -25,7 +25,7 @@ _ENDS = ["lower", "upper"]
 def written(*numbers: float, size: float) -> str:
     """Write an estimate and its interval, to the digits that an interval of this size deserves."""
     digits = int(np.clip(2 - np.floor(np.log10(size)), 0, 12))
-    *estimate, lower, upper = (f"{x:,.{digits}f}" if abs(x) < 1e9 else f"{x:.2g}" for x in numbers)
+    *estimate, lower, upper = (f"{x:z,.{digits}f}" if abs(x) < 1e9 else f"{x:.2g}" for x in numbers)
     return " ".join([*estimate, f"[{lower}, {upper}]"])
 
 
@@ -73,13 +73,13 @@ def _row_labels(index: pd.Index) -> list[str]:
 
 
 def _numbers_written(rows: Array, log: bool) -> list[str]:
-    """Write each row with two digits of its interval's width, and like rows with like digits."""
+    """Write each row to two or three digits of its interval's width, and like rows with like digits."""
     sizes = np.minimum(rows[:, 2] - rows[:, 1], 10 * rows[:, 1] if log else np.inf)
     sizes = np.where((sizes > 0) & np.isfinite(sizes), sizes, 1.0)
     if sizes.max() < _ALIKE * sizes.min():
         sizes[:] = sizes.min()
     each = zip(rows, sizes, strict=True)
-    return ["" if np.isnan(row[0]) else written(*row, size=10 * size) for row, size in each]
+    return ["" if np.isnan(row[0]) else written(*row, size=3 * size) for row, size in each]
 
 
 def _ratio_axis(ax: Axes) -> None:
@@ -91,7 +91,8 @@ def _ratio_axis(ax: Axes) -> None:
     if high / low < 4:
         ax.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     elif high / low < 1000:
-        ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        steps = (1, 1.5, 2, 3, 5, 7) if high / low < 20 else (1, 2, 5)
+        ax.xaxis.set_major_locator(LogLocator(subs=steps))
     ax.xaxis.set_major_formatter("{x:g}")
     ax.xaxis.set_minor_formatter(NullFormatter())
 

@@ -73,7 +73,7 @@ def _row_labels(index: pd.Index) -> list[str]:
 
 
 def _numbers_written(rows: Array, log: bool) -> list[str]:
-    """Write each row to two or three digits of its interval's width, and like rows with like digits."""
+    """Write each row to two or three digits of its interval's width, and like rows alike."""
     sizes = np.minimum(rows[:, 2] - rows[:, 1], 10 * rows[:, 1] if log else np.inf)
     sizes = np.where((sizes > 0) & np.isfinite(sizes), sizes, 1.0)
     if sizes.max() < _ALIKE * sizes.min():

@@ -143,7 +143,8 @@ class Predictions:
         total = start = (np.broadcast_to(0.0, self._rows.n) if offset is None else offset)[rows]
         if parameter in columns:
             _, coefficients = self._dense[parameter]
-            total = linear_predictor([Block(columns[parameter])], [coefficients], start)
+            # As (rows, draws) and then transposed, so that a row's draws lie together in memory.
+            total = linear_predictor([Block(coefficients)], [columns[parameter]], start[:, None]).T
         for term in self._terms[parameter]:
             total = term.add_rest(total, rows)
         return np.broadcast_to(total, (self.draws, len(start)))

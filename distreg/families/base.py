@@ -97,6 +97,8 @@ class _Call:
     def result(self, x: Any) -> Array:
         """Give a result its full shape, with NaN where a parameter is out of range."""
         shape = np.broadcast_shapes(np.shape(x), self.shape)
+        if np.shape(x) == shape and np.result_type(x).kind == "f" and not self.invalid.any():
+            return np.array(x)[()]
         return np.where(np.broadcast_to(self.invalid, shape), np.nan, x)[()]
 
 
@@ -342,6 +344,8 @@ class Family:
         d, arguments = call.d, (call.low, call.high, *call.values)
         cut = np.isfinite(call.low) | np.isfinite(call.high)
         whole = call.result(np.nan if cut.all() else d.mean(*call.values))
+        if not (cut.any() or np.isinf(whole).any()):
+            return whole
         mean = call.result(patch(whole, cut, d.mean_between, *arguments))
         infinite = np.isinf(mean) & functools.reduce(np.logical_and, map(np.isfinite, call.values))
         if infinite.any():

@@ -5,13 +5,15 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from distreg.arrays import Array
+from distreg.arrays import Array, Mask
 from distreg.results.intervals import describe
 
 # The median absolute deviation of a standard normal.
 NORMAL_MAD = ndtri(0.75)
 # A mean this many interquartile ranges from the median comes from draws that all but overflowed.
 OVERFLOW = 1e6
+# A mean lies between the quartiles if the share of draws below it is this near to a half.
+_SOUND_SHARE = 0.2
 _LANDMARKS = np.array([0.025, 0.25, 0.5, 0.75, 0.975])
 
 
@@ -23,6 +25,15 @@ def wrap(angle: Any) -> Array:
 def scaled_mad(draws: Array, centre: Array) -> Array:
     """Return the median absolute deviation, scaled to equal the sd of a normal."""
     return np.median(np.abs(draws - centre), axis=0) / NORMAL_MAD
+
+
+def _ruled_by_a_few(draws: Array) -> Mask:
+    """Mark the quantities whose mean says nothing of the bulk of their draws."""
+    mean, _, least, first, median, third, most = describe(draws, _LANDMARKS)
+    overflowed = (third > first) & (np.abs(mean - median) > OVERFLOW * (third - first))
+    # Where nearly all draws are the same, as under a spike, the mean is all that tells more.
+    outside = (most > least) & ((mean < least) | (mean > most))
+    return overflowed | outside | np.isinf(mean) | np.isinf(most - least)
 
 
 @np.errstate(all="ignore")
@@ -52,16 +63,16 @@ def estimate(
         direction = np.angle(np.exp(1j * draws).mean(axis=0))
         _, sd, lower, upper = describe(wrap(draws - direction), interval)
         return np.stack([direction, sd, direction + lower.clip(max=0), direction + upper.clip(0)])
-    centre, sd, lower, upper, *landmarks = describe(draws, np.append(interval, _LANDMARKS))
-    least, first, median, third, most = landmarks
-    ruled = np.broadcast_to(heavy, centre.shape)
+    centre, sd, lower, upper = describe(draws, interval)
+    ruled = np.array(np.broadcast_to(heavy, centre.shape))
     if not bounded:
-        overflowed = (third > first) & (np.abs(centre - median) > OVERFLOW * (third - first))
-        # Where nearly all draws are the same, as under a spike, the mean is all that tells more.
-        outside = (most > least) & ((centre < least) | (centre > most))
-        ruled = ruled | overflowed | outside | np.isinf(centre) | np.isinf(most - least)
+        # A mean between the quartiles is sound, and spares the search for any other quantile.
+        share_below = np.count_nonzero(draws < centre, axis=0) / len(draws)
+        if (doubtful := np.abs(share_below - 0.5) > _SOUND_SHARE).any():
+            ruled[doubtful] |= _ruled_by_a_few(draws[:, doubtful])
     if ruled.any():
-        centre[ruled], sd[ruled] = median[ruled], scaled_mad(draws[:, ruled], median[ruled])
+        centre[ruled] = describe(draws[:, ruled], np.array([0.5]))[2]
+        sd[ruled] = scaled_mad(draws[:, ruled], centre[ruled])
     return np.stack([centre, sd, np.minimum(lower, centre), np.maximum(upper, centre)])
 
 

@@ -60,17 +60,16 @@ def key_of(seed: Seed) -> int:
 @np.errstate(all="ignore")
 def describe(draws: Array, interval: Array) -> Array:
     """Stack the `STATISTICS` of draws (the first axis), for an interval from `ends`."""
-    # Sorting contiguous rows is several times faster than numpy.quantile down the columns.
+    # Selecting within contiguous rows is several times faster than numpy.quantile down the columns.
     x = np.moveaxis(draws, 0, -1).copy()
-    x.sort()
-    last = x.shape[-1] - 1
-    limits = []
+    last, limits = x.shape[-1] - 1, []
     for position in interval * last:
-        below, above = x[..., int(position)], x[..., min(int(position) + 1, last)]
+        x.partition(at := int(position))
+        below, above = x[..., at].copy(), np.fmin.reduce(x[..., min(at + 1, last) :], axis=-1)
         between = below + (position % 1) * (above - below)
         limits.append(np.where(np.isinf(below) | np.isinf(above), below, between))
-    # About the median, so that a fixed quantity has its own value and an sd of exactly zero.
-    centre = np.nan_to_num(x[..., last // 2], posinf=0.0, neginf=0.0)
+    # About a limit, so that a fixed quantity has its own value and an sd of exactly zero.
+    centre = np.nan_to_num(limits[0], posinf=0.0, neginf=0.0)
     x -= centre[..., None]
     mean = x.mean(axis=-1)
     variance = (np.vecdot(x, x) - (last + 1) * mean**2) / last

@@ -121,6 +121,11 @@ class Covariance:
     ) -> None:
         self._sds, self.cors, self.default = sds, cors, default
         self.size = q = len(sds)
+        # Where the hyperparameters have the partial correlation for each place below the diagonal.
+        self._partial_places = np.zeros((q, q), int)
+        for at, (i, j) in enumerate(cors, q):
+            self._partial_places[j, i] = at
+        self._has_partial, self._earlier = 1.0 * (self._partial_places > 0), np.tri(q, k=-1).T
         self._uncentring = np.eye(q)
         self._uncentring[0 if intercepts is None else intercepts, np.arange(q)] -= default.centre
         # The intercepts that centring changes.
@@ -185,24 +190,15 @@ class Covariance:
         lkj = Description("", repr(first), "correlation matrix", bool(given))
         return (lkj if is_lkj else None), hypers
 
-    def _triangle(self, hypers: Any) -> list[list[Any]]:
-        """Return the rows of the covariance's Cholesky factor, up to the diagonal."""
-        q, rows = self.size, []
-        partial = {pair: hypers[..., q + at] for at, pair in enumerate(self.cors)}
-        for j in range(q):
-            left, row = hypers[..., j], []
-            for i in range(j):
-                share = partial.get((i, j), 0.0)
-                row.append(left * share)
-                left = left * (1 - share * share) ** 0.5
-            rows.append([*row, left])
-        return rows
-
     def root(self, hypers: Any) -> Any:
-        """Return the Cholesky factor of the internal effects' covariance (array or variable)."""
-        xp, rows = namespace(hypers), self._triangle(hypers)
-        padded = [row + [0.0 * row[0]] * (len(rows) - len(row)) for row in rows]
-        return xp.stack([xp.stack(row, axis=-1) for row in padded], axis=-2)
+        """Return the Cholesky factor of the internal effects' covariance (array or variable).
+
+        Along a row, each partial correlation takes its share of the sd that those before it leave.
+        """
+        xp, q = namespace(hypers), self.size
+        partial = hypers[..., self._partial_places] * self._has_partial
+        left = xp.exp(xp.log1p(-partial * partial) @ self._earlier / 2)
+        return hypers[..., :q, None] * left * (partial + np.eye(q))
 
     def log_centring(self, hypers: Array) -> Array | float:
         """Return the log ratio of the default's density to that of the hyperparameters' own priors.
@@ -229,15 +225,16 @@ class Covariance:
         if not self.cors:
             sd = hypers[..., :q]
             return (sd**-2)[..., np.arange(q * q) % q] * np.eye(q).ravel(), -2 * xp.log(sd).sum(-1)
-        root, inverse = self._triangle(hypers), list[list[Any]]()
-        # By substitution, since a singular proposal must give inf rather than raise.
-        for j, row in enumerate(root):
-            sums = [sum(row[k] * inverse[k][i] for k in range(i, j)) for i in range(j)]
-            inverse.append([*(-total / row[j] for total in sums), 1 / row[j]])
-        pairs = itertools.combinations_with_replacement(range(q), 2)
-        entries = {(i, j): sum(row[i] * row[j] for row in inverse[j:]) for i, j in pairs}
-        square = [entries[min(at), max(at)] for at in np.ndindex(q, q)]
-        return xp.stack(square, axis=-1), -2 * sum(xp.log(row[-1]) for row in root)
+        root, places = self.root(hypers), np.arange(q)
+        diagonal = root[..., places, places]
+        # By substitution, since a singular proposal must give inf rather than raise. Each round
+        # settles one more row.
+        steps = -root * self._has_partial / diagonal[..., None]
+        inverse = first = np.eye(q) / diagonal[..., None]
+        for _ in range(q - 1):
+            inverse = first + steps @ inverse
+        square = inverse.mT @ inverse
+        return square[..., places.repeat(q), np.tile(places, q)], -2 * xp.log(diagonal).sum(-1)
 
     def scales(self, hypers: Any) -> dict[str, Any]:
         """Return the sds and correlations that the summary shows (arrays or variables)."""

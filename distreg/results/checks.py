@@ -14,6 +14,7 @@ from distreg.results.conditional import Conditional, Query
 from distreg.results.dependence.given import own_query
 from distreg.results.intervals import Seed, generator, probabilities
 from distreg.results.margins import by_category
+from distreg.results.plug_in import centile_query
 from distreg.results.quantities import require_order
 from distreg.results.queries import frame_of, make_query
 from distreg.results.strata import strata
@@ -95,7 +96,13 @@ def residuals(fit: Fitted, seed: Seed = None, *, new: Any = None) -> pd.Series:
 
 @by_category
 def centile_table(
-    fit: Fitted, new: Any = None, q: Any = CENTILES, *, by: str | None = None, bins: int = 4
+    fit: Fitted,
+    new: Any = None,
+    q: Any = CENTILES,
+    *,
+    by: str | None = None,
+    bins: int = 4,
+    plug_in: bool = False,
 ) -> pd.DataFrame:
     """Tabulate the share of rows under each of their own centiles, which should be near it.
 
@@ -110,6 +117,8 @@ def centile_table(
     by : str, optional
         Give a row to each level of this column, or to each of `bins` ranges of a number.
     bins : int
+    plug_in : bool
+        As for `quantile`.
 
     Returns
     -------
@@ -118,7 +127,7 @@ def centile_table(
     """
     require_order(fit.model.family, "centiles")
     levels, frame = probabilities("q", q), frame_of(fit, new)
-    query = make_query(fit, frame, response="all", thin=True)
+    query = centile_query(fit, frame, None, plug_in, response="all")
     codes, labels = strata(fit, frame, by, bins, np.nan_to_num(query.spread(query.weights)))
     codes = codes[query.rows.keep]
     weights, codes = query.weights * (codes >= 0), codes.clip(min=0)

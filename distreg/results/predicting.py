@@ -18,6 +18,7 @@ from distreg.results.dependence.given import given_query, paths_query
 from distreg.results.intervals import STATISTICS, Seed, check_count, ends, generator, probabilities
 from distreg.results.margins import by_category, margins, require_totals
 from distreg.results.partitions import by_partition
+from distreg.results.plug_in import centile_query
 from distreg.results.quantities import Quantity, as_response, derived_names, quantity, require_order
 from distreg.results.queries import GRID, make_query
 from distreg.results.summaries import ordered_index
@@ -129,6 +130,7 @@ def quantile(
     *,
     groups: Groups = True,
     given: Any = None,
+    plug_in: bool = False,
 ) -> pd.DataFrame:
     """Return quantiles of the posterior predictive distribution. They never cross.
 
@@ -140,6 +142,9 @@ def quantile(
         Probabilities strictly between 0 and 1.
     groups, given
         As for `predict`.
+    plug_in : bool
+        If True, use the family at the estimates of `parameters`, as the reader of a table of L, M
+        and S does. That leaves out their uncertainty, so the tails are lighter.
 
     Returns
     -------
@@ -147,30 +152,34 @@ def quantile(
         One column for each of `q`. Categories come as their labels.
     """
     require_order(fit.model.family, "quantiles")
-    levels, query = probabilities("q", q), given_query(fit, new, given, groups=groups, thin=True)
+    levels, query = probabilities("q", q), centile_query(fit, new, given, plug_in, groups=groups)
     table = query.table(lambda c: predictive.quantiles(c, levels), levels)
     return as_response(fit.model.family, table)
 
 
 @by_partition
 @by_category
-def cdf(fit: Fitted, new: Any = None, *, groups: Groups = True, given: Any = None) -> pd.Series:
+def cdf(
+    fit: Fitted, new: Any = None, *, groups: Groups = True, given: Any = None, plug_in: bool = False
+) -> pd.Series:
     """Return the predictive P(Y <= y) at the response in `new`: each row's centile.
 
-    A censored row gets the value at its recorded y. Arguments are as for `predict`.
+    A censored row gets the value at its recorded y. Arguments are as for `quantile`.
     """
     require_order(fit.model.family, "cdf")
-    query = given_query(fit, new, given, response="all", groups=groups, thin=True, validate=False)
+    query = centile_query(fit, new, given, plug_in, response="all", groups=groups, validate=False)
     return query.series(lambda c: predictive.cdf(c, c.response.y), "cdf")
 
 
 @by_partition
 @by_category
-def zscore(fit: Fitted, new: Any = None, *, groups: Groups = True, given: Any = None) -> pd.Series:
+def zscore(
+    fit: Fitted, new: Any = None, *, groups: Groups = True, given: Any = None, plug_in: bool = False
+) -> pd.Series:
     """Return the standard normal quantile of `cdf`, precise far into both tails.
 
     A value with a probability of its own, such as a count, is placed in the middle of that
-    probability. Arguments are as for `predict`.
+    probability. Arguments are as for `quantile`.
     """
     require_order(fit.model.family, "z-scores")
 
@@ -178,7 +187,7 @@ def zscore(fit: Fitted, new: Any = None, *, groups: Groups = True, given: Any = 
         y = c.response.y
         return predictive.score_within(predictive.tails_of_range(c, y, y), 0.5)
 
-    return given_query(fit, new, given, response="all", groups=groups, thin=True).series(
+    return centile_query(fit, new, given, plug_in, response="all", groups=groups).series(
         score, "zscore"
     )
 

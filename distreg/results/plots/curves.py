@@ -16,6 +16,7 @@ from distreg.results.intervals import ends
 from distreg.results.plots import canvas
 from distreg.results.plots.canvas import Axes
 from distreg.results.plots.rulers import Ruler, periods_along, ruler
+from distreg.results.plug_in import PlugInQuery
 from distreg.results.quantities import Quantity, quantity, require_order
 from distreg.results.queries import make_query
 
@@ -97,12 +98,14 @@ class _Slice:
             x = replace(x, numbers=np.unique(x.numbers.clip(seen[0], seen[-1])))
         self.x, self.given = x, {x.info.name: x.values} | stratum.given
 
-    def quantiles(self, q: Array, about: Array | None = None) -> Array:
+    def quantiles(self, q: Array, about: Array | None = None, plug_in: bool = False) -> Array:
         """Return predictive quantiles, for a member of a new group: (quantile, point).
 
-        Angles are measured `about` a direction at each point, if one is given.
+        Angles are measured `about` a direction at each point, if one is given. The `plug_in` ones
+        are for a typical group, as the table of parameters on a grid is.
         """
-        query = grids.scenario(self.fit, self.given, new_groups=True, thin=True)
+        query = grids.scenario(self.fit, self.given, new_groups=not plug_in, thin=not plug_in)
+        query = PlugInQuery.of(query) if plug_in else query
         result = np.empty((len(q), query.rows.n))
         about = None if about is None else about[query.rows.keep]
         for rows, c in query.chunks():
@@ -293,7 +296,7 @@ def _outer_band(ax: Axes, info: ColumnInfo, x: Array, limits: Array, i: int, cou
     return ax.fill_between(x, *limits, color=colour, alpha=0.1 / count**0.5, linewidth=0)
 
 
-def plot_centiles(fit: Fitted, x: str, by: str | None, q: Array, ax: Any) -> Any:
+def plot_centiles(fit: Fitted, x: str, by: str | None, q: Array, plug_in: bool, ax: Any) -> Any:
     """Draw a centile chart, with a panel for each value of `by`."""
     require_order(fit.model.family, "centiles")
     slices, q, labels = _slices(fit, x, by), np.unique(q), []
@@ -301,7 +304,7 @@ def plot_centiles(fit: Fitted, x: str, by: str | None, q: Array, ax: Any) -> Any
     censored: list[tuple[Any, str]] = []
     for part, one in zip(slices, axes, strict=True):
         censored = part.scatter(one, alpha=0.45) or censored
-        at, curves = canvas.position(info, part.x.at), part.quantiles(q)
+        at, curves = canvas.position(info, part.x.at), part.quantiles(q, plug_in=plug_in)
         for level, curve in zip(q, curves, strict=True):
             style = {"color": canvas.BLUE, "linewidth": 2.2 if level == 0.5 else 1.1}
             if info.levels is None:

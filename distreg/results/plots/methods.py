@@ -10,7 +10,7 @@ from distreg.errors import OptionError
 from distreg.results.base import Fitted
 from distreg.results.checks import CENTILES
 from distreg.results.imputed.methods import by_first_table
-from distreg.results.intervals import Seed, check_count, ends, generator, probabilities
+from distreg.results.intervals import Seed, check_count, check_flag, ends, generator, probabilities
 from distreg.results.margins import panel_by_category
 from distreg.results.plots import checks, curves, densities, maps
 from distreg.results.plots import terms as term_plots
@@ -97,13 +97,21 @@ def plot_terms(
 
 @panel_by_category
 def plot_centiles(
-    fit: Fitted, x: str, q: Any = CENTILES, *, by: str | None = None, ax: Any = None
+    fit: Fitted,
+    x: str,
+    q: Any = CENTILES,
+    *,
+    by: str | None = None,
+    plug_in: bool = False,
+    ax: Any = None,
 ) -> Any:
     """Plot the data and the predictive quantiles `q` along a predictor.
 
-    With `by` there is a panel for each of its levels. Other arguments are as for `plot`.
+    With `by` there is a panel for each of its levels. `plug_in` is as for `quantile`, and draws the
+    centiles of a typical group and not of a new one. Other arguments are as for `plot`.
     """
-    return curves.plot_centiles(fit, x, by, probabilities("q", q), ax)
+    check_flag("plug_in", plug_in)
+    return curves.plot_centiles(fit, x, by, probabilities("q", q), plug_in, ax)
 
 
 @panel_by_category

@@ -1,6 +1,8 @@
 """Bayesian distributional regression from a formula."""
 
+from importlib import import_module
 from importlib.metadata import version
+from types import ModuleType
 
 from distreg import datasets
 from distreg.api import JointModel, Model, fit, load
@@ -45,3 +47,10 @@ __all__ = [
     "load",
     "mixture",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Import `distreg.sklearn` on first use, since only it needs scikit-learn."""
+    if name == "sklearn":
+        return import_module("distreg.sklearn")
+    raise AttributeError(f"module 'distreg' has no attribute {name!r}")

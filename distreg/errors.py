@@ -57,6 +57,10 @@ class ColumnError(FormulaError, DataError):
     """A column that a formula names is absent or unfit. Either of the two may be at fault."""
 
 
+class UnseenLevelError(DataError):
+    """New rows have a level of a factor that the training rows lacked."""
+
+
 class OptionError(DistregError, ValueError):
     """An unknown or invalid family, prior, method or other argument."""
 

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from distreg.arrays import Array, Codes, Mask
 from distreg.data import spelling, text
-from distreg.errors import DataError, did_you_mean
+from distreg.errors import DataError, UnseenLevelError, did_you_mean
 
 _DAY = np.timedelta64(1, "D")
 _KINDS = {"b": "bool", "M": "date", "m": "duration", **dict.fromkeys("iuf", "number")}
@@ -163,7 +163,7 @@ def level_codes(name: str, found: Labels, levels: tuple[str, ...]) -> Codes:
         unseen = [label for label, place in zip(found.labels, places, strict=True) if place < 0]
         twin = spelling.Spellings(levels).twin(unseen[0])
         hint = f" Did you mean {twin!r}?" if twin else did_you_mean(unseen[0], levels)
-        raise DataError(
+        raise UnseenLevelError(
             f"{name!r} has a level that the fit never saw: {text.listing(unseen)}."
             f"{hint} Its levels are {text.listing(levels, 12)}."
         )

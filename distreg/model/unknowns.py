@@ -6,13 +6,12 @@ import numpy as np
 
 from distreg.arrays import Array
 from distreg.draws.draws import Draws
+from distreg.model.parts import Part
 from distreg.model.posterior import Posterior
 from distreg.terms.variables import variable_name
 
 # The key of `Draws.stats` that holds all the hyperparameters, which the summary does not show.
 HYPERS = "hypers"
-# Coordinates this far either side of the start change every prior that depends on them.
-_FAR = 20.0
 
 
 def sampler_stats(draws: Draws) -> dict[str, Any]:
@@ -40,32 +39,21 @@ def unknowns_of(posterior: Posterior, draws: Draws) -> tuple[Array, Array]:
 
 
 @np.errstate(all="ignore")
-def log_priors(posterior: Posterior, b: Array, hypers: Array) -> dict[str, Array]:
-    """Return each term's top-level log prior, one row for each draw.
+def top_level(part: Part, b: Array, hypers: Array) -> dict[str, Array]:
+    """Return a term's top-level log priors at each draw, by their names in the table of priors.
 
     Power-scaling (Kallioinen et al. 2024) perturbs only the top of a hierarchy, or it would count
     each level again. That is the prior of the scales, and of the coefficients that depend on none.
     Constants are left out.
     """
-    t = posterior.priors.hypers.coordinates(hypers)
-    densities = posterior.priors.hypers.evaluate(t)[1] - posterior.priors.hypers.log_jacobian(t)
-    ends = posterior.priors.given(posterior.priors.hypers.start + np.array([[-_FAR], [_FAR]]))
-    steady = ends.diagonal[0] == ends.diagonal[1]
-    found = {}
-    for part in posterior.parts:
-        own, prior = b[:, part.coefficients], part.prior
-        # A shrinkage term's local scales, one for each column, are not at the top.
-        counts = [hyper.count for hyper in prior.hypers]
-        single = part.hypers.start + np.flatnonzero(np.repeat(counts, counts) == 1)
-        pieces = list(densities[:, np.isin(posterior.priors.hypers.free, single)].T)
-        if prior.tied:
-            values = hypers[:, part.hypers]
-            shift, _ = prior.tie(values, part.noise.log_sigma(b))
-            pieces.append(prior.tied.log_density(np.log(values[:, 0]) + shift))
-        if not part.levels and (top := steady[part.coefficients]).any():
-            gap = own[:, top] - ends.mean[0, part.coefficients][top]
-            pieces.append(-(gap**2) @ ends.diagonal[0, part.coefficients][top] / 2)
-        pieces += [each.prior.kernel()(each.value(own))[0] for each in prior.explicit]
-        if pieces:
-            found[variable_name(part.parameter, part.term.name)] = sum(pieces, np.zeros(len(b)))
-    return found
+    own = b[:, part.coefficients], hypers[:, part.reads]
+    return part.prior.top_level(*own, part.noise.log_sigma(b))
+
+
+def log_priors(posterior: Posterior, b: Array, hypers: Array) -> dict[str, Array]:
+    """Return the sum of each term's `top_level`, if it has any."""
+    return {
+        variable_name(part.parameter, part.term.name): np.sum(list(own.values()), axis=0)
+        for part in posterior.parts
+        if (own := top_level(part, b, hypers))
+    }

@@ -54,6 +54,11 @@ class Explicit:
         parameters = self.prior.parameters
         return _kernel(self.prior.name, tuple(parameters), self.link).bind(*parameters.values())
 
+    def log_density(self, coefficient: Array) -> Array:
+        """Return the log prior of the `natural` quantity itself, which has no Jacobian."""
+        (density, _) = Explicit(self.prior).kernel()(self.natural(coefficient))
+        return np.broadcast_to(density, coefficient.shape)
+
     def draws(self, count: int, rng: np.random.Generator) -> Array:
         """Draw the coefficient at most `count` times: what is out of its range is left out."""
         values = self.prior.draws(count, rng)

@@ -12,6 +12,7 @@ import pytensor.tensor as pt
 from distreg.arrays import Array
 from distreg.errors import OptionError
 from distreg.kernels import Kernel
+from distreg.priors.explicit import Explicit
 from distreg.priors.prior import Bounds, Prior, legal, log_density
 
 
@@ -90,6 +91,16 @@ class Hyper:
         return pt.atleast_1d(self.shift + self.unit * v)
 
 
+def log_prior_of_each(hypers: Sequence[Hyper], values: Array) -> dict[str, Array]:
+    """Return, by label, the log prior of draws of each single, free and untied hyperparameter."""
+    starts = np.cumsum([0, *(hyper.count for hyper in hypers)])
+    return {
+        h.label: Explicit(h.prior).log_density((values[:, at] - h.shift) / h.unit)
+        for h, at in zip(hypers, starts, strict=False)
+        if isinstance(h.prior, Prior) and h.count == 1 and not h.tied
+    }
+
+
 def write_each(hypers: Sequence[Hyper], name: str, start: Array) -> Any:
     """Add hyperparameters to the PyMC model in context, and return them as one vector."""
     starts = np.split(start, np.cumsum([hyper.count for hyper in hypers], dtype=int))
@@ -166,13 +177,6 @@ class Hypers:
         values[:] = self._fixed
         values[:, self.free] = self._shift + self._unit * v
         return values, density
-
-    def log_jacobian(self, t: Array) -> Array:
-        """Return how much the log prior of each coordinate exceeds that of its hyperparameter."""
-        jacobian = np.zeros(t.shape)
-        for _, at in self._alike:
-            jacobian[:, at] = _log_jacobian(t[:, at], self._upper[at])
-        return jacobian
 
     @np.errstate(all="ignore")
     def coordinates(self, values: Array) -> Array:

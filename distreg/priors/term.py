@@ -15,7 +15,7 @@ import pytensor.tensor as pt
 
 from distreg.arrays import Array, Indices
 from distreg.priors.explicit import ExplicitTerm
-from distreg.priors.hyper import Hyper, raw_of_each, write_each
+from distreg.priors.hyper import Hyper, log_prior_of_each, raw_of_each, write_each
 from distreg.priors.prior import Description, Prior
 from distreg.priors.transforms import raw_of_whitened, whitened_normal
 
@@ -246,6 +246,23 @@ class TermPrior:
     def describe(self) -> list[Description]:
         """List the priors in force."""
         return [Description(h.label, h.describe(), "link scale", h.by_user) for h in self.hypers]
+
+    def top_level(self, b: Array, hypers: Array, log_sigma: Array) -> dict[str, Array]:
+        """Return the log density of each prior at the top of the term's hierarchy, at some draws.
+
+        They go by their names in `describe`, and may lack a constant. Each is the density of the
+        quantity that its prior is stated for, with no Jacobian. By default they are those of the
+        hyperparameters; add those of any coefficients whose prior depends on none.
+        """
+        return log_prior_of_each(self.hypers, hypers)
+
+    def log_priors(self, b: Array, hypers: Array) -> Array:
+        """Return each dense coefficient's log prior, less a constant that depends on its scale."""
+        precisions = np.asarray(self.precision(hypers)[0])[..., : self.size]
+        logs = -precisions * (b - self.mean(hypers)) ** 2 / 2
+        for each in self.explicit:
+            logs[:, each.place] = each.prior.log_density(each.value(b))
+        return logs
 
     def widened(self, estimate: Estimate) -> tuple[float, Any]:
         """Return a default that conflicts less with the data, after the log of its gain in width.

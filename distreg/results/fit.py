@@ -14,6 +14,7 @@ from distreg.results.plots import forest
 from distreg.results.plots import methods as plots
 from distreg.results.plots.autocorrelation import plot_autocorrelation
 from distreg.results.plots.survival import plot_survival
+from distreg.results.sensitivity import sensitivity
 from distreg.results.survival import curves, proportional
 from distreg.results.uncertain.values import true_values
 
@@ -42,6 +43,7 @@ class Fit(Fitted):
     inclusion = shrinkage.inclusion
     r2_shares = shrinkage.r2_shares
     diagnostics = diagnostics
+    sensitivity = sensitivity
 
     # A result for each row.
     predict = predicting.predict

@@ -29,7 +29,7 @@ def describe_all(draws: Array, prob: float) -> Array:
 
 
 @once_per_fit
-def _summarised(fit: Fitted) -> Array:
+def summarised(fit: Fitted) -> Array:
     """Return the draws of the summary's rows: (chain, draw, row)."""
     shown = [fit.draws.values[v.name] for v in fit.model.variables if v.rows]
     flat = [x.reshape(*fit.draws.shape, -1) for x in shown]
@@ -42,7 +42,7 @@ def convergence_of(fit: Fitted) -> Convergence:
     if runs := fit.draws.tables:  # They may well disagree, so each is judged by itself.
         each = [worst_convergence(runs, v.name) for v in fit.model.variables if v.rows]
         return Convergence(*np.hstack([np.empty((3, 0)), *each]))
-    found = convergence(_summarised(fit))
+    found = convergence(summarised(fit))
     if fit.draws.scale_ess is not None:
         # Laplace spreads fewer draws of the scales over all, in an order that hides it.
         scales = np.array([not v.coords for v in fit.model.variables for _ in v.rows])
@@ -64,6 +64,12 @@ def constants_of(fit: Fitted) -> dict[str, Array]:
     return {name: x[:, 0] for name, x in values.items() if not np.isnan(x).all()}
 
 
+def summary_index(fit: Fitted) -> pd.MultiIndex:
+    """Return the parameter and the term of each row of the summary."""
+    keys = [(v.parameter, row) for v in fit.model.variables for row in v.rows]
+    return ordered_index(keys, "parameter", "term")
+
+
 def summary(fit: Fitted, prob: float = 0.95) -> pd.DataFrame:
     """Summarise the coefficients, on the link scale and in the data's units, and the scales.
 
@@ -81,10 +87,8 @@ def summary(fit: Fitted, prob: float = 0.95) -> pd.DataFrame:
         With imputed tables they are the worst within any table, and ``fmi`` is the fraction of
         missing information.
     """
-    keys = [(v.parameter, row) for v in fit.model.variables for row in v.rows]
-    numbers = describe_all(_summarised(fit).reshape(np.prod(fit.draws.shape), -1), prob)
-    index = ordered_index(keys, "parameter", "term")
-    table = pd.DataFrame(numbers, index, ["mean", *STATISTICS[1:]])
+    numbers = describe_all(summarised(fit).reshape(np.prod(fit.draws.shape), -1), prob)
+    table = pd.DataFrame(numbers, summary_index(fit), ["mean", *STATISTICS[1:]])
     table = table.assign(ess=convergence_of(fit).ess_bulk, r_hat=convergence_of(fit).r_hat)
     runs = fit.draws.tables
     return table.assign(fmi=missing_information(runs)) if len(runs) > 1 else table

@@ -92,9 +92,14 @@ def leave_one_out(fit: Fitted) -> CrossValidation:
     return CrossValidation("loo", table, problems, fit.model, query.response, good_k=good_k)
 
 
+def largest_good_k(draws: int) -> float:
+    """Return the Pareto k above which importance sampling from so many draws is unreliable."""
+    return min(1 - 1 / math.log10(draws), 0.7)
+
+
 def judged(fit: Fitted, k: pd.Series) -> tuple[tuple[str, ...], float]:
     """Return any problem that the rows' Pareto k show, and the limit for this number of draws."""
-    good_k = min(1 - 1 / math.log10(math.prod(fit.draws.shape) // count_of(fit)), 0.7)
+    good_k = largest_good_k(math.prod(fit.draws.shape) // count_of(fit))
     return (_unreliable(fit, k, good_k),) if k.max() > good_k else (), good_k
 
 

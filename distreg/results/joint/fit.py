@@ -129,6 +129,7 @@ class JointFit(Fitted):
     edf = summaries.edf
     correlation = views.correlation
     diagnostics = views.diagnostics
+    sensitivity = views.sensitivity
 
     # A result for each row and response.
     predict = _side_by_side("predict")

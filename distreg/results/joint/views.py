@@ -18,6 +18,7 @@ from distreg.results.diagnostics import Diagnostics, report, verdict
 from distreg.results.intervals import STATISTICS, check_flag
 from distreg.results.joint.rows import row_logs
 from distreg.results.pages import Page
+from distreg.results.sensitivity import sensitivity as power_scaled
 
 
 def summary(fit: Any, prob: float = 0.95) -> pd.DataFrame:
@@ -26,6 +27,11 @@ def summary(fit: Any, prob: float = 0.95) -> pd.DataFrame:
     A correlation between two responses, or between their group effects, stands under the first.
     """
     return fit.model.by_response(summaries.summary(fit, prob))
+
+
+def sensitivity(fit: Any, priors: Any = None) -> pd.DataFrame:
+    """Return `Fit.sensitivity` of all responses, indexed as `summary` is."""
+    return fit.model.by_response(power_scaled(fit, priors))
 
 
 def correlation(fit: Any, prob: float = 0.95) -> pd.DataFrame:

@@ -36,6 +36,10 @@ class WavesPrior(TermPrior):
     ) -> None:
         self.size, self.covers = len(owners), len(owners) * count
         self.hypers, self._default, self._trends = sds, default, SLOPE_SCALE * default.units
+        self._owners, self._trend_labels = (
+            owners,
+            [f"trend{sd.label.removeprefix('sd')}" for sd in sds],
+        )
         _, falling = waves(count + 1)
         self._penalties = np.kron([0.0, *falling**-2], np.eye(len(sds))[:, owners])
         self._unpenalised = np.pad(self._trends[owners] ** -2, (0, self.covers - self.size))
@@ -50,15 +54,20 @@ class WavesPrior(TermPrior):
     def widened(self, estimate: Estimate) -> tuple[float, ScalesDefault]:
         return self._default.widened(self.hypers, estimate)
 
+    def top_level(self, b: Array, hypers: Array, log_sigma: Array) -> dict[str, Array]:
+        trends = self.log_priors(b, hypers) @ np.eye(len(self.hypers))[self._owners]
+        scales = super().top_level(b, hypers, log_sigma)
+        return dict(zip(self._trend_labels, trends.T, strict=True)) | scales
+
     def describe(self) -> list[Description]:
         trends = [
             Description(
-                f"trend{sd.label.removeprefix('sd')}",
+                label,
                 repr(Prior("Normal", mu=0, sigma=float(trend))),
                 "log hazard along the knots, standardised",
                 False,
             )
-            for sd, trend in zip(self.hypers, self._trends, strict=True)
+            for label, trend in zip(self._trend_labels, self._trends, strict=True)
         ]
         return [*trends, *self._default.noted(super().describe())]
 

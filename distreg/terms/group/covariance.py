@@ -12,7 +12,7 @@ from distreg.arrays import Array, Indices
 from distreg.data.points import Points
 from distreg.errors import OptionError
 from distreg.priors import yielding
-from distreg.priors.hyper import Hyper, raw_of_each, write_each
+from distreg.priors.hyper import Hyper, log_prior_of_each, raw_of_each, write_each
 from distreg.priors.prior import Description, Prior
 from distreg.priors.scales import half_t
 from distreg.priors.spread import bulk
@@ -306,8 +306,28 @@ class Covariance:
 
     def raw_hypers(self, name: str, hypers: Array) -> dict[str, Array]:
         """Invert `write_hypers`."""
+        stated, values = self._stated(hypers)
+        return raw_of_each(stated, name, values)
+
+    def _stated(self, hypers: Array) -> tuple[list[Hyper], Array]:
+        """Return the independent priors, and draws of the quantities that they are stated for."""
         if not self._twin:
-            return raw_of_each(self.hypers, name, hypers)
+            return self.hypers, hypers
         drawn, centring = hypers.copy(), np.linalg.inv(self._uncentring)
         drawn[:, self._recentred] = self._moved(centring, hypers[:, self._twin])
-        return raw_of_each(self._as_drawn(), name, drawn)
+        return self._as_drawn(), drawn
+
+    def top_level(self, hypers: Array) -> dict[str, Array]:
+        """Return the log priors of the sds and correlations, as `TermPrior.top_level` does.
+
+        LKJ is a density of the correlation matrix. The vine's Betas also hold the Jacobian of the
+        partial correlations, which is all that they hold where eta is 1 and LKJ is flat. Each of
+        the correlations gets its own partial correlation's factor of the density.
+        """
+        (stated, values), q = self._stated(hypers), self.size
+        logs = log_prior_of_each(stated[: q + len(self.cors)], values)
+        if self._lkj:
+            _, flat = self._correlations(dict.fromkeys(self.cors.values(), Prior("LKJ", eta=1)))
+            for label, jacobian in log_prior_of_each(flat, values[:, q:]).items():
+                logs[label] = logs[label] - jacobian
+        return logs

@@ -79,6 +79,10 @@ class LinkedPrior(TermPrior):
         rows = {row.term: row for row in self._joint.describe()}
         return [rows[joint]._replace(term=label) for label, joint in self._labels.items()]
 
+    def top_level(self, b: Array, hypers: Array, log_sigma: Array) -> dict[str, Array]:
+        logs = self._joint.top_level(b, hypers, log_sigma)
+        return {label: logs[joint] for label, joint in self._labels.items() if joint in logs}
+
     def write_hypers(self, name: str, start: Array, log_sigma: Any) -> Any:
         return self._joint.write_hypers(name, start, log_sigma)
 

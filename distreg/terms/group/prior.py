@@ -59,6 +59,9 @@ class GroupPrior(TermPrior):
     def describe(self) -> list[Description]:
         return self.covariance.describe()
 
+    def top_level(self, b: Array, hypers: Array, log_sigma: Array) -> dict[str, Array]:
+        return self.covariance.top_level(hypers)
+
     def write_hypers(self, name: str, start: Array, log_sigma: Any) -> Any:
         return self.covariance.write_hypers(name, start)
 

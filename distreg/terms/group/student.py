@@ -17,7 +17,7 @@ import pytensor.tensor as pt
 from scipy.special import gammaln
 
 from distreg.arrays import Array
-from distreg.priors.hyper import Hyper, Hypers, raw_of_each, write_each
+from distreg.priors.hyper import Hyper, Hypers, log_prior_of_each, raw_of_each, write_each
 from distreg.priors.prior import Description, Prior
 from distreg.priors.term import Choice
 from distreg.terms.blocks import Block
@@ -100,6 +100,10 @@ class StudentPrior(GroupPrior):
         df = self._df
         own = Description(df.label, df.describe(), "degrees of freedom", df.by_user)
         return [*super().describe(), own]
+
+    def top_level(self, b: Array, hypers: Array, log_sigma: Array) -> dict[str, Array]:
+        df = log_prior_of_each([self._df], hypers[:, self._at :])
+        return super().top_level(b, hypers[:, : self._at], log_sigma) | df
 
     def widths(self, hypers: Any) -> Any:
         return hypers[..., self._at + 1 :, None] ** -0.5

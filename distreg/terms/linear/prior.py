@@ -179,6 +179,10 @@ class LinearPrior(TermPrior):
     def describe(self) -> list[Description]:  # noqa: D102
         return [self._describe(j, label) for j, label in enumerate(self._labels)]
 
+    def top_level(self, b: Array, hypers: Array, log_sigma: Array) -> dict[str, Array]:  # noqa: D102
+        logs = self.log_priors(b, hypers).T
+        return {self._labels[j]: own for j, own in zip(self._free, logs, strict=True)}
+
     def _describe(self, j: int, label: str) -> Description:
         choice, default = self._chosen.get(j), self._default
         if isinstance(choice, float) and tuple(self._labels) == ("Intercept",):

@@ -155,6 +155,12 @@ class MonotonePrior(TermPrior):
             rows.append(Description(name, repr(prior), "shares of the effect", a is not None))
         return rows
 
+    def top_level(self, b: Array, hypers: Array, log_sigma: Array) -> dict[str, Array]:  # noqa: D102
+        logs = self._slopes.top_level(b[:, self._own], hypers, log_sigma)
+        effects = zip(self._shares, self.transform.simplexes, self.transform.shares(b), strict=True)
+        shares = {name: simplex.log_density(own) for name, simplex, own in effects}
+        return logs | shares if self._steps > 1 else logs
+
     def widened(self, estimate: Estimate) -> tuple[float, Any]:  # noqa: D102
         own = self._own
         b, covariance = estimate.coefficients[own], estimate.covariance[own, own]

@@ -30,6 +30,7 @@ class Simplex:
 
     def __init__(self, concentrations: Array) -> None:
         self.count = count = len(concentrations)
+        self._concentrations = concentrations
         self._own, self._later = concentrations[:-1], _later(concentrations)
         self._takes, self._keeps = np.eye(count, count - 1), np.tri(count, count - 1, -1)
 
@@ -45,6 +46,10 @@ class Simplex:
         """Return the shares, from one break fewer along the last axis (array or variable)."""
         xp, (taken, kept) = namespace(u), self._fractions(u)
         return xp.exp(xp.log(taken) @ self._takes.T + xp.log(kept) @ self._keeps.T)
+
+    def log_density(self, shares: Array) -> Array:
+        """Return the Dirichlet's log density, up to a constant. The engines need only `shares`."""
+        return special.xlogy(self._concentrations - 1, shares).sum(axis=-1)
 
     def log_slopes(self, u: Array) -> tuple[Array, Array]:
         """Return each log share's first and second derivatives in each u: (..., shares, breaks).

@@ -85,6 +85,10 @@ class ResidualPrior(TermPrior):
                 rows.append(yielding.noted(row, sd > 1))
         return rows
 
+    def top_level(self, b: Array, hypers: Array, log_sigma: Array) -> dict[str, Array]:
+        logs = self.log_priors(b, hypers).T
+        return {self._labels[j]: own for j, own in zip(self._free, logs, strict=True)}
+
     def to_pymc(self, name: str, hypers: Any, hint: Hint) -> Any:
         b, plain = pt.zeros(self.size), np.flatnonzero(self._normal)
         if plain.size:

@@ -148,6 +148,12 @@ class ShrinkagePrior(TermPrior):
     def internal(self, coefficients: Array) -> Array:  # noqa: D102
         return coefficients * self._scale
 
+    def top_level(self, b: Array, hypers: Array, log_sigma: Array) -> dict[str, Array]:
+        """Return those of the `scalars`. The local scales, one for each column, are below them."""
+        tied = self.hypers[0].log_density(np.log(hypers[:, 0]) + self.tie(hypers, log_sigma)[0])
+        logs = {self.hypers[0].label: tied} | super().top_level(b, hypers, log_sigma)
+        return {f"{label}({self.name})": logs[label] for label in self.scalars}
+
     def _row(self, label: str, prior: str, acts_on: str = "standardised columns") -> Description:
         return Description(f"{label}({self.name})" if label else self.name, prior, acts_on, False)
 
@@ -318,6 +324,15 @@ class SpikeAndSlab(ShrinkagePrior):
     def describe(self) -> list[Description]:  # noqa: D102
         slab, spike = (Prior("Normal", mu=0, sigma=sd) for sd in (self._slab, self._spike))
         return [self._row("", f"{slab!r} with probability {self._chance:.4g}, else {spike!r}")]
+
+    def top_level(self, b: Array, hypers: Array, log_sigma: Array) -> dict[str, Array]:
+        """Return that of the mixture, which has no unknown above it.
+
+        By Bayes' rule it is proportional to the slab's density over the chance of inclusion.
+        """
+        (inclusion,) = self.derived(b, hypers, log_sigma)
+        in_slab = self.log_priors(b, np.zeros(hypers.shape))
+        return {self.name: (in_slab - np.log(inclusion)).sum(axis=1)}
 
     def write_hypers(self, name: str, start: Array, log_sigma: Any) -> Any:
         """Draw nothing: `to_pymc` sums the indicators out."""

@@ -96,6 +96,11 @@ class SmoothPrior(TermPrior):
         )
         return np.log(line * scales.prod()), default
 
+    def top_level(self, b: Array, hypers: Array, log_sigma: Array) -> dict[str, Array]:  # noqa: D102
+        line = self.log_priors(b, hypers)[:, self._line].sum(axis=1)
+        scales = super().top_level(b, hypers, log_sigma)
+        return {self.name: line} | scales if self._line.any() else scales
+
     def describe(self) -> list[Description]:  # noqa: D102
         rows = list(map(yielding.noted, super().describe(), self._default.scale_stretch > 1))
         if not self._line.any():

@@ -92,6 +92,10 @@ class ShapePrior(TermPrior):
     def internal(self, coefficients: Array) -> Array:  # noqa: D102
         return self.transform.invert(coefficients)
 
+    def top_level(self, b: Array, hypers: Array, log_sigma: Array) -> dict[str, Array]:  # noqa: D102
+        level = self.log_priors(b, hypers) @ (1 - self._steps)
+        return {self.name: level} | super().top_level(b, hypers, log_sigma)
+
     def describe(self) -> list[Description]:  # noqa: D102
         level = f"{self._unit:.4g} * softplus({Prior('Normal', mu=0, sigma=SLOPE_SCALE)!r})"
         steps = super().describe()[0]._replace(acts_on="steps of the walk inside the softplus")

@@ -237,7 +237,7 @@ def test_classes_are_those_of_logistic_regression(rows, labels):
     noisy = rows.x + stats.logistic.rvs(size=len(rows), scale=0.7, random_state=0)
     X, y = rows[["x", "z"]], np.array(labels)[pd.qcut(noisy, len(labels), labels=False)]
     X = 30 * X  # on which scale their penalty is negligible
-    model, theirs = Classifier(**QUICK).fit(X, y), LogisticRegression().fit(X, y)
+    model, theirs = Classifier(**QUICK).fit(X, y), LogisticRegression(solver="newton-cg").fit(X, y)
     assert np.array_equal(model.classes_, theirs.classes_)
     assert type(model.predict(X).tolist()[0]) is type(labels[0])
     assert np.allclose(model.predict_proba(X), theirs.predict_proba(X), atol=0.05)

@@ -53,9 +53,10 @@ def read_targets(y: Any, rows: int) -> pd.DataFrame:
         table = pd.DataFrame(y).infer_objects()
     if len(table) != rows:
         raise DataError(f"X has {rows:,} rows, and y has {len(table):,}.")
-    if missing := table.isna().any(axis=1).sum():
+    if missing := (table.isna() | table.isin([np.inf, -np.inf])).any(axis=1).sum():
         raise DataError(
-            f"y is missing (NaN) in {missing:,} of {rows:,} rows. Drop those rows from X and y."
+            f"y is missing (NaN) or infinite in {missing:,} of {rows:,} rows. Drop them from X "
+            "and y."
         )
     return table.reset_index(drop=True)
 

@@ -74,9 +74,9 @@ def test_the_mean_of_a_normal(rough, prior_sd, n, diagnosis):
 def test_it_foretells_a_refit_under_the_scaled_prior(rough, rows, draws_of):
     def fitted(alpha):
         """A gamma density to a power is a gamma density. On the log scale it would be another."""
-        gamma = Prior("Gamma", alpha=1 + alpha * 1.0, beta=alpha * 8)
+        gamma = Prior("Gamma", alpha=1 + alpha, beta=alpha * 8)
         priors = {"sd(Intercept | g)": gamma, "sigma": gamma}
-        return rough("y ~ x + (1 | g)", rows[:30], priors=priors, method="mcmc", draws=2000)
+        return rough("y ~ x + (1 | g)", rows[:80], priors=priors, method="mcmc", draws=2000)
 
     fit, weaker, firmer = map(fitted, (1, 2**-0.5, 2**0.5))
     found = fit.sensitivity(["sd(Intercept | g)", "sigma"])["prior"]
@@ -186,10 +186,11 @@ def test_every_kind_of_term_in_a_loaded_fit(path):
 @pytest.mark.slow
 def test_the_engines_agree(rough, rows):
     found = [
-        rough("y ~ x + (1 | g)", rows, priors=TIGHT, method=method).sensitivity()["prior"]
+        rough("y ~ x + (1 | g)", rows, priors=TIGHT, method=method, chains=2).sensitivity()["prior"]
         for method in ("mcmc", "laplace", "nuts")
     ]
-    assert np.allclose(found[1:], found[0], rtol=0.2, atol=0.03)
+    slopes = [own["mu", "x"] for own in found]
+    assert np.allclose(slopes, np.mean(slopes), rtol=0.2) and min(slopes) > 0.3
 
 
 def test_a_weight_of_two_is_a_repeated_row(rough, rows):

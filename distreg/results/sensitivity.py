@@ -30,16 +30,16 @@ from distreg.results.comparison.loo import FEWEST_DRAWS, largest_good_k
 from distreg.results.imputed.tables import count_of, table
 from distreg.results.summaries import summarised, summary_index
 
-# The paper's powers, which are near enough to 1 to give a derivative.
+# Powers that are near enough to 1 to give a derivative.
 ALPHAS = (1 / 1.01, 1.01)
 # The paper's limit. A normal posterior reaches it if doubling alpha moves it by 0.24 sd.
 THRESHOLD = 0.05
-# A log density whose whole range is less than this has no outlying draw that could rule a result,
-# whatever the shape of its tail.
-_NARROW_RANGE = 1.0
 # From n independent draws, that move has a standard error of log(2) sd(log density) / sqrt(n). At
 # this one, chance alone would take about one row in twenty past the threshold.
 _LARGEST_ERROR = 0.12
+# A log density whose whole range is less than this has no outlying draw that could rule a result,
+# whatever the shape of its tail.
+_NARROW_RANGE = 1.0
 # Draws whose likelihood is evaluated at once. Each takes a copy of all the coefficients.
 _BATCH = 250
 

@@ -72,10 +72,9 @@ class Estimator(BaseEstimator):
         **options: Any,
     ) -> Any:
         """Fit a response for each family: a column of `targets` or, of a composition, them all."""
-        typed = self.formula if isinstance(self.formula, list | tuple) else None
-        if len(typed := [self.formula] * len(families) if typed is None else typed) != len(
-            families
-        ):
+        listed = isinstance(self.formula, list | tuple)
+        typed = self.formula if listed else [self.formula] * len(families)
+        if len(typed) != len(families):
             raise OptionError(
                 f"The list of formulas has {len(typed)}, and needs one for each response: "
                 f"y has {len(families)}."

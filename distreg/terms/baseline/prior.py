@@ -36,10 +36,8 @@ class WavesPrior(TermPrior):
     ) -> None:
         self.size, self.covers = len(owners), len(owners) * count
         self.hypers, self._default, self._trends = sds, default, SLOPE_SCALE * default.units
-        self._owners, self._trend_labels = (
-            owners,
-            [f"trend{sd.label.removeprefix('sd')}" for sd in sds],
-        )
+        self._owners = owners
+        self._trend_labels = [f"trend{sd.label.removeprefix('sd')}" for sd in sds]
         _, falling = waves(count + 1)
         self._penalties = np.kron([0.0, *falling**-2], np.eye(len(sds))[:, owners])
         self._unpenalised = np.pad(self._trends[owners] ** -2, (0, self.covers - self.size))

@@ -38,7 +38,16 @@ CONTENTS = {
         "hidden-markov",
         "engines",
     ],
-    "After the fit": ["results", "checks", "plots", "effects", "reporting", "comparing", "saving"],
+    "After the fit": [
+        "results",
+        "checks",
+        "plots",
+        "effects",
+        "reporting",
+        "comparing",
+        "saving",
+        "sklearn",
+    ],
     "Reference": ["api/index", "extras", "datasets", "large-data", "limits", "changelog"],
     "Evidence and design": ["calibration", "benchmarks", "architecture"],
 }

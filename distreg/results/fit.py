@@ -23,6 +23,7 @@ from distreg.results.plots.autocorrelation import plot_autocorrelation
 from distreg.results.plots.smooth import plot_smooth
 from distreg.results.plots.survival import plot_survival
 from distreg.results.prediction_draws import predict_draws
+from distreg.results.sensitivity import sensitivity
 from distreg.results.survival import curves, proportional
 from distreg.results.terms.joint_test import joint_test
 from distreg.results.terms.smooth import smooth
@@ -57,6 +58,7 @@ class Fit(Fitted):
     inclusion = shrinkage.inclusion
     r2_shares = shrinkage.r2_shares
     diagnostics = diagnostics
+    sensitivity = sensitivity
 
     # A result for each row.
     predict = predicting.predict

@@ -27,6 +27,7 @@ from distreg.results.intervals import (
 )
 from distreg.results.margins import by_category, margins, require_totals
 from distreg.results.partitions import by_partition
+from distreg.results.plug_in import centile_query
 from distreg.results.quantities import (
     AS_TYPED,
     Quantity,
@@ -156,6 +157,7 @@ def quantile(
     scale: str = "response",
     groups: Groups = True,
     given: Any = None,
+    plug_in: bool = False,
 ) -> pd.DataFrame:
     """Return quantiles of the posterior predictive distribution. They never cross.
 
@@ -168,6 +170,9 @@ def quantile(
     scale : {"response", "original"}
     groups, given
         As for `predict`.
+    plug_in : bool
+        If True, use the family at the estimates of `parameters`, as the reader of a table of L, M
+        and S does. That leaves out their uncertainty, so the tails are lighter.
 
     Returns
     -------
@@ -175,7 +180,7 @@ def quantile(
         One column for each of `q`. Categories come as their labels.
     """
     require_order(fit.model.family, "quantiles")
-    levels, query = probabilities("q", q), given_query(fit, new, given, groups=groups, thin=True)
+    levels, query = probabilities("q", q), centile_query(fit, new, given, plug_in, groups=groups)
     back = way_back(fit.model.wiring, scale)
     table = query.table(lambda c: back(predictive.quantiles(c, back.level(levels))), levels)
     return as_response(fit.model.family, table)
@@ -183,23 +188,27 @@ def quantile(
 
 @by_partition
 @by_category
-def cdf(fit: Fitted, new: Any = None, *, groups: Groups = True, given: Any = None) -> pd.Series:
+def cdf(
+    fit: Fitted, new: Any = None, *, groups: Groups = True, given: Any = None, plug_in: bool = False
+) -> pd.Series:
     """Return the predictive P(Y <= y) at the response in `new`: each row's centile.
 
-    A censored row gets the value at its recorded y. Arguments are as for `predict`.
+    A censored row gets the value at its recorded y. Arguments are as for `quantile`.
     """
     require_order(fit.model.family, "cdf")
-    query = given_query(fit, new, given, response="all", groups=groups, thin=True, validate=False)
+    query = centile_query(fit, new, given, plug_in, response="all", groups=groups, validate=False)
     return query.series(lambda c: predictive.cdf(c, c.response.y), "cdf")
 
 
 @by_partition
 @by_category
-def zscore(fit: Fitted, new: Any = None, *, groups: Groups = True, given: Any = None) -> pd.Series:
+def zscore(
+    fit: Fitted, new: Any = None, *, groups: Groups = True, given: Any = None, plug_in: bool = False
+) -> pd.Series:
     """Return the standard normal quantile of `cdf`, precise far into both tails.
 
     A value with a probability of its own, such as a count, is placed in the middle of that
-    probability. Arguments are as for `predict`.
+    probability. Arguments are as for `quantile`.
     """
     require_order(fit.model.family, "z-scores")
 
@@ -207,7 +216,7 @@ def zscore(fit: Fitted, new: Any = None, *, groups: Groups = True, given: Any = 
         y = c.response.y
         return predictive.score_within(predictive.tails_of_range(c, y, y), 0.5)
 
-    return given_query(fit, new, given, response="all", groups=groups, thin=True).series(
+    return centile_query(fit, new, given, plug_in, response="all", groups=groups).series(
         score, "zscore"
     )
 

@@ -37,16 +37,22 @@ def _group_terms(fit: Fitted) -> list[GroupedTerm]:
     return [term for each in fits for term in each.model.structure.group_terms()]
 
 
-def read_groups(fit: Fitted, groups: Any) -> Groups:
-    """Check a user's ``groups=``. A list, of terms or of their groups, becomes the terms' names."""
-    if isinstance(groups, bool | np.bool_) or (isinstance(groups, str) and groups == "average"):
-        return groups if isinstance(groups, str) else bool(groups)
-    if not isinstance(groups, list | tuple | set | frozenset):
+def check_groups(groups: Any) -> None:
+    """Raise an `OptionError` unless `groups` is True, False, "average" or a list."""
+    listed = isinstance(groups, list | tuple | set | frozenset)
+    if not (listed or isinstance(groups, bool | np.bool_) or str(groups) == "average"):
         hint = f" To keep one term, write groups=[{groups!r}]." if isinstance(groups, str) else ""
         raise OptionError(
             f"groups must be True, False or 'average', or a list of group terms, not {groups!r}."
-            + hint * bool(_group_terms(fit))
+            + hint
         )
+
+
+def read_groups(fit: Fitted, groups: Any) -> Groups:
+    """Check a user's ``groups=``. A list, of terms or of their groups, becomes the terms' names."""
+    check_groups(groups)
+    if isinstance(groups, bool | np.bool_ | str):
+        return groups if isinstance(groups, str) else bool(groups)
     terms, kept = _group_terms(fit), set[str]()
     if groups and not terms:
         raise OptionError("groups= lists terms to keep, and the model has no group term.")

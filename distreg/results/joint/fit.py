@@ -142,6 +142,7 @@ class JointFit(Fitted):
     r2 = _one_below_another("r2")
     correlation = views.correlation
     diagnostics = views.diagnostics
+    sensitivity = views.sensitivity
 
     # A result for each row and response.
     predict = _side_by_side("predict")

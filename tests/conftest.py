@@ -151,8 +151,8 @@ def assert_agree():
     """
 
     def longer(fit):
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", r"\d+ of \d+ NUTS", distreg.InferenceWarning)
+        # The test has judged the first fits' warnings, and the errors here allow for poor mixing.
+        with warnings.catch_warnings(action="ignore", category=distreg.InferenceWarning):
             return fit.refit(draws=4 * fit.draws.shape[1], seed=2, progress=False)
 
     def check(first, second):

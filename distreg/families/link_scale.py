@@ -57,8 +57,9 @@ def exponentiates(family: Family, parameter: str) -> bool:
     """Say whether the exponential of a coefficient is a ratio: of odds, rates, hazards or means."""
     family, parameter, _ = _owner(family, parameter, {})
     d, link = family.distribution, family.links[parameter]
-    if link == "identity" and isinstance(d, Ordinal):
-        return d.link in _LOGARITHMIC
+    if isinstance(d, Ordinal):
+        # Under a cloglog link, a larger mu means a later category, and so a lower hazard.
+        return parameter in d.intercept_in and (d.link == "logit" or link == "log")
     of_logs = isinstance(d, Categorical) or parameter in family.log_locations
     return of_logs if link == "identity" else link in _LOGARITHMIC
 

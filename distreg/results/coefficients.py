@@ -17,7 +17,11 @@ def _gives_ratios(fit: Fitted, parameter: str) -> bool:
     if parameter not in model.family.parameters:
         return model.links[parameter] in ("log", "logit")
     # The location of log(y) is the log of y's geometric mean.
-    logged = isinstance(model.y, Operation) and model.y.operations in (("log",), ("logit",))
+    logged = isinstance(model.y, Operation) and model.y.operations in (
+        ("log",),
+        ("log1p",),
+        ("logit",),
+    )
     located = model.family.scale_of(parameter) is not None
     return exponentiates(model.family, parameter) or (logged and located)
 
@@ -59,9 +63,10 @@ def coefficients(
     if exponentiate and found:
         ratios = [name for name in found if _gives_ratios(fit, name)]
         if (first := next(iter(found))) not in ratios:
+            back = ", scale='original'" if isinstance(wiring.y, Operation) else ""
             raise OptionError(
-                f"The coefficients of {first} are not logarithms, so their exponentials are no "
-                "ratios. For a ratio of means, use contrast(column, ratio=True)."
+                f"The coefficients of {first} are not logarithms of ratios. For a ratio of means, "
+                f"use contrast(column, ratio=True{back})."
                 + (f" Those of {ratios[0]} are: pass parameter={ratios[0]!r}." if ratios else "")
             )
         found = {name: found[name] for name in ratios}

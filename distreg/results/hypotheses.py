@@ -28,6 +28,7 @@ from distreg.results.summaries import constants_of, summary_draws
 # Each name that a user may write, with the draws of all that it could mean, by their full names.
 type Names = Mapping[str, Mapping[str, Array]]
 
+_EQUALITIES = {"==", "!="}
 _NUMBER = re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 _WORD = re.compile(r"[\w.]+|`")
 _FUNCTION = re.compile(r"(?:np\.)?([\w.]+)\s*\(")
@@ -111,6 +112,13 @@ def _comparison(node: Node) -> bool:
     return node.kind == "chain" and node.value[0] in COMPARISONS
 
 
+def _equalities(node: Node) -> Iterator[Node]:
+    if _comparison(node) and _EQUALITIES & {*node.value}:
+        yield node
+    for arg in node.args:
+        yield from _equalities(arg)
+
+
 def _is_statement(node: Node) -> bool:
     """Say whether a tree is true or false, and not a number."""
     if node.kind == "brackets":
@@ -167,10 +175,15 @@ def _judge(text: str, names: Names, interval: Array) -> list[float]:
     if not _is_statement(tree):
         return [*estimate(value[:, None], interval)[:, 0], np.nan]
     if not _comparison(tree) or len(tree.args) > 2:
+        if equality := next(_equalities(tree), None):
+            raise equality.error(
+                "An equality has no probability, so it cannot be joined to another comparison. To "
+                "test several coefficients against zero, use joint_test()."
+            )
         return [*np.full(len(STATISTICS), np.nan), value.mean()]
     left, right = (_evaluate(side, draws) for side in tree.args)
     # A single point has no probability, which would be no evidence against it.
-    probability = np.nan if tree.value[0] in ("==", "!=") else value.mean()
+    probability = np.nan if tree.value[0] in _EQUALITIES else value.mean()
     return [*estimate((left - right)[:, None], interval)[:, 0], probability]
 
 

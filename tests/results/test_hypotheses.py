@@ -75,6 +75,8 @@ def test_constants_and_several_responses(rough, make_rows, draws_of):
         ("x 2", "operator", "2"),
         ("x & z > 0", "A comparison belongs here", "x"),
         ("sqrt(w) > 0", "undefined or infinite", "sqrt(w)"),
+        ("x = z = 0", "joint_test", "x = z = 0"),
+        ("x > 0 & z == 0", "joint_test", "z == 0"),
         ("1 > 0", "names no row", "1 > 0"),
         ("x > open('f').read()", "has no row", "open('f').read()"),
     ],
@@ -96,7 +98,7 @@ def f_test(y, columns, dropped):
     return stats.f.sf((more - left) / k / (left / df), k, df)
 
 
-@pytest.mark.parametrize("formula", ["a * b * x", "x * C(b, ref='v') * C(a, ref='r')"])
+@pytest.mark.parametrize("formula", ["a * b * x", "0 + x * C(b, ref='v') * C(a, ref='r')"])
 def test_joint_tests_are_type_three_f_tests_whatever_the_reference(rough, formula):
     rng, n = np.random.default_rng(2), 120
     rows = pd.DataFrame({"a": rng.choice(list("pqr"), n, p=[0.5, 0.3, 0.2])})
@@ -143,6 +145,28 @@ def test_which_terms_have_a_test(rough, make_rows):
         fit.joint_test("(1 | g)")
     with pytest.raises(OptionError, match=r"Did you mean 's\(x\)'"):
         fit.joint_test("s(xx)")
+
+
+def test_a_curve_is_judged_at_the_rows_or_not_at_all(rough, tmp_path):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"x": rng.gamma(3, 1, 300)})
+    rows["y"] = rng.normal(0.6 * np.sin(rows.x), 1)
+    rough("y ~ s(x)", rows, draws=250).save(tmp_path / "fit.nc", include_data=False)
+    fit = distreg.load(tmp_path / "fit.nc")
+    with pytest.warns(DataWarning, match="new="):
+        assert fit.joint_test().isna().all(axis=None)
+    assert fit.joint_test("s(x, k=10)", new=rows)["p_value"].item() < 0.01
+
+
+def test_an_ordinal_model_has_odds_ratios_and_no_hazard_ratios(rough, make_rows):
+    rows = make_rows()
+    assert list(rough("count ~ x", rows, "cumulative", draws=25).coefficients(True).index) == [
+        ("mu", "x")
+    ]
+    with pytest.raises(OptionError, match="not logarithms"):
+        rough("count ~ x", rows, distreg.family("sratio", link="cloglog"), draws=25).coefficients(
+            True
+        )
 
 
 def test_the_categories_of_a_response_are_tested_together(rough, make_rows):
@@ -193,6 +217,7 @@ def test_a_forest_plot_shows_each_row_and_knows_ratios(fit):
     ax = distreg.plot_forest(table, ax=axes())
     assert ax.get_xscale() == "log"
     assert [x.get_text() for x in ax.get_yticklabels()] == ["x", "w"]
+    assert ax.get_title() == "parameter: sigma"
     np.testing.assert_allclose(ax.lines[0].get_xdata(), table["estimate"])
     bars = np.array(ax.collections[0].get_segments())[:, :, 0]
     np.testing.assert_allclose(bars, table[["lower", "upper"]])

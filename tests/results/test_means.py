@@ -236,3 +236,26 @@ def test_without_the_rows_a_number_needs_a_value(logistic, rows, tmp_path):
 def test_bad_questions(linear, ask, message):
     with pytest.raises(distreg.DistregError, match=message):
         ask(linear)
+
+
+def test_a_group_keeps_what_it_is_nested_in(rough, rows):
+    rows = rows.assign(district=rows.g // 3, north=1 * (rows.g < 6))
+    rows["y"] += rows.district + rows.north
+    fit = rough("y ~ north + (1 | district) + (1 | g)", rows, draws=25)
+    draws = fit.predict_draws(rows.drop_duplicates("g").sort_values("g"))
+    assert_describes(fit.means("g"), draws)
+    assert_describes(fit.means("g", new=rows[:5]), draws)
+    assert_describes(fit.means("g", by="north"), draws)
+
+
+def test_weights_in_a_series_go_by_their_labels(linear):
+    weights = {"r": 1, "q": 0, "p": -1}
+    by_series, by_dict = (
+        linear.contrast("a", pairs={"c": x}) for x in (pd.Series(weights), weights)
+    )
+    assert by_series.equals(by_dict)
+
+
+def test_a_ratio_of_logs_is_pointed_out(rough, rows):
+    with pytest.warns(DataWarning, match="scale='original'"):
+        rough("log(x + 5) ~ b", rows, draws=25).contrast("b", ratio=True)

@@ -127,3 +127,14 @@ def test_bad_questions(by_level, options, message):
 def test_a_rough_process_has_no_derivative(rough, rows):
     with pytest.raises(OptionError, match="no first derivative"):
         rough("y ~ gp(x, cov='exponential')", rows[:60], draws=25).smooth("x", 1)
+
+
+def test_curves_beside_other_factors_and_as_they_are_typed(rough, rows, by_level):
+    ordered = pd.Categorical(rows["count"], ordered=True)
+    fit = rough("y ~ f * x + h + z + mo(o)", rows.assign(o=ordered), draws=25)
+    gap, b = fit.smooth("x", difference=["b", "a"])["estimate"], fit.summary().loc["mu", "mean"]
+    np.testing.assert_allclose(gap["b - a"], b["f[b]"] + b["f[b]:x"] * gap["b - a"].index)
+    assert fit.smooth("o")["estimate"].iloc[-1] == pytest.approx(2 * b["mo(o)"])
+    with pytest.raises(OptionError, match="not a curve for each level"):
+        fit.smooth("z", difference="all")
+    assert by_level.smooth("s(x, by=f, k=10)").equals(by_level.smooth("s(x):f"))

@@ -118,10 +118,14 @@ class Averager:
             for info, x in zip(self.infos, numbers, strict=True)
         }
         frame, weights = self.frame.assign(**values), self.weights
+        if self.nesting is not None and not (possible := self.nesting.possible(frame)).all():
+            frame, weights = (
+                frame.where(pd.Series(possible, frame.index), axis=0),
+                weights * possible,
+            )
         options = {"groups": self.groups, "warn": warn, "change": self.change, **self.needs}
         query = make_query(self.fit, frame, skip_empty_cells=self.nesting is not None, **options)
         if self.nesting is not None:
-            weights = weights * self.nesting.possible(frame)
             lacking = np.isin(self.codes, self.codes[(weights > 0) & ~query.rows.keep])
             weights = weights * ~lacking
             self.incomplete |= bool(lacking.any())

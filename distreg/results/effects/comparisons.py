@@ -30,6 +30,7 @@ class Comparisons(NamedTuple):
 def _own_weights(info: ColumnInfo, values: Array, name: Any, given: Any) -> Array:
     """Read a user's contrast: a weight for each value, or a dict of those that have one."""
     weights = np.zeros(len(values))
+    given = given.to_dict() if isinstance(given, pd.Series) else given
     numbers = list(given.values() if isinstance(given, Mapping) else np.ravel(given))
     if not all(isinstance(x, Real) and np.isfinite(float(x)) for x in numbers) or not any(numbers):
         raise OptionError(f"The contrast {name!r} needs numbers for weights, not {given!r}.")

@@ -10,13 +10,15 @@ import pandas as pd
 from scipy import sparse
 
 from distreg.arrays import Array
+from distreg.covariates.expressions import Operation
 from distreg.data.columns import ColumnInfo
 from distreg.design.design import Groups
-from distreg.errors import OptionError, check_choice
+from distreg.errors import DataWarning, OptionError, check_choice, warn
+from distreg.formula.functions import LOGARITHMS
 from distreg.results import grids
 from distreg.results.base import Fitted
 from distreg.results.effects.comparisons import comparisons
-from distreg.results.effects.question import Question, crossed, with_sign
+from distreg.results.effects.question import Question, crossed
 from distreg.results.effects.reference import given_numbers, levels_of, quantiles_of
 from distreg.results.estimates import wrap
 from distreg.results.intervals import check_flag
@@ -182,6 +184,14 @@ def contrast(
     numbers, angle = _values(question, values), question.quantity.angle
     if ratio and angle:
         raise OptionError("Angles have no ratio. Use a difference.")
+    y = fit.model.wiring.y
+    logged = isinstance(y, Operation) and y.operations[0] in LOGARITHMS
+    if ratio and logged and scale == "response" and question.quantity.kind != "parameter":
+        warn(
+            f"This is a ratio of values of {y.label}. For that of the column itself, pass "
+            "scale='original'.",
+            DataWarning,
+        )
     kinds = zip(question.infos, numbers, _pairs_of_each(pairs, len(numbers)), strict=True)
     each = [comparisons(info, x, own, "/" if ratio else "-") for info, x, own in kinds]
     matrix = reduce(lambda a, b: sparse.kron(a, b, "csr"), (x.weights for x in each))
@@ -198,7 +208,7 @@ def contrast(
     effects = np.moveaxis(effects.reshape(-1, len(averages), *averages.shape[2:]), 0, 1)
 
     names, bounded = crossed([x.names for x in each]), question.quantity.bounded and not ratio
-    table = question.report(
-        effects, names, together=simultaneous, ratio=bool(ratio), bounded=bounded, angle=angle
+    null = 1.0 if ratio else 0.0
+    return question.report(
+        effects, names, together=simultaneous, null=null, bounded=bounded, angle=angle
     )
-    return with_sign(table, effects, 1.0 if ratio else 0.0)

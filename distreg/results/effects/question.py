@@ -110,10 +110,8 @@ class Question:
         design = self.fit.model.structure
         named = {*(info.name for info in self.infos), *self.by, *self.at}
         named -= {*grids.inputs(design, groups=False)}
-        about = frozenset(x.name for x in design.group_terms() if named & {*x.columns})
-        if about and self.balanced:  # Other groups would only multiply the grid.
-            return about
-        return bool(about) or not all(term.normal for term in design.group_terms()) or "average"
+        terms = design.group_terms()
+        return any(named & {*term.columns} or not term.normal for term in terms) or "average"
 
     def _on_grid(self) -> Averager:
         design, given = self.fit.model.structure, dict(self._held)
@@ -205,10 +203,13 @@ class Question:
         names: pd.Index | None,
         *,
         together: bool = False,
-        ratio: bool = False,
+        null: float | None = None,
         **kind: bool,
     ) -> pd.DataFrame:
-        """Summarise (draws, effects, strata, categories). The `kind` is as for `estimate`."""
+        """Summarise (draws, effects, strata, categories). The `kind` is as for `estimate`.
+
+        `null` is the value that means no effect, if there is one: 0, or 1 for ratios.
+        """
         heavy = np.broadcast_to(self.averagers[0].heavy[:, None], draws.shape[1:]).ravel()
         x, levels = (
             draws.reshape(len(draws), -1),
@@ -222,16 +223,14 @@ class Question:
         if together:
             # On a scale where a limit can move without leaving the range.
             x = numbers[0] + wrap(x - numbers[0]) if kind.get("angle") else x
-            logged = ratio and not (x <= 0).any()
+            logged = null == 1 and not (x <= 0).any()
             limits = simultaneous_limits(np.log(x) if logged else x, self.interval)
             limits = np.exp(limits) if logged else limits
             numbers[2:] = np.minimum(limits[0], numbers[0]), np.maximum(limits[1], numbers[0])
-        return pd.DataFrame(numbers.T, crossed(levels or [pd.Index(["all"])]), STATISTICS)
-
-
-def with_sign(table: pd.DataFrame, draws: Array, null: float) -> pd.DataFrame:
-    """Add the probability that each effect exceeds the value that means no effect."""
-    x = draws.reshape(len(draws), -1)
-    table["prob_positive"] = np.where(np.isnan(x).all(axis=0), np.nan, (x > null).mean(axis=0))
-    table.attrs[NULL] = null
-    return table
+        table = pd.DataFrame(numbers.T, crossed(levels or [pd.Index(["all"])]), STATISTICS)
+        known = ~np.isnan(x).all(axis=0)
+        if null is not None:
+            table["prob_positive"] = np.where(known, (x > null).mean(axis=0), np.nan)
+            table.attrs[NULL] = null
+        # What a whole grid leaves unknown is a pair of nested levels that does not exist.
+        return table[known] if self.balanced and not self.averagers[0].incomplete else table

@@ -63,7 +63,9 @@ def given_numbers(info: ColumnInfo, values: Any) -> Array:
     if series.empty or series.isna().any():
         raise OptionError(f"{info.name!r} needs values that are not missing, not {values!r}.")
     if info.kind == "date" and isinstance(series[0], str):
-        series = pd.to_datetime(series, format="ISO8601")
+        series = pd.to_datetime(series, format="ISO8601", errors="coerce")
+        if series.isna().any():
+            raise OptionError(f"{info.name!r} takes dates such as '2020-06-01', not {values!r}.")
     return info.to_numbers(series)
 
 
@@ -150,11 +152,13 @@ class Reference:
     def nesting(self, names: Collection[str]) -> "Nesting":
         """Find which of these columns are nested in others, as schools are in districts."""
         infos, found = self._design.columns, []
-        frame = self._rows[0] if self._has_rows else pd.DataFrame()
-        factors = [infos[name] for name in names if infos[name].levels and name in frame]
-        codes = pd.DataFrame({x.name: x.to_numbers(frame[x.name]) for x in factors}).dropna()
+        if not self._has_rows:
+            return Nesting([])
+        frame = (Reference(self._fit) if self._fit.model.has_data else self)._rows[0]
+        codes = pd.DataFrame({x: infos[x].to_numbers(frame[x]) for x in names if x in frame})
+        factors = [infos[x] for x in codes if infos[x].levels or codes[x].nunique() == 2]
         for inner, outer in itertools.permutations(factors, 2):
-            cells = codes[[inner.name, outer.name]].drop_duplicates().astype(int)
+            cells = codes[[inner.name, outer.name]].dropna().drop_duplicates()
             # A few rows of the user's may lack levels, and look nested by chance.
             if cells[inner.name].is_unique and len(cells) == len(inner.levels or ()):
                 found.append((inner, outer, cells.sort_values(inner.name)[outer.name].to_numpy()))
@@ -172,5 +176,6 @@ class Nesting:
         marks = np.ones(len(frame), bool)
         for inner, outer, within in self._pairs:
             own = inner.to_numbers(frame[inner.name]).astype(int)
-            marks &= within[own] == outer.to_numbers(frame[outer.name])
+            wanted = outer.to_numbers(frame[outer.name])
+            marks &= (within[own] == wanted) | ~np.isin(wanted, within)
         return marks

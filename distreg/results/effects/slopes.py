@@ -13,7 +13,7 @@ from distreg.results import grids
 from distreg.results.base import Fitted
 from distreg.results.effects.averaging import Averager, Scenario
 from distreg.results.effects.differences import difference_points
-from distreg.results.effects.question import Question, with_sign
+from distreg.results.effects.question import Question
 from distreg.terms import Block, Rows
 
 
@@ -81,4 +81,4 @@ def slope(
         raise OptionError("A quantile of counts or categories moves in steps. Use contrast().")
     with question.working("Differentiating", 1, 1) as progress:
         slopes = question.pooled(lambda x: _average_slope(x, progress))[:, None]
-    return with_sign(question.report(slopes, pd.Index([column], name="slope")), slopes, 0.0)
+    return question.report(slopes, pd.Index([column], name="slope"), null=0.0)

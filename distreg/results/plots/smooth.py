@@ -32,7 +32,8 @@ def plot_smooth(
     table = smooth(fit, term, derivative, simultaneous, **options)
     effects, panel = find_curve(fit, term, options.get("parameter"))
     frame = table.index.to_frame(index=False)
-    x = next(name for name in frame if frame[name].dtype.kind in "fMm")
+    if (x := next((name for name in frame if frame[name].dtype.kind in "fMm"), None)) is None:
+        raise OptionError(f"{panel.title} has levels, and no curve to draw. Use plot_terms().")
     others = [name for name in frame if name != x]
     series = list(frame.groupby(others, sort=False)) if others else [((), frame)]
     if len(series) > canvas.MAX_LEGEND:

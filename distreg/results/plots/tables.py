@@ -64,12 +64,19 @@ def _numbers(table: Any) -> pd.DataFrame:
     return table[[centre, *_ENDS]].astype(float).set_axis(["estimate", *_ENDS], axis=1)
 
 
-def _row_labels(index: pd.Index) -> list[str]:
-    """Join the levels of an index, but for any that says the same in every row."""
+def _labels(index: pd.Index) -> tuple[list[str], str]:
+    """Return each row's label, and a title from the levels that say the same in every row."""
     levels = [index.get_level_values(j) for j in range(index.nlevels)]
-    levels = [x for x in levels if x.nunique() > 1] or levels[-1:]
-    text = (f"{x:.4g}" if isinstance(x, float) else label_of(x) for level in levels for x in level)
-    return [", ".join(row) for row in np.reshape(list(text), (len(levels), -1)).T]
+    texts = [[f"{x:.4g}" if isinstance(x, float) else label_of(x) for x in own] for own in levels]
+    shown = [j for j, own in enumerate(levels) if own.nunique() > 1] or [len(levels) - 1]
+    shared = [
+        f"{own.name}: {texts[j][0]}" if own.name else texts[j][0]
+        for j, own in enumerate(levels)
+        if j not in shown
+    ]
+    return [", ".join(row) for row in zip(*(texts[j] for j in shown), strict=True)], ", ".join(
+        shared
+    )
 
 
 def _numbers_written(rows: Array, log: bool) -> list[str]:
@@ -162,7 +169,8 @@ def plot_forest(
     one.set_ylim(at[-1] - 0.7, 0.7)
     texts = [""] * len(index) if others else _numbers_written(own.to_numpy(), bool(log))
     shown = slice(None) if len(index) <= MAX_LABELLED else slice(0)
-    label_rows(one, at[shown].tolist(), _row_labels(index)[shown], texts[shown])
+    names, title = _labels(index)
+    label_rows(one, at[shown].tolist(), names[shown], texts[shown])
     canvas.legend(one, [(artist, str(name)) for artist, name in entries] if others else [])
-    canvas.label(one, x=label or ("Ratio" if null == 1 else "Estimate"))
+    canvas.label(one, x=label or ("Ratio" if null == 1 else "Estimate"), title=title)
     return one

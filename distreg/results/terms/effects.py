@@ -1,30 +1,38 @@
 """The draws of a term's effect, at any values of its columns. Plots and tables both show these."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
 
 from distreg.arrays import Array
+from distreg.data.frames import as_frame
 from distreg.data.text import squeezed
 from distreg.errors import check_choice
 from distreg.results import grids
 from distreg.results.base import Fitted, draws_of
 from distreg.results.plots import canvas
 from distreg.terms import Term
-from distreg.terms.panels import Curve, EffectPanel, Panel
+from distreg.terms.panels import Curve, EffectPanel, Panel, PathsPanel
 
 # Without the rows, an effect is centred on a grid of so many values of each column.
 _CENTRING_POINTS = 20
 
 
 class TermEffects:
-    """Evaluates the curves of one term of one parameter, under all draws or the `thin` ones."""
+    """Evaluates the curves of one term of one parameter, under all draws or the `thin` ones.
 
-    def __init__(self, fit: Fitted, parameter: str, term: Term, *, thin: bool) -> None:
+    `data` stands in for the training rows, if the fit has none.
+    """
+
+    def __init__(
+        self, fit: Fitted, parameter: str, term: Term, *, thin: bool, data: Any = None
+    ) -> None:
         self.fit, self.parameter, self.term, self.thin = fit, parameter, term, thin
         self.design = fit.model.structure
-        self.data = fit.model.data.rename(columns=str) if fit.model.has_data else None
+        data = fit.model.data if fit.model.has_data else data
+        self.data = None if data is None else as_frame(data).rename(columns=str)
 
     def of_level(self, level: tuple[str, str] | None) -> Any:
         """Select the training rows that have a level of a column, or all of them."""
@@ -93,6 +101,18 @@ def panels_of(fit: Fitted, parameter: str | None, overview: bool) -> list[tuple[
     ]
 
 
+def as_printed(name: Any) -> str:
+    """Turn a term as it is typed, ``s(x, k=5, by=g)``, into its name without spaces, ``s(x):g``."""
+    text = squeezed(name)
+    if not (typed := re.fullmatch(r"(\w+\(.*?)(,\w+=.*)\)", text)):
+        return text
+    by = re.search(r",by=(.*?)(?:,\w+=|$)", typed[2])
+    return f"{typed[1]}){f':{by[1]}' if by else ''}"
+
+
 def is_called(panel: Panel, name: Any) -> bool:
     """Say whether a user's name for a term, or for one of its columns, is this panel's."""
-    return squeezed(name) in map(squeezed, (panel.title, *panel.names))
+    along = panel.along.columns if isinstance(panel, PathsPanel) else ()
+    return bool(
+        {squeezed(name), as_printed(name)} & {*map(squeezed, (panel.title, *panel.names, *along))}
+    )

@@ -11,14 +11,14 @@ import pandas as pd
 from distreg.arrays import Array
 from distreg.covariates.expressions import Covariate, checked
 from distreg.data.table import Table
-from distreg.data.text import join_names, squeezed
+from distreg.data.text import join_names
 from distreg.errors import DataWarning, OptionError, check_choice, silenced, warn
 from distreg.kernels.threads import one_thread
 from distreg.results.base import Fitted, draws_of
 from distreg.results.effects.reference import Reference, read_at
 from distreg.results.summaries import ordered_index
 from distreg.results.terms.contours import DRAWS_EACH, UNKNOWN, Test, contour_test, principal
-from distreg.results.terms.effects import TermEffects, panels_of
+from distreg.results.terms.effects import TermEffects, as_printed, panels_of
 from distreg.terms.linear.marginal import Centre, hypothesis_of
 from distreg.terms.panels import Curve, EffectPanel
 
@@ -44,6 +44,8 @@ def _curved(effects: TermEffects, panel: EffectPanel, curves: Sequence[Curve]) -
     """
     if any(curve.constrained for curve in curves):
         return "its shape is given, so it cannot be zero but at the edge of its prior"
+    if effects.data is None:
+        return "a curve is judged where the rows lie, and this fit has none: pass some as new="
     values = []
     with silenced():
         for curve in curves:
@@ -53,15 +55,15 @@ def _curved(effects: TermEffects, panel: EffectPanel, curves: Sequence[Curve]) -
     return principal(np.hstack(values), max(math.floor(edf), 1))
 
 
-def _testable(fit: Fitted, centre: Centre) -> Iterator[tuple[str, str, str, Tested]]:
+def _testable(fit: Fitted, new: Any, at: Any) -> Iterator[tuple[str, str, str, Tested]]:
     """Yield each term's parameter, its name, the name of all its levels together, and its draws."""
-    design = fit.model.structure
+    design, centre = fit.model.structure, _centre(fit, new, at)
     for parameter, predictor in design.of_response.predictors.items():
         for part in filter(None, predictor.linear.parts):
             yield parameter, part, part, partial(_linear, fit, parameter, part, centre)
         for _, term, panel in panels_of(fit, parameter, False):
             if term is not predictor.linear and isinstance(panel, EffectPanel):
-                effects = TermEffects(fit, parameter, term, thin=False)
+                effects = TermEffects(fit, parameter, term, thin=False, data=new)
                 for name in dict.fromkeys(curve.term for curve in panel.curves):
                     own = [curve for curve in panel.curves if curve.term == name]
                     yield parameter, name, panel.title, partial(_curved, effects, panel, own)
@@ -118,7 +120,8 @@ def joint_test(
     at : dict, optional
         Values for those numbers, in place of their means.
     new : DataFrame, optional
-        The rows to take the means from. By default the training rows.
+        The rows to take the means from, by default the training rows. A fit without those also
+        needs them to test a curve.
 
     Returns
     -------
@@ -127,7 +130,7 @@ def joint_test(
         from the estimate than zero does, in ``df`` dimensions, and ``chi2`` is zero's squared
         distance. It is not the probability that the term is zero.
     """
-    wiring, found = fit.model.wiring, list(_testable(fit, _centre(fit, new, at)))
+    wiring, found = fit.model.wiring, list(_testable(fit, new, at))
     together = {name: alias for alias, names in wiring.aliases.items() for name in names}
     if parameter is not None:
         check_choice("parameter", parameter, dict.fromkeys([*wiring.links, *wiring.aliases]))
@@ -152,7 +155,7 @@ def joint_test(
 
 def _key(name: Any) -> tuple[str, ...]:
     """Let "b:a" find "a:b"."""
-    return tuple(sorted(squeezed(name).split(":")))
+    return tuple(sorted(as_printed(name).split(":")))
 
 
 def _refuse(fit: Fitted, name: Any, known: Mapping[str, None]) -> None:

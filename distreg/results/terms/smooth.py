@@ -23,7 +23,7 @@ from distreg.results.intervals import STATISTICS, check_count, check_flag, ends
 from distreg.results.quantities import quantity
 from distreg.results.queries import make_query
 from distreg.results.summaries import describe_all, ordered_index
-from distreg.results.terms.effects import TermEffects, is_called, panels_of
+from distreg.results.terms.effects import TermEffects, as_printed, is_called, panels_of
 from distreg.terms.panels import Curve, EffectPanel, PathsPanel, is_logarithmic
 
 # Along each column of a curve, and of a surface.
@@ -40,7 +40,8 @@ type Drawn = tuple[str, pd.Index, Array]
 
 def _is_curve(fit: Fitted, panel: Any) -> bool:
     if isinstance(panel, EffectPanel):
-        return any(fit.model.structure.columns[name].levels is None for name in panel.along)
+        ordered = not panel.centred  # as mo() is, where a plain factor is not
+        return ordered or any(fit.model.structure.columns[x].levels is None for x in panel.along)
     return isinstance(panel, PathsPanel)
 
 
@@ -49,7 +50,7 @@ def find_curve(fit: Fitted, name: Any, parameter: str | None) -> tuple[TermEffec
     curves = [each for each in panels_of(fit, parameter, False) if _is_curve(fit, each[-1])]
     if not curves:
         raise OptionError(f"{parameter or 'The model'} has no curve, such as s(x).")
-    found = [each for each in curves if squeezed(each[-1].title) == squeezed(name)]
+    found = [each for each in curves if as_printed(each[-1].title) == as_printed(name)]
     found = found or [each for each in curves if is_called(each[-1], name)]
     if not found:
         check_choice("curve", name, dict.fromkeys(panel.title for *_, panel in curves))
@@ -172,8 +173,9 @@ def _gaps(
 ) -> Iterator[Drawn]:
     """Yield the differences between levels of the whole predictor, so with their main effect."""
     fit, design, term = effects.fit, effects.design, effects.term
-    factors = [x for name in term.columns if (x := design.columns[name]).levels is not None]
-    if len(factors) != 1:
+    infos = (design.columns[name] for name in term.columns if name in panel.names)
+    factors = [info for info in infos if info.levels is not None]
+    if len(factors) != 1 or all(info.levels is not None for info in points.infos):
         raise OptionError(
             f"{panel.title} is not a curve for each level of one factor, so it has no difference "
             "between levels. Fit one with s(x, by=g)."

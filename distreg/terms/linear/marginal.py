@@ -6,6 +6,7 @@ number at a central value: the "type III" hypothesis of Yates (1934).
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -48,12 +49,17 @@ def hypothesis_of(linear: LinearTerm, part: str, centre: Centre) -> Array | None
     }
     blocks = []
     for narrow in (piece for piece in linear.pieces if piece.part == part):
-        block = np.zeros((linear.width(narrow), stops[-1]))
-        block[np.arange(len(block)), places[narrow]] = 1.0
+        tested, (first, *others) = narrow, narrow.variables
+        if not others and isinstance(linear.variables[first], Factor):
+            # Without an intercept it has a column for each level, of which only differences count.
+            tested = replace(narrow, skipped=(1,))
+        block, wider = np.zeros((linear.width(tested), stops[-1])), False
         for wide in linear.pieces:
-            if wide.part != part and {*wide.variables} > {*narrow.variables}:
-                if np.isin(linear.aliased, [*places[wide], *places[narrow]]).any():
-                    return None
-                block[:, places[wide]] = _averaged(linear, wide, narrow, centre)
-        blocks.append(block[~np.isin(places[narrow], linear.aliased)])
+            if wide is narrow or (wide.part != part and {*wide.variables} > {*narrow.variables}):
+                block[:, places[wide]] = _averaged(linear, wide, tested, centre)
+                wider |= wide is not narrow
+        unknown = block[:, list(linear.aliased)].any(axis=1)
+        if wider and unknown.any():
+            return None
+        blocks.append(block[~unknown])
     return np.delete(np.vstack(blocks), linear.aliased, axis=1)

@@ -199,9 +199,13 @@ class Chunk:
         """Describe the rows at one set of coefficients, for parameter `k`."""
         eta = self.predictors(c)
         density, (score,) = self.kernel.gradient(eta, (k,))
-        runs = [run.values for run, _ in self.columns[k].runs]
-        columns = np.hstack([np.broadcast_to(x, (self.size, x.shape[1])) for x in runs])
+        columns = self.dense_columns(k)
         return RowFacts(density[0], np.broadcast_to(eta[k], score.shape)[0], score[0], columns)
+
+    def dense_columns(self, k: int) -> Array:
+        """Return the columns of a parameter's terms that have no groups, side by side."""
+        runs = [run.values for run, _ in self.columns[k].runs]
+        return np.hstack([np.broadcast_to(x, (self.size, x.shape[1])) for x in runs])
 
     def batches(self, count: int) -> Iterator[slice]:
         """Split `count` sets of coefficients into batches of a good size."""

@@ -71,7 +71,7 @@ class Likelihood:
         self.response, self._nobs, self.passes = rows.response, nobs, 0
         wiring, family = expressions.wiring, expressions.wiring.family
         self._family, self._units, self.inputs = family, units, rows.inputs
-        self._nonlinear = bool(wiring.nonlinear.trees)
+        self._nonlinear, self._plain = bool(wiring.nonlinear.trees), wiring.plain
         self._assemblies: dict[tuple[int, ...], Assembly] = {}
         # By parameter with a corner in its density, the number of its group effects, if it has any.
         effects = {
@@ -119,6 +119,18 @@ class Likelihood:
         """Describe each row at one set of coefficients, for parameter `k`."""
         facts = [chunk.facts(c, k) for chunk in self.chunks]
         return RowFacts(*map(np.concatenate, zip(*facts, strict=True)))
+
+    def dense_columns(self, k: int) -> Array | None:
+        """Return a predictor's columns, if `by_row` serves it and they are one dense matrix."""
+        chunk, *others = self.chunks
+        return None if others or not self._plain else chunk.dense_columns(k)
+
+    def by_row(self, c: Array, k: int) -> tuple[Array, Array]:
+        """Return each row's score in a predictor, and its rough curvature: (len(c), rows)."""
+        (chunk,) = self.chunks
+        eta = chunk.predictors(c)
+        _, scores = chunk.scores(eta, (k,))
+        return scores[0], self.row_curvatures(chunk, eta, scores, (k,), True)[k, k]
 
     def evaluate(self, c: Array, wrt: tuple[int, ...]) -> tuple[Array, Array]:
         """Return the log likelihood of each row of `c`, and its gradient for parameters `wrt`."""

@@ -71,10 +71,18 @@ class Surrogate(NamedTuple):
     gradient: Array
     information: Symmetric
 
+    def factor(self, prior: ConditionalPrior) -> Cholesky:
+        """Factor Q for each chain."""
+        return _factor(self.system, self.information, prior)
+
+    def curvatures(self, place: slice) -> tuple[Array, Array]:
+        """Return H among some dense coefficients, and no weights; or else its X' and W."""
+        dense = self.system.dense_place(place)
+        return np.ascontiguousarray(self.information.dense[:, dense, dense]), np.empty((1, 0))
+
     def conditional(self, prior: ConditionalPrior) -> Conditional:
         """Combine with the prior of each chain."""
-        system = self.system
-        factor = _factor(system, self.information, prior)
+        system, factor = self.system, self.factor(prior)
         prior_slope = prior.times_precision(prior.mean - self.reference)
         step = factor.solve(self.gradient + prior_slope[:, system.index])
         return Conditional(self.reference[:, system.index] + step, factor)

@@ -21,7 +21,7 @@ parts.
 
 Two kinds of model add to it. With a shrinkage term, the move begins with `local_scales`, and part 1
 also steps the term's global scale. In a crowded model, a move of one parameter also steps the other
-parameters' intercepts as part 1 steps a scale.
+parameters' intercepts as part 1 steps a scale. With more columns than rows, L comes from `wide`.
 
 Every proposal is accepted or rejected on the true posterior, so a poor surrogate costs time but
 never accuracy.
@@ -36,6 +36,7 @@ from distreg.arrays import Array, Mask
 from distreg.inference.approximation.nested import CROWDED_ROWS
 from distreg.inference.approximation.surrogate import Conditional, Surrogate
 from distreg.inference.mcmc.chains import Chains, overwrite
+from distreg.inference.mcmc.wide import RowSpace
 from distreg.inference.proposal import GuidedWalk, metropolis, proposals
 from distreg.model.posterior import Posterior
 
@@ -56,6 +57,9 @@ _FINE_CHANCE, _FINER = 0.05, 4
 _CHANCE_WIDTH, _MOST_REACH = 0.25, 8
 # A first step for the log of a scale, which tuning soon replaces.
 FIRST_SCALE_STEP = 0.2
+# With this many columns to a row, sigma and the global scale trade off, and mix slowest. Their
+# steps are then taken so many times more.
+_VERY_WIDE, _WIDE_REPEATS = 5, 2
 
 
 class Whitened(NamedTuple):
@@ -114,6 +118,10 @@ class Move:
                         GuidedWalk(priors.coordinates(part)[0], FIRST_SCALE_STEP)
                     )
 
+        self._row_space = RowSpace.of(posterior, self._system) if self._local_scales else None
+        very_wide = self._row_space and self._system.size >= _VERY_WIDE * posterior.nobs
+        self._repeats = _WIDE_REPEATS if very_wide else 0
+
         # Many coefficients can fit the rows as closely as sigma says, and so hold sigma in place.
         # The other parameters' intercepts are then proposed as scales are, with z held.
         self._intercept_walks = []
@@ -135,15 +143,24 @@ class Move:
         else:
             block = self._whitened(chains, joint, tuning_rate)
         self._move_scales(chains, block, tuning_rate)
+        for _ in range(self._repeats):
+            # The last step may have moved the other parameters.
+            block = block._replace(surrogate=self._given_others(joint, chains.b))
+            self._move_scales(chains, block, tuning_rate)
         self._last = block._replace(z=self._hamiltonian(chains, block.conditional, block.z))
         if tuning_rate:
             self._z_seen.append(block.z[:, self._system.sparse_size :])
             growth = math.exp(tuning_rate * (self.acceptance.mean() - _TARGET_ACCEPTANCE))
             self.step = min(self.step * growth, _LONGEST_STEP)
 
+    def _given_others(self, joint: Surrogate, b: Array) -> Surrogate:
+        if self._row_space:
+            return self._row_space.surrogate(joint, b)
+        return joint.given_others(self._system, b)
+
     def _whitened(self, chains: Chains, joint: Surrogate, tuning_rate: float) -> Whitened:
         """Update any local scales, and then whiten the block's coefficients."""
-        surrogate = joint.given_others(self._system, chains.b)
+        surrogate = self._given_others(joint, chains.b)
         for update in self._local_scales:
             update(chains, surrogate, tuning_rate)
         conditional = surrogate.conditional(chains.prior)
@@ -163,7 +180,7 @@ class Move:
             walk.record(*self._try_with_z_held(chains, block, surrogate, chains.b, t), tuning_rate)
         for walk in self._intercept_walks:
             b = walk.propose(chains.b, rng)
-            there = block.joint.given_others(self._system, b)
+            there = self._given_others(block.joint, b)
             walk.record(*self._try_with_z_held(chains, block, there, b, chains.t), tuning_rate)
 
     def _with_block(self, b: Array, own: Array) -> Array:

@@ -35,6 +35,8 @@ _TARGET_ACCEPTANCE = 0.5
 _GOOD_ACCEPTANCE, _FEWER = 0.9, 5
 # For the log of a global scale. Tuning soon replaces it.
 _FIRST_STEP = 0.3
+# The first global scale, which all columns share, mixes slowest of all. So it gets further steps.
+_MORE_STEPS = 2
 
 
 @register_jitable
@@ -52,23 +54,46 @@ def _weigh(d: float, r: float, options: Any, running: Any) -> float:
     return best + np.log(total)
 
 
+@register_jitable
+def _own_quadratic(matrix: Any, weights: Any, fall: Any, j: int) -> tuple[float, float]:
+    """Return column j's curvature, and how far its slope has fallen by the changes so far."""
+    if not len(weights):
+        return matrix[j, j], fall[j]
+    curvature = fallen = 0.0
+    for i in range(len(weights)):
+        curvature += matrix[j, i] ** 2 * weights[i]
+        fallen += matrix[j, i] * fall[i]
+    return curvature, fallen
+
+
 @compiled
 def _visit(
-    information: Any, slope: Any, b: Any, options: Any, order: Any, noise: Any, chosen: Any
+    matrices: Any,
+    weights: Any,
+    slope: Any,
+    b: Any,
+    options: Any,
+    order: Any,
+    noise: Any,
+    chosen: Any,
 ) -> Any:
-    """Redraw the columns in `order`, and return each chain's log gain in normalising constants.
+    """Redraw the columns in `order`, and return each chain's log gain, less the surrogate's.
 
-    `options` is (old and new global scales or just one, chain, column, candidate, 3): the log
-    weight of the candidate, and the prior mean and precision that it gives. `noise` has uniform and
-    then normal draws. `b`, the surrogate's `slope` there, and `chosen` are updated in place.
+    That is the gain in normalising constants. `matrices` and `weights` are from
+    `Surrogate.curvatures`, and `slope` is the surrogate's at `b`. `options` is (old and new global
+    scales or just one, chain, column, candidate, 3): the log weight of the candidate, and the prior
+    mean and precision that it gives. `noise` has uniform and then normal draws. `b` and `chosen`
+    are updated in place.
     """
     running, gain = np.empty(options.shape[3]), np.zeros(len(b))
     for c in range(len(b)):
-        own = information[c % len(information)]
+        own, w = matrices[c % len(matrices)], weights[c % len(weights)]
+        # H times the changes so far or, in the space of the rows, W X times them.
+        fall = np.zeros(own.shape[1])
         for step in range(order.shape[1]):
             j = order[c, step]
-            d = own[j, j]
-            r = slope[c, j] + d * b[c, j]
+            d, fallen = _own_quadratic(own, w, fall, j)
+            r = slope[c, j] - fallen + d * b[c, j]
             before = _weigh(d, r, options[0, c, j], running)
             if len(options) > 1:
                 gain[c] += _weigh(d, r, options[1, c, j], running) - before
@@ -79,8 +104,13 @@ def _visit(
             change = m + (r - d * m) / total + noise[1, c, step] / np.sqrt(total) - b[c, j]
             chosen[c, j] = k
             b[c, j] += change
-            for i in range(len(own)):
-                slope[c, i] -= own[j, i] * change
+            gain[c] -= change * (slope[c, j] - fallen - d * change / 2)
+            if len(w):
+                for i in range(len(w)):
+                    fall[i] += own[j, i] * w[i] * change
+            else:
+                for i in range(len(fall)):
+                    fall[i] += own[j, i] * change
     return gain
 
 
@@ -106,7 +136,7 @@ class LocalScales:
             self._votes_for_second_pass += 1 if acceptance < _GOOD_ACCEPTANCE else -1
         if self._votes_for_second_pass > 0:
             self._pass(chains, surrogate, chains.t, self._share / _FEWER)
-        for walk in self._walks:
+        for walk in self._walks + self._walks[:1] * _MORE_STEPS:
             t = walk.propose(chains.t, self._rng)
             accept, probability = self._pass(chains, surrogate, t, self._share)
             # However short its step, it is accepted no more often than a pass without it.
@@ -146,15 +176,15 @@ class LocalScales:
         """Try the global scales of `t`, with new values for a share of the columns."""
         rng, place, system = self._rng, self._part.coefficients, surrogate.system
         dense = system.dense_place(place)
-        information = np.ascontiguousarray(surrogate.information.dense[:, dense, dense])
         slope = surrogate.slope(chains.b)[:, system.sparse_size :][:, dense]
         local, density, options = self._candidates([t] if t is chains.t else [chains.t, t])
         visits = max(int(share * slope.shape[1]), 1)
         order = rng.random(slope.shape).argsort(axis=1)[:, :visits].copy()
         noise = np.stack([rng.random(order.shape), rng.standard_normal(order.shape)])
-        own, end_slope = chains.b[:, place].copy(), slope.copy()
-        chosen = np.zeros(slope.shape, np.int64)
-        gain = _visit(information, end_slope, own, options, order, noise, chosen)
+        own, chosen = chains.b[:, place].copy(), np.zeros(slope.shape, np.int64)
+        gain = _visit(
+            *surrogate.curvatures(place), slope.copy(), own, options, order, noise, chosen
+        )
 
         b, t, rows = chains.b.copy(), t.copy(), np.arange(len(own))[:, None]
         picked = rows, chosen, np.arange(own.shape[1])
@@ -166,10 +196,9 @@ class LocalScales:
             return (np.log(precision) - precision * gap**2) / 2
 
         # What the columns were drawn in proportion to cancels from the acceptance ratio: their
-        # priors, and the surrogate, whose change is its mean slope times the step.
+        # priors, and the surrogate, which `_visit` has taken off.
         by_prior = density[picked] + log_prior(trial) - density[:, 0] - log_prior(chains)
-        by_surrogate = np.vecdot(slope + end_slope, own - chains.b[:, place]) / 2
-        gain -= by_prior[rows, order].sum(axis=1) + by_surrogate
+        gain -= by_prior[rows, order].sum(axis=1)
         accept, probability = metropolis(trial.density - chains.density + gain, rng)
         chains.take(trial, accept)
         return accept, probability

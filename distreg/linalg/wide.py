@@ -1,0 +1,79 @@
+"""A root of the precision Q = X'WX + P where X has far fewer rows than columns, and P is diagonal.
+
+With A = W^1/2 X P^-1/2, the covariance is P^-1/2 (I + A'A)^-1 P^-1/2. By Woodbury's identity that
+needs only the Cholesky factor L of I + AA', which is n by n. So a draw costs n²p and not p³, as for
+Bhattacharya, Chakraborty and Mallick (2016). Their draw takes n + p normals. The sampler also needs
+a one-to-one map from p normals, and that is the root of Andrews (1968):
+
+    S = I - A' L'^-1 (L + I)^-1 A,        SS' = (I + A'A)^-1,        det S = 1 / det L.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import blas, lapack
+
+from distreg.arrays import Array
+
+
+def _solve_each(triangles: Array, x: Array, transposed: bool) -> None:
+    """Apply the inverse of each chain's lower triangle, which is stored transposed, in place."""
+    for triangle, each in zip(triangles.mT, x, strict=True):
+        blas.dtrsv(triangle, each, lower=True, trans=transposed, overwrite_x=True)
+
+
+class WideFactor(NamedTuple):
+    """What a `Cholesky` of Q would do, for each chain.
+
+    Attributes
+    ----------
+    columns : array (n, p)
+        X, which all chains share.
+    root_weights, sds : array
+        The diagonals of W^1/2 and of P^-1/2.
+    triangle, raised : array (chains, n, n)
+        The transposes of L and of L + I.
+    log_determinant : array
+        Half that of Q.
+    """
+
+    columns: Array
+    root_weights: Array
+    sds: Array
+    triangle: Array
+    raised: Array
+    log_determinant: Array
+
+    def _root_times(self, x: Array, transposed: bool) -> Array:
+        """Apply S, or its transpose."""
+        inner = (x * self.sds) @ self.columns.T * self.root_weights
+        first, second = (self.triangle, self.raised) if transposed else (self.raised, self.triangle)
+        _solve_each(first, inner, False)
+        _solve_each(second, inner, True)
+        return x - (inner * self.root_weights) @ self.columns * self.sds
+
+    def forward_solve(self, x: Array) -> Array:
+        """Take a gradient to whitened coordinates."""
+        return self._root_times(self.sds * x, True)
+
+    def unwhiten(self, z: Array) -> Array:
+        """Give standard normals the covariance Q^-1."""
+        return self.sds * self._root_times(z, False)
+
+    def solve(self, x: Array) -> Array:
+        """Apply the inverse of Q."""
+        return self.unwhiten(self.forward_solve(x))
+
+
+def factorise_wide(columns: Array, weights: Array, precisions: Array) -> WideFactor:
+    """Factor Q for each chain's diagonals of W and P. It is NaN where they overflow."""
+    root_weights, sds, identity = np.sqrt(weights), precisions**-0.5, np.eye(len(columns))
+    triangle = np.empty((len(sds), *identity.shape))
+    for square, own_sds, own_weights in zip(triangle, sds, root_weights, strict=True):
+        scaled = columns * own_sds
+        square[:] = scaled @ scaled.T * own_weights * own_weights[:, None] + identity
+        if lapack.dpotrf(square.T, lower=True, clean=False, overwrite_a=True)[1]:
+            square[:] = np.nan
+    diagonal = triangle.diagonal(axis1=1, axis2=2)
+    log_determinant = np.log(diagonal).sum(axis=1) - np.log(sds).sum(axis=1)
+    return WideFactor(columns, root_weights, sds, triangle, triangle + identity, log_determinant)

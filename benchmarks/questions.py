@@ -1,6 +1,6 @@
 """How often simultaneous bands hold the true curve, and how often joint tests reject a true null.
 
-uv run python benchmarks/questions.py [--runs 200] [--method auto]
+uv run python benchmarks/questions.py [--runs 150] [--method auto]
 """
 
 import argparse
@@ -85,7 +85,7 @@ def study(runs, method="auto"):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=200)
+    parser.add_argument("--runs", type=int, default=150)
     parser.add_argument("--method", default="auto")
     arguments = parser.parse_args()
     print(study(arguments.runs, arguments.method).round(3).to_string())

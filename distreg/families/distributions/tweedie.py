@@ -2,6 +2,15 @@
 
 The density and the cdf are series over that number, j (Dunn and Smyth, 2005). Their terms form a
 smooth bell, so where it is wide every few terms give the sum as well as all of them do.
+
+With amounts of shape alpha = (2 - power) / (power - 1), the density's bell has its peak near
+m = y^(2 - power) / (phi (2 - power)), and
+
+    y f(y) = S(m, alpha) exp(-deviance / (2 phi)),
+    S(m, alpha) = exp(-(1 + alpha) m) sum_j (m^(1 + alpha) alpha^alpha)^j / (j! gamma(j alpha)).
+
+S is of moderate size however large m is. The sum and the exponential are not, and were they kept
+apart until the end, their rounding could pass for a huge density and trap a sampler.
 """
 
 # Distribution documents the methods.
@@ -21,12 +30,21 @@ from distreg.families.distributions.counts import draw_poisson
 from distreg.families.distributions.positive import PRECISION_SPREAD
 from distreg.families.numerics import numeric, quadrature
 from distreg.families.numerics.incomplete import differenced, log_gamma_lower, log_gamma_upper
-from distreg.families.numerics.stable import log
+from distreg.families.numerics.stable import LOG_ROOT_2PI, expm1_ratio, log
 from distreg.families.response import NON_NEGATIVE, Tensor
 from distreg.kernels import Special
 from distreg.kernels.functions import digamma, gammaln, log1mexp
 
 _LOG_FACTORIALS = gammaln(np.arange(1.0, 1025))
+# Beyond this m, Laplace's method gives log S to 1e-7, and rounding leaves the sum no better.
+_FAR_PEAK = 1e7
+# Beyond this m, the gamma distribution of the same mean and variance has the cdf to 3e-6, and so
+# again to the rounding of the sum.
+_GAMMA_PEAK = 1e9
+# Beyond this, the first term of Stirling's series is exact to 1e-11.
+_LARGE_SHAPE = 1e3
+# Rows at zero do not use the series, and get an m that keeps it short.
+_UNUSED_LOG_PEAK = -10.0
 
 
 def _log_factorial(j: Array) -> Array:
@@ -41,8 +59,8 @@ def _bell(w: Array, alpha: Array) -> tuple[Array, Array, Array]:
     return peak, width, np.maximum(np.floor((width - 1) / 1.2), 1)
 
 
-def _density_series(w: Array, alpha: Array) -> Array:
-    """Return the log of the sum of those terms, and its derivatives."""
+def _near_series(log_m: Array, alpha: Array) -> Array:
+    """Return log S and its derivatives in log m and alpha, from a few dozen terms at most."""
     distinct, which = np.unique(alpha, return_inverse=True)
 
     def gammas(j: Array, alpha: Array) -> list[Array]:
@@ -57,24 +75,54 @@ def _density_series(w: Array, alpha: Array) -> Array:
             divisor, slope = gammas(j, alpha)
         return [j * w - divisor, j, slope]
 
-    peak, width, stride = _bell(w, alpha)
-    start = np.maximum(np.floor(peak - 7.5 * width), 1)
-    result = quadrature.log_sum(terms, start, stride, np.inf, w, alpha, which)
-    result[0] += np.log(stride)
+    log_shape = log_m + np.log(alpha)
+    w = log_m + alpha * log_shape
+    m, width, stride = _bell(w, alpha)
+    start = np.maximum(np.floor(m - 7.5 * width), 1)
+    log_sum, count, slope = quadrature.log_sum(terms, start, stride, np.inf, w, alpha, which)
+    value = log_sum + np.log(stride) - (1 + alpha) * m
+    return np.array([value, (1 + alpha) * (count - m), count * (log_shape + 1) + slope - m])
+
+
+def _far_series(log_m: Array, alpha: Array) -> Array:
+    """Return the same by Laplace's method, whose error is of the order of 1 / m.
+
+        log S = log(a / (2 pi (1 + alpha))) / 2 - s(a),
+
+    where a = m alpha, and s(a) is the error of Stirling's formula for log gamma(a).
+    """
+    log_a = log_m + np.log(alpha)
+    a = np.exp(log_a)
+    stirling = (a - 0.5) * log_a - a + LOG_ROOT_2PI
+    error = np.where(a > _LARGE_SHAPE, 1 / (12 * a), gammaln(a) - stirling)
+    by_log_a = 0.5 + np.where(a > _LARGE_SHAPE, error, a * (log_a - digamma(a)) - 0.5)
+    value = (log_a - np.log1p(alpha)) / 2 - LOG_ROOT_2PI - error
+    return np.array([value, by_log_a, by_log_a / alpha - 0.5 / (1 + alpha)])
+
+
+def _density_series(log_m: Array, alpha: Array) -> Array:
+    far = log_m > math.log(_FAR_PEAK)
+    result = _near_series(np.where(far, _UNUSED_LOG_PEAK, log_m), alpha)
+    if far.any():
+        result[:, far] = _far_series(log_m[far], alpha[far])
     return result
 
 
 _log_series = Special(
     lambda *inputs: quadrature.chunked(_density_series, *inputs),
-    lambda _, by_w, by_alpha, *inputs: (by_w, by_alpha),
+    lambda _, by_log_m, by_alpha, *inputs: (by_log_m, by_alpha),
     outputs=3,
 )
 
 
 def _tail_series(side: int, rate: Array, alpha: Array, x: Array) -> Array:
     """Return the log of a tail at x, in units of the amounts' scale, from the smaller tail."""
-    result = np.empty(len(x))
-    for small, rows in ((1, x > rate * alpha), (-1, ~(x > rate * alpha))):
+    result, upper = np.empty(len(x)), x > rate * alpha
+    far = _bell(np.log(rate) + alpha * np.log(x), alpha)[0] > _GAMMA_PEAK
+    if far.any():
+        gamma = (log_gamma_upper if side > 0 else log_gamma_lower).function
+        result[far] = gamma((rate * alpha / (1 + alpha))[far], np.log(x / (1 + alpha))[far])
+    for small, rows in ((1, upper & ~far), (-1, ~upper & ~far)):
         amounts = (log_gamma_upper if small > 0 else log_gamma_lower).function
 
         def terms(
@@ -125,9 +173,14 @@ class Tweedie(Distribution):
         return rate, (2 - power) / (power - 1), x
 
     def logpdf(self, y: Tensor, mu: Tensor, phi: Tensor, power: Tensor) -> Tensor:
-        rate, alpha, x = self._compound(y, mu, phi, power)
-        series = _log_series(pt.log(rate) + alpha * pt.log(x), alpha)[0]
-        return pt.switch(y > 0, series - x - pt.log(y), 0.0) - rate
+        rate, alpha, _ = self._compound(y, mu, phi, power)
+        log_y = pt.log(pt.switch(y > 0, y, 1.0))
+        log_size, ratio = (2 - power) * log_y - log(phi), log_y - log(mu)
+        log_m = pt.switch(y > 0, log_size - pt.log(2 - power), _UNUSED_LOG_PEAK)
+        # The usual form of the deviance divides by 2 - power and by power - 1.
+        bend = expm1_ratio((power - 1) * ratio) - expm1_ratio((power - 2) * ratio)
+        positive = _log_series(log_m, alpha)[0] - pt.exp(log_size) * ratio * bend - log_y
+        return pt.switch(y > 0, positive, -rate)
 
     def logcdf(self, y: Tensor, *values: Tensor) -> Tensor:
         rate, alpha, x = self._compound(y, *values)

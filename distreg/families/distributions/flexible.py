@@ -15,8 +15,8 @@ from distreg.arrays import Array
 from distreg.families.defaults import DEGREES_OF_FREEDOM, Default
 from distreg.families.distributions.real import LocationScale, Student
 from distreg.families.numerics import numeric
-from distreg.families.numerics.incomplete import log_student_cdf, student_logpdf
 from distreg.families.numerics.stable import LOG_2, LOG_ROOT_2PI, log, log_ndtr, log_rising
+from distreg.families.numerics.student import log_student_cdf, student_logpdf
 from distreg.families.response import Tensor
 
 

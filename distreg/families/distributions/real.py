@@ -14,9 +14,10 @@ from distreg.arrays import Array
 from distreg.families.defaults import DEGREES_OF_FREEDOM, Default, Sample
 from distreg.families.distribution import Distribution
 from distreg.families.numerics import numeric
-from distreg.families.numerics.incomplete import log_gamma_upper, log_student_cdf, student_logpdf
+from distreg.families.numerics.incomplete import log_gamma_upper
 from distreg.families.numerics.quadrature import patch
 from distreg.families.numerics.stable import LOG_2, LOG_ROOT_2PI, MAX_EXPONENT, log, log_ndtr, over
+from distreg.families.numerics.student import log_student_cdf, student_logpdf
 from distreg.families.response import Tensor
 
 # The two terms of a power exponential's log density grow as 1 / nu. Below this their difference

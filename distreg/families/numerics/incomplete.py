@@ -12,10 +12,10 @@ import pytensor.tensor as pt
 from scipy import special
 
 from distreg.families.numerics.quadrature import chunked, log_integral, patch
-from distreg.families.numerics.stable import LOG_2, LOG_ROOT_2PI, capped_exp, log_ndtr, log_rising
+from distreg.families.numerics.stable import LOG_2, LOG_ROOT_2PI, capped_exp, log_ndtr
 from distreg.families.response import Tensor
 from distreg.kernels import Special
-from distreg.kernels.functions import horner, log1mexp, sigmoid, softplus
+from distreg.kernels.functions import log1mexp, sigmoid, softplus
 
 _UNDERFLOW = 1e-280
 
@@ -120,64 +120,6 @@ log_beta_lower = Special(
         differenced(_beta_lower, 0)(*inputs),
         differenced(_beta_lower, 1)(*inputs),
         Special(_beta_hazard)(out, *inputs),
-    ),
-)
-
-
-def student_logpdf(z: Tensor, nu: Tensor) -> Tensor:
-    """Return the log density of Student's standard t distribution."""
-    return (log_rising(nu / 2, 0.5) - LOG_ROOT_2PI) - (nu + 1) / 2 * pt.log1p(z**2 * (1 / nu))
-
-
-def _student_exact(nu: Any, x: Any) -> Any:
-    tail = special.stdtr(nu, -x)
-    far = lambda nu, x: _beta_lower(nu / 2, 0.5, np.log(nu) - 2 * np.log(x)) - LOG_2  # noqa: E731
-    return patch(np.log(tail), tail < _UNDERFLOW, far, nu, x)
-
-
-_DEGREE = 32
-_POINTS = np.polynomial.chebyshev.chebpts1(_DEGREE)
-_TO_CHEBYSHEV = np.linalg.inv(np.polynomial.chebyshev.chebvander(_POINTS, _DEGREE - 1))
-_TO_POWERS = np.array(
-    [
-        np.pad(np.polynomial.chebyshev.cheb2poly(row), (0, _DEGREE - 1 - i))
-        for i, row in enumerate(np.eye(_DEGREE))
-    ]
-)
-
-
-def _student_upper(nu: Any, x: Any) -> Any:
-    """Return log P(T > x) for x >= 0.
-
-    Less its leading term, this is a smooth function of (x - c) / (x + c). Where many x share each
-    nu, a polynomial through a few exact values is ten times faster than SciPy.
-    """
-    if np.broadcast(nu, x).size < max(8 * _DEGREE * nu.size, 1000) or not nu.min() >= 0.5:
-        return _student_exact(nu, x)
-
-    def leading(nu: Any, x: Any, c: Any) -> Any:
-        return (1 - nu) / 2 * np.log1p(x * x * (1 / nu)) - np.log(x + c)
-
-    c = np.sqrt(nu / (1 + nu / 25))
-    at = c[..., None] * (1 + _POINTS) / (1 - _POINTS)
-    exact = _student_exact(nu[..., None], at) - leading(nu[..., None], at, c[..., None])
-    powers = np.moveaxis(exact @ _TO_CHEBYSHEV.T @ _TO_POWERS, -1, 0)
-    result = horner(powers[::-1], 1 - 2 * c / (x + c)) + leading(nu, x, c)
-    return patch(result, ~np.isfinite(result) | (nu > 200), _student_exact, nu, x)
-
-
-def _student_lower(nu: Any, z: Any) -> Any:
-    tail = _student_upper(nu, np.abs(z))
-    other, right = np.log1p(-np.exp(tail)), z > 0
-    return other if right.all() else np.where(right, other, tail)
-
-
-# log P(T <= z) for Student's t, as a function of (nu, z).
-log_student_cdf = Special(
-    _student_lower,
-    lambda out, nu, z: (
-        differenced(_student_lower, 0)(nu, z),
-        capped_exp(student_logpdf(z, nu) - out),
     ),
 )
 

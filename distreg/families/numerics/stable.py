@@ -157,7 +157,9 @@ def _rising(a: Any, k: Any) -> Any:
 
 
 @_tabulated
-def _rising_slope(a: Any, k: Any) -> Any:
+def log_rising_slope(a: Any, k: Any) -> Any:
+    """Return the derivative of `log_rising` in a, on arrays."""
+
     def series(a: Any, k: Any) -> Any:
         return np.log1p(k / a) - k / a + k / a / (a + k) * (0.5 + (1 / a + 1 / (a + k)) / 12)
 
@@ -167,7 +169,7 @@ def _rising_slope(a: Any, k: Any) -> Any:
 # log(gamma(a + k) / gamma(a) / a**k), which tends to 0 as a grows. The count k is data.
 log_rising = Special(
     _rising,
-    lambda _, a, k: (Special(_rising_slope)(a, k), None),
+    lambda _, a, k: (Special(log_rising_slope)(a, k), None),
     lambda a, k: pt.switch(
         a > _LARGE,
         _rising_series(a, k, pt.log1p),

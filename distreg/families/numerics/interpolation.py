@@ -1,0 +1,163 @@
+"""Polynomials that stand in for costly smooth functions of a few variables.
+
+Each passes through the function's values on a grid of Chebyshev points. Its coefficients in
+Chebyshev polynomials then fall geometrically, and its error is about the size of the last ones
+(Trefethen, 2013, Approximation Theory and Approximation Practice, chapters 4 and 8).
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.polynomial import chebyshev
+
+from distreg.arrays import Array, Indices
+
+# Points are taken in blocks whose powers and partial sums are about this many numbers.
+_BLOCK_ENTRIES = 2**18
+# A cell with fewer points than this does not repay the calls that evaluate its polynomial.
+_FEWEST_POINTS = 32
+# Cells are numbered within so many of zero along each axis. Points beyond are evaluated exactly.
+_MOST_CELLS = 1000
+# A cell's polynomial takes a few kilobytes.
+_KEPT_CELLS = 4096
+
+
+def _along_each_axis(matrix: Callable[[int], Array], array: Array) -> Array:
+    for size in array.shape:
+        array = np.tensordot(array, matrix(size), (0, 1))
+    return array
+
+
+@functools.cache
+def _values_to_chebyshev(size: int) -> Any:
+    return np.linalg.inv(chebyshev.chebvander(chebyshev.chebpts1(size), size - 1))
+
+
+@functools.cache
+def _chebyshev_to_powers(size: int) -> Array:
+    columns = [chebyshev.cheb2poly(unit) for unit in np.eye(size)]
+    return np.column_stack([np.pad(x, (0, size - len(x))) for x in columns])
+
+
+def expansion(function: Callable[..., Array], sizes: Sequence[int]) -> Array:
+    """Return the Chebyshev coefficients of a function on [-1, 1]^d, `sizes` of them by axis."""
+    grid = np.meshgrid(*map(chebyshev.chebpts1, sizes), indexing="ij")
+    return _along_each_axis(_values_to_chebyshev, function(*grid))
+
+
+def _powers(x: Array, out: Array) -> Array:
+    """Fill the rows of `out` with 1, x, x^2 and so on."""
+    out[0] = 1
+    for lower, higher in itertools.pairwise(out):
+        np.multiply(lower, x, out=higher)
+    return out
+
+
+class Polynomial:
+    """The function of arrays in [-1, 1] that has the Chebyshev coefficients of an `expansion`."""
+
+    def __init__(self, coefficients: Array) -> None:
+        self._powers = np.ascontiguousarray(_along_each_axis(_chebyshev_to_powers, coefficients))
+
+    def __call__(self, *variables: Array) -> Array:
+        """Evaluate it, at arrays that broadcast."""
+        *others, last = (x.ravel() for x in np.broadcast_arrays(*variables))
+        *sizes, count = self._powers.shape
+        table, result = self._powers.reshape(-1, count), np.empty(len(last))
+        # The blocks share their memory, since to get fresh pages costs more than the arithmetic.
+        height = len(table) + max(self._powers.shape)
+        step = _BLOCK_ENTRIES // height
+        memory = np.empty(height * min(step, len(last)))
+        for start in range(0, len(last), step):
+            block = slice(start, start + step)
+            rows = memory[: height * len(last[block])].reshape(height, -1)
+            total, spare = rows[: len(table)], rows[len(table) :]
+            # One matrix product sums over the last variable's powers, which is most of the work.
+            np.matmul(table, _powers(last[block], spare[:count]), out=total)
+            for x, size in zip(others[::-1], sizes[::-1], strict=True):
+                terms = total.reshape(-1, size, total.shape[1])
+                total = np.einsum("ijn,jn->in", terms, _powers(x[block], spare[:size]))
+            result[block] = total[0]
+        return result.reshape(np.broadcast(*variables).shape)
+
+
+class Piecewise:
+    """A costly function, with a polynomial in its place in each cell of a fixed lattice.
+
+    A cell's polynomial is made when it is first needed. If it cannot be shown to be within the
+    tolerance, the function itself serves there. So a result never depends by more than that on the
+    other points that come with it.
+
+    Parameters
+    ----------
+    function : callable
+        Of flat arrays, elementwise.
+    widths : sequence of float
+        Of a cell, along each variable.
+    sizes : sequence of int
+        The number of Chebyshev points along each.
+    tolerance : float
+        The absolute error to allow.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Array],
+        widths: Sequence[float],
+        sizes: Sequence[int],
+        tolerance: float,
+    ) -> None:
+        self._function, self._widths = function, np.array(widths)[:, None]
+        self._sizes, self._tolerance = sizes, tolerance
+        self._polynomial = functools.lru_cache(_KEPT_CELLS)(self._fit)
+
+    def _fit(self, *corner: float) -> Polynomial | None:
+        def within_cell(*x: Array) -> Array:
+            places = np.array(corner)[:, None] + (np.reshape(x, (len(x), -1)) + 1) / 2
+            return self._function(*(places * self._widths)).reshape(x[0].shape)
+
+        coefficients = expansion(within_cell, self._sizes)
+        # Each axis drops the last degrees whose coefficients add up to its share of half the
+        # tolerance. If it can drop any, the degrees beyond the grid's are within the other half.
+        share, kept = self._tolerance / 2 / len(corner), []
+        for axis, size in enumerate(self._sizes):
+            by_degree = np.abs(np.moveaxis(coefficients, axis, 0)).reshape(size, -1).sum(1)
+            needed = np.count_nonzero(~(by_degree[::-1].cumsum() < share))
+            if needed == size:
+                return None
+            kept.append(slice(max(needed, 2)))
+        return Polynomial(coefficients[tuple(kept)])
+
+    def __call__(self, *variables: Array) -> Array:
+        """Evaluate it, at arrays that broadcast."""
+        points = np.array(np.broadcast_arrays(*variables), float)
+        shape, points = points.shape[1:], points.reshape(len(points), -1)
+        result, exact = np.empty(points.shape[1]), np.full(points.shape[1], True)
+        if len(result) > math.prod(self._sizes):
+            places = points / self._widths
+            for corner, members in _cells(places):
+                if polynomial := self._polynomial(*corner):
+                    inside = 2 * (places.take(members, axis=1) - corner[:, None]) - 1
+                    result[members], exact[members] = polynomial(*inside), False
+        if exact.any():
+            result[exact] = self._function(*points[:, exact])
+        return result.reshape(shape)
+
+
+def _cells(places: Array) -> Iterator[tuple[Array, Indices]]:
+    """Yield the lowest corner of each unit cell that has enough points, and their positions."""
+    corners = np.floor(np.fmin(np.fmax(places, -_MOST_CELLS), _MOST_CELLS))
+    least = corners.min(axis=1, keepdims=True)
+    counts = corners.max(axis=1) - least[:, 0] + 1
+    numbers = np.cumprod([1, *counts[:-1]]) @ (corners - least)
+    # NumPy sorts small integers in linear time.
+    numbers = numbers.astype(np.min_scalar_type(int(counts.prod())))
+    order = np.argsort(numbers, kind="stable")
+    for members in np.split(order, 1 + np.flatnonzero(np.diff(numbers[order]))):
+        corner = corners[:, members[0]]
+        if len(members) >= _FEWEST_POINTS and np.abs(corner).max() < _MOST_CELLS:
+            yield corner, members

@@ -7,6 +7,7 @@ which no positive y can pass.
 # Distribution documents the methods.
 # ruff: noqa: D102
 
+import functools
 import math
 from typing import Any
 
@@ -18,17 +19,22 @@ from distreg.families.defaults import Default, Sample
 from distreg.families.distribution import Distribution
 from distreg.families.distributions.real import LocationScale
 from distreg.families.numerics import numeric, quadrature
+from distreg.families.numerics.interpolation import Piecewise
 from distreg.families.numerics.stable import expm1_ratio, log, log_one_minus, over
 from distreg.families.response import POSITIVE, Tensor
 
 # A coefficient of variation that few centile charts pass. The prior yields to data that do.
 _USUAL_SIGMA = 0.5
-# A rule for integrals over log(y / mu) / sigma: Gauss-Legendre panels in its asinh.
-_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(10)
-_EDGES = np.array([-7, -4.4, -2.5, -1.3, 0, 1.3, 2.5, 4.4, 7])[:, None]
-_HALF = np.diff(_EDGES, axis=0) / 2
-_POINTS = np.sinh(_EDGES[:-1] + _HALF * (1 + _NODES)).reshape(-1, 1)
-_MEASURE = (_HALF * _WEIGHTS).ravel() * np.hypot(1, _POINTS.ravel())
+# A rule for integrals over log(y / mu) / sigma: Gauss-Legendre panels in its asinh. They widen away
+# from the centre. The last three grow in equal ratios up to where the mean ignores the tail.
+_NODES, _WEIGHTS = (x[:, None] for x in np.polynomial.legendre.leggauss(10))
+_FIXED_EDGES = np.array([-7, -4.4, -2.5, -1.3, 0, 1.3])[:, None]
+_GROWTH = np.array([1 / 3, 2 / 3, 1])[:, None]
+# Many means are interpolated, to this relative error. The cells, in log sigma, log tau and
+# sigma nu, are as large as lets polynomials of these sizes reach it at a growth chart's values.
+_MEAN_TOLERANCE = 1e-7
+_CELL_WIDTHS = {"sigma": 0.25, "tau": 0.5, "nu": 0.0625}
+_CELL_SIZES = {"sigma": 7, "tau": 9, "nu": 12}
 
 
 class BoxCox(Distribution):
@@ -90,16 +96,29 @@ class BoxCox(Distribution):
         """
         return math.log(100) + 5 * sigma
 
-    def _relative_mean(self, sigma: Array, nu: Array, *tau: Array) -> Array:
-        """Return the mean at mu = 1."""
-        log_y, nu = sigma * _POINTS, np.where(nu == 0, 1e-100, nu)
-        power = nu * log_y
-        logs = numeric.logpdf(self.core, np.expm1(power) / (nu * sigma), 0.0, 1.0, *tau) + power
-        weights = np.exp(np.where(log_y < self._reach(sigma), logs, -np.inf))
-        return _MEASURE @ (weights * np.exp(np.minimum(log_y, 700))) / (_MEASURE @ weights)
+    def _log_relative_mean(self, log_sigma: Array, *others: Array) -> Array:
+        """Return log(mean / mu), given log sigma, any log tau, and sigma nu."""
+        sigma, tau = np.exp(log_sigma), map(np.exp, others[:-1])
+        bend = np.where(others[-1] == 0, 1e-100, others[-1])
+        fixed = np.broadcast_to(_FIXED_EDGES, (len(_FIXED_EDGES), len(sigma)))
+        end = np.arcsinh(self._reach(sigma) / sigma)
+        edges = np.vstack([fixed, fixed[-1] * (end / fixed[-1]) ** _GROWTH])[:, None]
+        half = np.diff(edges, axis=0) / 2
+        u = np.sinh(edges[:-1] + half * (1 + _NODES))
+        logs = numeric.logpdf(self.core, np.expm1(bend * u) / bend, 0.0, 1.0, *tau) + bend * u
+        weights = half * _WEIGHTS * np.sqrt(1 + u * u) * np.exp(logs)
+        total = (weights * np.exp(np.minimum(sigma * u, 700))).sum(axis=(0, 1))
+        return np.log(total / weights.sum(axis=(0, 1)))
 
-    def mean(self, mu: Array, *others: Array) -> Array:
-        return mu * quadrature.chunked(self._relative_mean, *others, size=128)
+    @functools.cache  # noqa: B019 (there are three instances, which live for ever)
+    def _interpolated_mean(self) -> Piecewise:
+        names = [name for name in _CELL_WIDTHS if name in self.links]
+        widths, sizes = [_CELL_WIDTHS[x] for x in names], [_CELL_SIZES[x] for x in names]
+        exact = functools.partial(quadrature.chunked, self._log_relative_mean, size=128)
+        return Piecewise(exact, widths, sizes, _MEAN_TOLERANCE)
+
+    def mean(self, mu: Array, sigma: Array, nu: Array, *tau: Array) -> Array:
+        return mu * np.exp(self._interpolated_mean()(np.log(sigma), *map(np.log, tau), sigma * nu))
 
     def mean_between(self, low: Array, high: Array, mu: Array, sigma: Array, *shapes: Array) -> Any:
         high = np.where(np.isinf(high), np.maximum(mu, low) * np.exp(self._reach(sigma)), high)

@@ -1,0 +1,86 @@
+"""What is interpolated for many rows at once is within its stated error of the exact value."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import integrate, special, stats
+
+from distreg.families import Response, family
+from distreg.families.numerics.interpolation import Piecewise
+
+STUDENT = family("student")
+
+
+def wide_range(count):
+    rng = np.random.default_rng(0)
+    nu = np.exp(rng.uniform(-2, 9, count))
+    return rng.choice([-1, 1], count) * np.exp(rng.uniform(-6, 3.4, count)), nu
+
+
+def test_student_against_scipy():
+    z, nu = wide_range(20_000)
+    values = {"mu": 0, "sigma": 1, "nu": nu}
+    assert_allclose(STUDENT.cdf(-np.abs(z), **values), stats.t.cdf(-np.abs(z), nu), rtol=1e-10)
+    assert_allclose(STUDENT.cdf(z, **values), stats.t.cdf(z, nu), rtol=1e-10)
+    assert_allclose(STUDENT.logpdf(z, **values), stats.t.logpdf(z, nu), atol=1e-10, rtol=0)
+
+
+def test_student_at_the_ends_is_the_same_for_many_rows_as_for_few():
+    z = np.array([0, 1e-200, 3, 50, 1e5, 1e100, 1e200, np.inf, np.nan])
+    values = {"mu": 0, "sigma": 1, "nu": np.array([[1e-3], [1], [30], [1e6], [1e40], [np.nan]])}
+    for method in (STUDENT.logpdf, STUDENT.logcdf, STUDENT.logsf):
+        many = method(np.tile(z, 100), **values | {"nu": np.repeat(values["nu"], 900, axis=1)})
+        assert_allclose(many[:, : len(z)], method(z, **values), rtol=1e-9, atol=1e-9)
+
+
+@pytest.mark.parametrize("censored", [False, True])
+def test_student_gradient_in_nu(censored):
+    z, nu = wide_range(3000)
+    kernel = STUDENT.kernel(Response(z, censoring=np.full(len(z), 1.0 * censored)))
+    _, (slope,) = kernel.gradient([np.zeros((1, 1)), np.zeros((1, 1)), np.log(nu)[None]], (2,))
+    exact = stats.t.logsf if censored else stats.t.logpdf
+    expected = (exact(z, nu * np.exp(1e-4)) - exact(z, nu * np.exp(-1e-4))) / 2e-4
+    assert_allclose(slope[0], expected, rtol=1e-7, atol=3e-7)
+
+
+def test_a_cell_with_a_kink_is_evaluated_exactly():
+    counts = []
+
+    def function(x, y):
+        counts.append(len(x))
+        return np.sin(x) * np.abs(y - 0.3)
+
+    x, y = np.random.default_rng(0).uniform(-2, 2, (2, 20_000))
+    x[:3] = np.nan, 1e300, -1e9
+    found = Piecewise(function, [1, 1], [12, 12], 1e-9)(x, y)
+    assert sum(counts) < len(x) / 2
+    assert_allclose(found, function(x, y), atol=1e-9, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("sigma", "nu", "tau"), [(0.12, -1.5, 8), (0.1, -0.5, 3), (0.02, 5, 20), (0.6, 0.2, 50)]
+)
+def test_box_cox_t_mean_against_adaptive_quadrature(sigma, nu, tau):
+    def moment(k):
+        def integrand(log_y):
+            z = special.powm1(np.exp(log_y), nu) / (nu * sigma)
+            return stats.t.pdf(z, tau) * np.exp((k + nu) * log_y)
+
+        edges = np.array([-40, -1, 0, 1, np.log(100) + 5 * sigma])
+        return integrate.tanhsinh(integrand, edges[:-1], edges[1:], rtol=1e-11).integral.sum()
+
+    means = family("bct").mean(mu=1, sigma=np.full(1000, sigma), nu=nu, tau=tau)
+    assert_allclose(means, moment(1) / moment(0), rtol=1e-7)
+
+
+@pytest.mark.parametrize(("name", "tau"), [("bccg", None), ("bct", 12.0), ("bcpe", 1.7)])
+def test_a_box_cox_mean_does_not_depend_on_the_other_rows(name, tau):
+    noise = np.random.default_rng(0).normal(size=(3, 10_000))
+    values = {"sigma": 0.12 * np.exp(0.1 * noise[0]), "nu": 0.8 * noise[1] - 1}
+    values |= {"tau": tau * np.exp(0.2 * noise[2])} if tau else {}
+    together = family(name).mean(mu=1, **values)
+    # So few are never interpolated.
+    for rows in np.arange(800).reshape(-1, 80):
+        apart = family(name).mean(mu=1, **{key: x[rows] for key, x in values.items()})
+        assert_allclose(together[rows], apart, rtol=1e-7)
+        assert (together[rows] != apart).mean() > 0.5

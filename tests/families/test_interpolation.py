@@ -25,6 +25,14 @@ def test_student_against_scipy():
     assert_allclose(STUDENT.logpdf(z, **values), stats.t.logpdf(z, nu), atol=1e-10, rtol=0)
 
 
+def test_student_quantiles_against_scipy():
+    rng = np.random.default_rng(0)
+    q, nu = special.ndtr(rng.normal(0, 2, 30_000)), np.exp(rng.normal(2, 1.5, 30_000))
+    q[:6] = 0, 1, 0.5, 0.5 + 1e-9, 1e-100, np.nan
+    found = STUDENT.quantile(q, mu=0, sigma=1, nu=nu)
+    assert_allclose(found, stats.t.ppf(q, nu), rtol=1e-10, atol=1e-12)
+
+
 def test_student_at_the_ends_is_the_same_for_many_rows_as_for_few():
     z = np.array([0, 1e-200, 3, 50, 1e5, 1e100, 1e200, np.inf, np.nan])
     values = {"mu": 0, "sigma": 1, "nu": np.array([[1e-3], [1], [30], [1e6], [1e40], [np.nan]])}

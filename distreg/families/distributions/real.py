@@ -3,7 +3,6 @@
 # Distribution documents the methods.
 # ruff: noqa: D102, RUF012
 
-import math
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from distreg.families.numerics import numeric
 from distreg.families.numerics.incomplete import log_gamma_upper
 from distreg.families.numerics.quadrature import patch
 from distreg.families.numerics.stable import LOG_2, LOG_ROOT_2PI, MAX_EXPONENT, log, log_ndtr, over
-from distreg.families.numerics.student import log_student_cdf, student_logpdf
+from distreg.families.numerics.student import log_student_cdf, student_logpdf, student_quantile
 from distreg.families.response import Tensor
 
 # The two terms of a power exponential's log density grow as 1 / nu. Below this their difference
@@ -119,7 +118,7 @@ class Student(LocationScale):
         return log_student_cdf(nu, z)
 
     def z_quantile(self, q: Array, nu: Array) -> Array:
-        return np.where(q == 0, -math.inf, special.stdtrit(nu, q))
+        return student_quantile(q, nu)
 
     def mean_between(self, low: Array, high: Array, mu: Array, sigma: Array, nu: Array) -> Array:
         def moment(y: Array) -> Array:

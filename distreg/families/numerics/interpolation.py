@@ -111,14 +111,15 @@ class Piecewise:
         sizes: Sequence[int],
         tolerance: float,
     ) -> None:
-        self._function, self._widths = function, np.array(widths)[:, None]
+        self._function, self._widths = function, widths
         self._sizes, self._tolerance = sizes, tolerance
         self._polynomial = functools.lru_cache(_KEPT_CELLS)(self._fit)
 
     def _fit(self, *corner: float) -> Polynomial | None:
         def within_cell(*x: Array) -> Array:
-            places = np.array(corner)[:, None] + (np.reshape(x, (len(x), -1)) + 1) / 2
-            return self._function(*(places * self._widths)).reshape(x[0].shape)
+            axes = zip(x, corner, self._widths, strict=True)
+            points = (width * (at + (own.ravel() + 1) / 2) for own, at, width in axes)
+            return self._function(*points).reshape(x[0].shape)
 
         coefficients = expansion(within_cell, self._sizes)
         # Each axis drops the last degrees whose coefficients add up to its share of half the
@@ -134,30 +135,34 @@ class Piecewise:
 
     def __call__(self, *variables: Array) -> Array:
         """Evaluate it, at arrays that broadcast."""
-        points = np.array(np.broadcast_arrays(*variables), float)
-        shape, points = points.shape[1:], points.reshape(len(points), -1)
-        result, exact = np.empty(points.shape[1]), np.full(points.shape[1], True)
+        points = [x.ravel() for x in np.broadcast_arrays(*variables)]
+        result, exact = np.empty(len(points[0])), np.full(len(points[0]), True)
         if len(result) > math.prod(self._sizes):
-            places = points / self._widths
+            places = [x / width for x, width in zip(points, self._widths, strict=True)]
             for corner, members in _cells(places):
                 if polynomial := self._polynomial(*corner):
-                    inside = 2 * (places.take(members, axis=1) - corner[:, None]) - 1
-                    result[members], exact[members] = polynomial(*inside), False
+                    pairs = zip(places, corner, strict=True)
+                    result[members] = polynomial(*(2 * (x[members] - at) - 1 for x, at in pairs))
+                    exact[members] = False
         if exact.any():
-            result[exact] = self._function(*points[:, exact])
-        return result.reshape(shape)
+            result[exact] = self._function(*(x[exact] for x in points))
+        return result.reshape(np.broadcast(*variables).shape)
 
 
-def _cells(places: Array) -> Iterator[tuple[Array, Indices]]:
+def _cells(places: list[Array]) -> Iterator[tuple[Array, Indices]]:
     """Yield the lowest corner of each unit cell that has enough points, and their positions."""
-    corners = np.floor(np.fmin(np.fmax(places, -_MOST_CELLS), _MOST_CELLS))
-    least = corners.min(axis=1, keepdims=True)
-    counts = corners.max(axis=1) - least[:, 0] + 1
-    numbers = np.cumprod([1, *counts[:-1]]) @ (corners - least)
+    numbers = np.zeros(len(places[0]))
+    for x in places:
+        corners = np.floor(x)
+        corners[~(np.abs(corners) < _MOST_CELLS)] = _MOST_CELLS
+        corners -= corners.min()
+        numbers *= corners.max() + 1
+        numbers += corners
     # NumPy sorts small integers in linear time.
-    numbers = numbers.astype(np.min_scalar_type(int(counts.prod())))
+    numbers = numbers.astype(np.min_scalar_type(int(numbers.max())))
     order = np.argsort(numbers, kind="stable")
-    for members in np.split(order, 1 + np.flatnonzero(np.diff(numbers[order]))):
-        corner = corners[:, members[0]]
+    ordered = numbers[order]
+    for members in np.split(order, 1 + np.flatnonzero(ordered[1:] != ordered[:-1])):
+        corner = np.floor([x[members[0]] for x in places])
         if len(members) >= _FEWEST_POINTS and np.abs(corner).max() < _MOST_CELLS:
             yield corner, members

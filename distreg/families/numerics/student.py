@@ -1,4 +1,4 @@
-"""The log density and log cdf of Student's t, quickly where nu differs from row to row.
+"""The log density, log cdf and quantiles of Student's t, quickly where nu differs between rows.
 
 SciPy's cdf takes some twenty times as long as an exponential. For nu >= 1 and x >= 0, write
 
@@ -18,7 +18,7 @@ from scipy import special
 
 from distreg.arrays import Array
 from distreg.families.numerics.incomplete import differenced, log_beta_lower
-from distreg.families.numerics.interpolation import Polynomial, expansion
+from distreg.families.numerics.interpolation import Piecewise, Polynomial, expansion
 from distreg.families.numerics.quadrature import patch
 from distreg.families.numerics.stable import (
     LOG_2,
@@ -41,6 +41,10 @@ _MIDDLE_X, _MIDDLE_ROOT = 4.0, 2.0
 _TAIL_SIZES, _SLOPE_SIZES = (15, 19), (12, 16)
 # Of log nu, in a central difference. It balances rounding against truncation.
 _STEP = 1e-5
+# Quantiles are interpolated in the normal score and log nu, to this relative error, if there are
+# enough of them to repay the making of some cells.
+_QUANTILE_WIDTHS, _QUANTILE_SIZES, _QUANTILE_TOLERANCE = (1.0, 1.0), (16, 16), 1e-10
+_FEWEST_QUANTILES, _NEAR_MEDIAN = 20_000, 1e-5
 # The asymptotic series of the density's constant, in odd powers of 1 / a from the highest, and that
 # of minus its derivative. From a = 5 on, it is exact to 1e-12.
 _SERIES = (-5461 / 425984, 691 / 180224, -31 / 18432, 17 / 14336, -1 / 640, 1 / 192, -1 / 8)
@@ -186,3 +190,25 @@ def _partials(log_cdf: Tensor, nu: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
 
 # log P(T <= z) for Student's t, as a function of (nu, z).
 log_student_cdf = Special(_lower, _partials)
+
+
+def _exact_quantile(q: Array, nu: Array) -> Array:
+    return np.where(q == 0, -np.inf, special.stdtrit(nu, q))
+
+
+def _log_stretch(score: Array, log_nu: Array) -> Array:
+    """Return the log of a quantile over the normal's, where that is `score`, which is negative."""
+    return np.log(special.stdtrit(np.exp(log_nu), special.ndtr(score)) / score)
+
+
+_stretch = Piecewise(_log_stretch, _QUANTILE_WIDTHS, _QUANTILE_SIZES, _QUANTILE_TOLERANCE)
+
+
+def student_quantile(q: Array, nu: Array) -> Array:
+    """Return a quantile of Student's standard t distribution."""
+    if np.broadcast(q, nu).size < _FEWEST_QUANTILES:
+        return _exact_quantile(q, nu)
+    score = special.ndtri(q)
+    # The stretch is even, and so level at the median, where it cannot be found by division.
+    result = score * np.exp(_stretch(-np.maximum(np.abs(score), _NEAR_MEDIAN), np.log(nu)))
+    return patch(result, ~np.isfinite(result), _exact_quantile, q, nu)

@@ -195,6 +195,12 @@ class Family:
         return False
 
     @property
+    def least_squares(self) -> bool:
+        """Whether, given the other predictors, the first one's likelihood is a sum of squares."""
+        declared = vars(type(self.distribution)).get("least_squares", False)
+        return declared and self.links[self.parameters[0]] == "identity"
+
+    @property
     def angles(self) -> tuple[str, ...]:
         """The parameters that are directions. If there are any, the response is an angle."""
         return tuple(name for name, link in self.distribution.links.items() if link == "tan_half")

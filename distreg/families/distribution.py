@@ -57,6 +57,9 @@ class Distribution:
     scales: Mapping[str, str] = MappingProxyType({"mu": "sigma"})
     # The scale that known standard errors enter, if the family takes se().
     error_scale: str | None = None
+    # Whether the log density involves y and the first parameter only through a multiple of their
+    # squared difference. A subclass may have another density, so it does not inherit this.
+    least_squares: bool = False
     # The parameters in which the log density has a corner, and so no curvature in most rows.
     kinked: tuple[str, ...] = ()
     # The probability of the quantile that the family exists to estimate, if there is one.

@@ -25,6 +25,7 @@ from distreg.model.information import Assembly, Pair, blend
 from distreg.model.likelihood import Likelihood
 from distreg.model.nonlinear.kernel import Expressions
 from distreg.model.parts import Part
+from distreg.model.squares import SquaresLikelihood
 from distreg.model.system import System
 from distreg.model.uncertain.likelihood import IntegratedLikelihood
 from distreg.terms import Rows
@@ -235,7 +236,7 @@ def make_likelihood(
     rows: Rows,
     *some: Any,
 ) -> Likelihood:
-    """Return a `Likelihood` of these arguments: by windows, if the model allows and repays it."""
+    """Return a `Likelihood` of these arguments: of a quicker kind, if the model allows one."""
     if expressions.wiring.uncertain:
         return IntegratedLikelihood(expressions, parts, units, nobs, rows, *some)
     family = expressions.wiring.family
@@ -245,4 +246,6 @@ def make_likelihood(
         varying = any(part.term.columns for part in parts if part.parameter in marks)
         if not varying and all(rows.offsets[name] is None for name in marks):
             return WindowLikelihood(expressions, parts, units, nobs, rows, *some)
+    if family.least_squares and expressions.wiring.plain and not some:
+        return SquaresLikelihood(expressions, parts, units, nobs, rows)
     return Likelihood(expressions, parts, units, nobs, rows, *some)

@@ -79,6 +79,7 @@ class Gaussian(LocationScale):
     """The normal distribution."""
 
     name = "gaussian"
+    least_squares = True
     error_scale = "sigma"
 
     def z_logpdf(self, z: Tensor) -> Tensor:

@@ -50,6 +50,14 @@ class Cholesky(NamedTuple):
             log_determinant=self.log_determinant + log_determinant, correction=added
         )
 
+    def shared(self, count: int) -> "Cholesky":
+        """Return one chain's factor as that of `count` chains, read-only and without a copy."""
+        groups, cross, dense, log_determinant = (
+            np.broadcast_to(x, (count, *x.shape[1:]))
+            for x in (self.groups, self.cross, self.dense, self.log_determinant)
+        )
+        return Cholesky(self.layout, groups, cross, dense, log_determinant)
+
     def dense_root(self) -> Array:
         """Return R, where RR' is the first chain's covariance of the dense coefficients."""
         # They come last, so that this needs only the end of the factor.

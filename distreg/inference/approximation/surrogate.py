@@ -17,6 +17,7 @@ Neither needs the data, so each value of t costs one Cholesky factorisation and 
 data. For a gaussian response with a known sigma, both are exact.
 """
 
+import contextlib
 from typing import NamedTuple
 
 import numpy as np
@@ -177,6 +178,11 @@ def _factor(system: System, information: Symmetric, prior: ConditionalPrior) -> 
     Without its constraints Q may be singular. So the sparse part is factored with one coefficient
     anchored for each, and the anchors are taken out again as the constraints are put in.
     """
+    count = len(prior.diagonal)
+    if count > len(information.dense) and not (prior.hypers.size or system.sparse_size):
+        # Without hyperparameters all chains have one Q, and one copy is more likely to be cached.
+        first = prior._replace(diagonal=prior.diagonal[:1])
+        return factorise(system, _plus_prior(system, information, first)).shared(count)
     matrix = _plus_prior(system, information, prior)
     if not len(system.constraints):
         return factorise(system, matrix)
@@ -223,7 +229,12 @@ def _never_negative(system: System, expansion: Expansion, prior: ConditionalPrio
 def _with_eigenvalues_lifted(information: Symmetric, gradient: Array, prior: Array) -> Symmetric:
     """Make the negative eigenvalues of a dense H, scaled to Q's diagonal, positive."""
     size = np.sqrt(np.abs(np.diag(information.dense[0])) + prior)
-    values, vectors = np.linalg.eigh(information.dense[0] / size / size[:, None])
+    scaled = information.dense[0] / size / size[:, None]
+    # Most often there is none, which a Cholesky factorisation shows in a tenth of the time.
+    with contextlib.suppress(np.linalg.LinAlgError):
+        np.linalg.cholesky(scaled)
+        return information
+    values, vectors = np.linalg.eigh(scaled)
     # A slope with no curvature would promise endless gain under a wider and wider prior. With its
     # own square as the curvature, it promises half a nat.
     slopes = (gradient / size) @ vectors

@@ -10,6 +10,7 @@ from distreg.inference.approximation.nested import Approximation
 from distreg.inference.mcmc.sampler import Sampler
 from distreg.inference.run import Run
 from distreg.inference.verdict import Verdict, judge
+from distreg.model.posterior import Posterior
 
 # The sweeps of warm-up. After each window the surrogate and the proposals are fitted to its draws,
 # as Stan refits its metric. The chains start near the posterior, so a third of Stan's length
@@ -21,6 +22,9 @@ _FINAL_SWEEPS = 40
 _WINDOW_RATE, _FINAL_RATE, _RATE_DELAY = 1.5, 1.0, 4
 # How many draws a surrogate is averaged over, at a pass each; and how many the jumps are fitted to.
 _LEARNING_DRAWS, _JUMP_LEARNING_DRAWS = 128, 1000
+# Many rows make the curvature nearly the same at all draws, and costly. So there are fewer draws,
+# down to the second number, where differencing them all would evaluate more rows than the first.
+_MOST_LEARNING_ROWS, _FEWEST_LEARNING_DRAWS = 2_000_000, 32
 # A run grows to at most this many times its first length, or to about a minute's work in rows.
 MOST_GROWTH, _MOST_WORK = 16, 1.5e9
 # What one pass over the data costs however few the rows, in rows.
@@ -46,9 +50,15 @@ def _tune_steps(sampler: Sampler, bar: tqdm) -> None:
         bar.update()
 
 
+def _learning_draws(posterior: Posterior) -> int:
+    rows = posterior.nobs * (1 + 2 * len(posterior.parameters))
+    return int(np.clip(_MOST_LEARNING_ROWS // rows, _FEWEST_LEARNING_DRAWS, _LEARNING_DRAWS))
+
+
 def _warm_up(sampler: Sampler, bar: tqdm) -> None:
+    draws = _learning_draws(sampler.surrogate.posterior)
     for length in _WINDOWS:
-        every = max(length * len(sampler.chains.b) // _LEARNING_DRAWS, 1)
+        every = max(length * len(sampler.chains.b) // draws, 1)
         b, t = [], []
         for sweep in range(length):
             sampler.sweep(_WINDOW_RATE / np.sqrt(_RATE_DELAY + sweep))

@@ -13,7 +13,7 @@ from distreg.arrays import Array, Indices, Mask
 # Near the best acceptance rate of a random walk in two or three dimensions (Gelman et al. 1996).
 _PROPOSAL_TARGET = 0.35
 # Beyond this many coordinates at once, an imperfect fit to the posterior is seldom accepted.
-_MOST_TOGETHER = 3
+MOST_TOGETHER = 3
 # A guided walk turns at every rejection, so it travels furthest if most steps are accepted.
 WALK_TARGET = 0.6
 # What starts from a mere guess is tuned at this multiple of the rate.
@@ -53,16 +53,17 @@ class _Margin:
 
     The cdf of t is taken as a kernel estimate plus a small, very wide part. A scale often has a
     long plateau towards zero, in which a chain would stick if proposals hardly ever went there.
+    `doubt` multiplies that part's share.
     """
 
-    def __init__(self, t: Array) -> None:
+    def __init__(self, t: Array, doubt: float) -> None:
         low, centre, high = np.quantile(t, _ONE_SD_QUANTILES)
         sd = max((high - low) / 2, _LEAST_SD)
         knots = np.unique(centre + np.concatenate([sd * _NEAR, _FAR]))
         some = t[:: -(-len(t) // _KERNEL_DRAWS)]
         estimate = expit((knots[:, None] - some) / (_KERNEL_SCALE * sd)).mean(axis=1)
         wide = expit((knots - centre + _WIDE_SHIFT) / _WIDE_SCALE)
-        share = np.clip(sd / _WIDE_SD, _LEAST_WIDE_SHARE, _MOST_WIDE_SHARE)
+        share = doubt * np.clip(sd / _WIDE_SD, _LEAST_WIDE_SHARE, _MOST_WIDE_SHARE)
         self._v, distinct = np.unique(
             ndtri((1 - share) * estimate + share * wide), return_index=True
         )
@@ -89,17 +90,17 @@ class Proposal:
         u' = sqrt(1 - length²) u + length * noise.
 
     At a length of 1 it is an independent draw from the copula. If that fits poorly, tuning shortens
-    it to a random walk.
+    it to a random walk. `doubt` is below 1 if the draws are known to cover the tails.
     """
 
-    def __init__(self, coordinates: Indices, sample: Array) -> None:
-        self.coordinates = coordinates
+    def __init__(self, coordinates: Indices, sample: Array, doubt: float = 1.0) -> None:
+        self.coordinates, self._doubt = coordinates, doubt
         self._length = 1.0
         self.refit(sample)
 
     def refit(self, sample: Array) -> None:
         """Fit the margins and the correlations to draws of all coordinates."""
-        self._margins = [(j, _Margin(sample[:, j])) for j in self.coordinates]
+        self._margins = [(j, _Margin(sample[:, j], self._doubt)) for j in self.coordinates]
         v = np.nan_to_num([margin.score(sample[:, j]) for j, margin in self._margins])
         v = v.clip(-_LARGEST_SCORE, _LARGEST_SCORE)
         products = v @ v.T + _IMAGINED_DRAWS * np.eye(len(v))
@@ -132,7 +133,7 @@ def proposals(coordinates: Indices, sample: Array) -> list[Proposal]:
     """Split coordinates into runs short enough for long steps to be accepted."""
     if not len(coordinates):
         return []
-    runs = np.array_split(coordinates, -(-len(coordinates) // _MOST_TOGETHER))
+    runs = np.array_split(coordinates, -(-len(coordinates) // MOST_TOGETHER))
     return [Proposal(run, sample) for run in runs]
 
 

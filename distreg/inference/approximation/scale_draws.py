@@ -18,7 +18,7 @@ from scipy.special import ndtri
 
 from distreg.arrays import Array
 from distreg.data.points import GOLDEN
-from distreg.inference.approximation.scales import axes_of, derivatives_of
+from distreg.inference.approximation.scales import axes_of, derivatives_of, optimise_scales
 from distreg.inference.approximation.surrogate import Surrogate
 from distreg.inference.proposal import Proposal, metropolis, proposals
 
@@ -88,6 +88,13 @@ def draw_scales(surrogate: Surrogate, mode: Array, rng: np.random.Generator) -> 
     effective = chains * moving.var(axis=(0, 1)) / moving.mean(axis=0).var(axis=0, ddof=1)
     least = np.clip(np.nan_to_num(effective.min()), chains, chains * len(kept))
     return ScaleDraws(rng.permutation(np.concatenate(kept)), effective=float(least))
+
+
+def draw_profiles(surrogate: Surrogate, t: Array, rng: np.random.Generator) -> Array:
+    """Draw the scales independently, each from its marginal with the others held at `t`."""
+    mode, _ = optimise_scales(surrogate, t)
+    sd = np.maximum(derivatives_of(surrogate, mode)[2], _LEAST_CURVATURE) ** -0.5
+    return _from_profiles(surrogate, mode, sd, rng)[0]
 
 
 def _from_normal(

@@ -36,6 +36,7 @@ from distreg.arrays import Array, Mask
 from distreg.inference.approximation.nested import CROWDED_ROWS
 from distreg.inference.approximation.surrogate import Conditional, Surrogate
 from distreg.inference.mcmc.chains import Chains, overwrite
+from distreg.inference.mcmc.merged import MergedProposals
 from distreg.inference.proposal import GuidedWalk, metropolis, proposals
 from distreg.model.posterior import Posterior
 
@@ -77,6 +78,8 @@ class Move:
 
     Attributes
     ----------
+    merged : MergedProposals
+        If the sampler has fitted any, they take the place of the usual proposals of the scales.
     step : float
         The angle of one Hamiltonian step. Tuning shortens it where the surrogate is poor.
     reach : float
@@ -97,6 +100,7 @@ class Move:
         priors = posterior.priors
         own = np.concatenate([priors.coordinates(part) for part in self._system.parts])
         self.proposals = proposals(np.intersect1d(own, priors.scale_places), sample)
+        self.merged = MergedProposals()
         self.step, self.reach, self.most_steps = QUARTER_TURN, 1.0, MOST_STEPS
         self.acceptance = np.zeros(0)
         self._z_seen = list[Array]()
@@ -152,12 +156,14 @@ class Move:
 
     def _move_scales(self, chains: Chains, block: Whitened, tuning_rate: float) -> None:
         rng, surrogate = self._rng, block.surrogate
-        for proposal in self.proposals:
+        for proposal in self.merged.proposals or self.proposals:
             t, correction = proposal.propose(chains.t, rng)
             _, probability = self._try_with_z_held(
                 chains, block, surrogate, chains.b, t, correction
             )
             proposal.tune(probability, tuning_rate)
+            if tuning_rate:
+                self.merged.record(probability)
         for walk in self._global_walks:
             t = walk.propose(chains.t, rng)
             walk.record(*self._try_with_z_held(chains, block, surrogate, chains.b, t), tuning_rate)

@@ -187,6 +187,7 @@ class Sampler:
     def add_robust_moves(self, b: Array, t: Array) -> None:
         """Add moves 1 and 2, for a posterior that is far from Gaussian, given draws of it."""
         posterior, self._only_leaps = self._posterior, False
+        self._joint.merged.give_up()
         if not self._centred_walks:
             self._centred_walks = [
                 GuidedWalk(at, FIRST_SCALE_STEP) for at in posterior.priors.scale_places
@@ -225,7 +226,11 @@ class Sampler:
 
     def refit(self, b: Array, t: Array) -> None:
         """Fit the surrogate and the proposals to draws from the chains."""
-        self.surrogate = fit_surrogate(self._posterior, b, np.median(t, axis=0)[None])
+        typical = np.median(t, axis=0)[None]
+        self.surrogate = fit_surrogate(self._posterior, b, typical)
+        if self._blocks or self._leaps:
+            self._joint.merged.give_up()
+        self._joint.merged.refit(self.surrogate, typical, self._rng)
         centre, visited = b.mean(axis=0), _VISITED_SDS * b.std(axis=0)
         self._rivals = [rival for rival in self._rivals if (np.abs(rival - centre) > visited).any()]
         self._sample_of_t = np.concatenate([t, self._sample_of_t[: len(t) // _NEW_DRAWS_PER_OLD]])

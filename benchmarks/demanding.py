@@ -1,0 +1,140 @@
+"""Time default fits of demanding models beside the peers' point estimates, on one thread each.
+
+    uv run python benchmarks/demanding.py [--rscript PATH] [--cases smooths,columns]
+
+Times are CPU seconds, and each fit is the first in its process. Rscript needs mgcv, gamlss and
+jsonlite; benchmarks/peers.py installs one under benchmarks/.peers/r/bin.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from peers import HERE, run, table
+
+import distreg
+
+CENTILES = 0.03, 0.5, 0.97
+_AGE = "s(age_cbrt, k=23, bs='ps')"
+_GROWTH = "transform(gamlss.data::dbbmi, age_cbrt = age^(1 / 3))"
+
+
+def _smooths() -> pd.DataFrame:
+    """Return 25 predictors: five each of a wave, a parabola, a line, a bump and no effect."""
+    rng = np.random.default_rng(0)
+    x = rng.random((2000, 25))
+    wave, parabola, line, bump = (x[:, j::5] for j in range(4))
+    effects = np.sin(2 * np.pi * wave) + 4 * (parabola - 0.5) ** 2 + line
+    effects += np.exp(-50 * (bump - 0.5) ** 2)
+    return pd.DataFrame(x).add_prefix("x").assign(y=rng.normal(effects.sum(axis=1)))
+
+
+def _columns() -> pd.DataFrame:
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(5000, 1500))
+    return pd.DataFrame(x).add_prefix("x").assign(y=rng.normal(x @ rng.normal(0, 0.05, 1500)))
+
+
+def _rare_level() -> pd.DataFrame:
+    """Return the audit's data set whose Tweedie power is free to go almost to 2."""
+    sys.path.append(str(HERE.absolute().parent))
+    from benchmarks.audit.cases import simulate
+
+    return simulate("zero_inflated_tweedie", "rare level", 0, 1).data
+
+
+class Case(NamedTuple):
+    """A model, its data or the R expression for them, and a peer's package and call."""
+
+    formula: str
+    family: str
+    data: str | Callable[[], pd.DataFrame]
+    peer: tuple[str, str] | None = None
+
+
+_BCT = Case(
+    f"bmi ~ {_AGE}, sigma ~ {_AGE}, nu ~ {_AGE}, tau ~ {_AGE}",
+    "bct",
+    _GROWTH,
+    (
+        "gamlss",
+        "gamlss(bmi ~ pb(age_cbrt), ~ pb(age_cbrt), ~ pb(age_cbrt), ~ pb(age_cbrt), "
+        "family = BCTo, data = d, n.cyc = 200, trace = FALSE)",
+    ),
+)
+CASES = {
+    "smooths": Case(
+        "y ~ " + " + ".join(f"s(x{j})" for j in range(25)),
+        "gaussian",
+        _smooths,
+        ("mgcv", "gam(reformulate(sprintf('s(x%d)', 0:24), 'y'), data = d, method = 'REML')"),
+    ),
+    "columns": Case("y ~ .", "gaussian", _columns, ("stats", "summary(lm(y ~ ., d))")),
+    "bct": _BCT,
+    "centiles": _BCT._replace(peer=None),
+    "tweedie": Case("y ~ x", "zero_inflated_tweedie", _rare_level),
+}
+
+
+def measure(name: str, path: str) -> dict[str, Any]:
+    """Time a case in this process. That of the centiles is held against its own Laplace fit."""
+    case, data, start = CASES[name], pd.read_csv(path), time.process_time()
+    method = "laplace" if name == "centiles" else "auto"
+    fit = distreg.fit(case.formula, data, case.family, method=method, seed=1, progress=False)
+    seconds = time.process_time() - start
+    if name != "centiles":
+        ess = fit.summary()["ess"].min()
+        return {
+            "seconds": seconds,
+            "note": f", ESS {ess:,.0f}" + ", warns" * bool(fit.draws.problems),
+        }
+    fit.predict()
+    fit.quantile(q=CENTILES)
+    return {"seconds": time.process_time() - start - seconds, "note": "", "fit": seconds}
+
+
+def compare(name: str, rscript: str, path: Path) -> list[str]:
+    """Return a case's row of the table."""
+    case, cells = CASES[name], ["", ""]
+    if callable(case.data):
+        case.data().to_csv(path, index=False)
+    else:
+        write = f"write.csv({case.data}, {json.dumps(str(path))}, row.names = FALSE)"
+        subprocess.run([rscript, "-e", write], check=True)
+    ours = run(sys.executable, __file__, "--measure", name, path)
+    label, theirs = "laplace", ours.get("fit")
+    if case.peer:
+        label, theirs = case.peer[0], run(rscript, HERE / "peer.R", *case.peer, path, 1)["seconds"]
+    if theirs:
+        cells = [f"{label} {theirs:.1f} s", f"{ours['seconds'] / theirs:.1f}"]
+    return [name, f"{ours['seconds']:.1f} s{ours['note']}", *cells]
+
+
+def main() -> None:
+    """Print the table."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rscript", default="Rscript")
+    parser.add_argument("--cases", default=",".join(CASES), help="default: %(default)s")
+    parser.add_argument("--measure", nargs=2, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.measure:
+        print(json.dumps(measure(*options.measure)))
+        return
+    if unknown := {*options.cases.split(",")} - {*CASES}:
+        parser.error(f"unknown: {', '.join(sorted(unknown))}")
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "rows.csv"
+        rows = [compare(name, options.rscript, path) for name in options.cases.split(",")]
+    table("Case | distreg | Against | Ratio of times", rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -15,8 +15,8 @@ from distreg.arrays import Array
 from distreg.families.defaults import DEGREES_OF_FREEDOM, Default
 from distreg.families.distributions.real import LocationScale, Student
 from distreg.families.numerics import numeric
-from distreg.families.numerics.stable import LOG_2, LOG_ROOT_2PI, log, log_ndtr, log_rising
-from distreg.families.numerics.student import log_student_cdf, student_logpdf
+from distreg.families.numerics.stable import LOG_2, LOG_ROOT_2PI, log, log_ndtr
+from distreg.families.numerics.student import log_half_rising, log_student_cdf, student_logpdf
 from distreg.families.response import Tensor
 
 
@@ -66,9 +66,7 @@ class SkewT(LocationScale):
 
     def _moments(self, nu: Any, tau: Any, xp: Any = pt) -> tuple[Any, Any]:
         """Return the mean and the sd of X."""
-        rising = (
-            log_rising(tau / 2, 0.5) if xp is pt else log_rising.function(tau / 2, xp.array(0.5))
-        )
+        rising = log_half_rising(tau / 2) if xp is pt else log_half_rising.function(tau / 2)
         mean = 2 * tau / (tau - 1) * xp.exp(rising - LOG_ROOT_2PI) * (nu - 1 / nu)
         return mean, xp.sqrt(tau / (tau - 2) * (nu**2 + 1 / nu**2 - 1) - mean**2)
 

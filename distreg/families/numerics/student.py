@@ -171,7 +171,8 @@ def _log_gamma_ratio_slope(a: Any) -> Any:
     return total
 
 
-_constant = Special(
+# log(gamma(a + 1/2) / gamma(a) / sqrt(a)), the density's constant at nu = 2 a.
+log_half_rising = Special(
     _log_gamma_ratio,
     lambda _, a: [Special(_log_gamma_ratio_slope)(a)],
     lambda a: log_rising.native(a, 0.5),  # type: ignore[misc]
@@ -180,7 +181,7 @@ _constant = Special(
 
 def student_logpdf(z: Tensor, nu: Tensor) -> Tensor:
     """Return the log density of Student's standard t distribution."""
-    return (_constant(nu / 2) - LOG_ROOT_2PI) - (nu + 1) / 2 * pt.log1p(z**2 * (1 / nu))
+    return (log_half_rising(nu / 2) - LOG_ROOT_2PI) - (nu + 1) / 2 * pt.log1p(z**2 * (1 / nu))
 
 
 def _partials(log_cdf: Tensor, nu: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:

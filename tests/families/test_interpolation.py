@@ -66,9 +66,17 @@ def test_a_cell_with_a_kink_is_evaluated_exactly():
 
 
 @pytest.mark.parametrize(
-    ("sigma", "nu", "tau"), [(0.12, -1.5, 8), (0.1, -0.5, 3), (0.02, 5, 20), (0.6, 0.2, 50)]
+    ("sigma", "nu", "tau", "error"),
+    [
+        (0.12, -1.5, 8, 1e-7),
+        (0.1, -0.5, 3, 1e-7),
+        (0.02, 5, 20, 1e-7),
+        (0.6, 0.2, 50, 1e-7),
+        # Tails heavier than Cauchy's strain the quadrature itself.
+        (0.1, -0.5, 0.5, 1e-5),
+    ],
 )
-def test_box_cox_t_mean_against_adaptive_quadrature(sigma, nu, tau):
+def test_box_cox_t_mean_against_adaptive_quadrature(sigma, nu, tau, error):
     def moment(k):
         def integrand(log_y):
             z = special.powm1(np.exp(log_y), nu) / (nu * sigma)
@@ -78,7 +86,7 @@ def test_box_cox_t_mean_against_adaptive_quadrature(sigma, nu, tau):
         return integrate.tanhsinh(integrand, edges[:-1], edges[1:], rtol=1e-11).integral.sum()
 
     means = family("bct").mean(mu=1, sigma=np.full(1000, sigma), nu=nu, tau=tau)
-    assert_allclose(means, moment(1) / moment(0), rtol=1e-7)
+    assert_allclose(means, moment(1) / moment(0), rtol=error)
 
 
 @pytest.mark.parametrize(("name", "tau"), [("bccg", None), ("bct", 12.0), ("bcpe", 1.7)])

@@ -155,3 +155,11 @@ def test_a_shape_that_runs_far_is_not_taken_for_a_lack_of_noise():
     case = simulate("gev", "one far row", 3, 1)
     with pytest.warns(distreg.InferenceWarning):
         distreg.fit(case.formula, case.data, "gev", method="laplace", seed=1, progress=False)
+
+
+@pytest.mark.slow
+def test_no_chain_is_trapped_where_a_tweedie_power_nears_two(trusted, draws_of):
+    case = simulate("zero_inflated_tweedie", "rare level", 0, 1)
+    fit = trusted(case.formula, case.data, "zero_inflated_tweedie")
+    # The default prior's sd is 1.25.
+    assert np.abs(draws_of(fit, "power", "Intercept")).max() < 10

@@ -71,8 +71,9 @@ class SquaresLikelihood(Likelihood):
         location, *others = columns = self.chunks[0].columns
         place = location.runs[0][1]
         slopes = c[:, place]
-        # X'W times the residuals. Half of the matrix is all that this routine reads.
-        pull = sums.products - np.array([blas.dsymv(1.0, sums.gram.T, x) for x in slopes])
+        # X'WX c, by a routine that reads only half of the matrix; then X'W times the residuals.
+        fitted = [blas.dsymv(1.0, sums.gram.T, x) for x in slopes]
+        pull = sums.products - np.reshape(fitted, slopes.shape)
         rss = sums.squares - np.vecdot(slopes, sums.products + pull)
         if (rss <= _LEAST_SHARE_LEFT * (sums.squares + slopes**2 @ sums.gram.diagonal())).any():
             return super().evaluate(c, wrt)

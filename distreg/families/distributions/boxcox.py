@@ -31,7 +31,7 @@ _NODES, _WEIGHTS = (x[:, None] for x in np.polynomial.legendre.leggauss(10))
 _FIXED_EDGES = np.array([-7, -4.4, -2.5, -1.3, 0, 1.3])[:, None]
 _GROWTH = np.array([1 / 3, 2 / 3, 1])[:, None]
 # Many means are interpolated, to this relative error. The cells, in log sigma, log tau and
-# sigma nu, are as large as lets polynomials of these sizes reach it at a growth chart's values.
+# sigma nu, are small enough for polynomials of these sizes to reach it, unless tau is very small.
 _MEAN_TOLERANCE = 1e-7
 _CELL_WIDTHS = {"sigma": 0.25, "tau": 0.5, "nu": 0.0625}
 _CELL_SIZES = {"sigma": 7, "tau": 9, "nu": 12}

@@ -91,7 +91,7 @@ def draw_scales(surrogate: Surrogate, mode: Array, rng: np.random.Generator) -> 
 
 
 def draw_profiles(surrogate: Surrogate, t: Array, rng: np.random.Generator) -> Array:
-    """Draw the scales independently, each from its marginal with the others held at `t`."""
+    """Draw the scales independently, each from its marginal through the mode near `t`."""
     mode, _ = optimise_scales(surrogate, t)
     sd = np.maximum(derivatives_of(surrogate, mode)[2], _LEAST_CURVATURE) ** -0.5
     return _from_profiles(surrogate, mode, sd, rng)[0]

@@ -45,12 +45,12 @@ class MergedProposals:
     """
 
     def __init__(self) -> None:
-        self.proposals, self._accepted, self._given_up = list[Proposal](), list[Array](), False
+        self.proposals, self._accepted, self._given_up = list[Proposal](), list[float](), False
 
     def record(self, probability: Array) -> None:
         """Note each chain's probability of accepting a proposal. Call it for each in turn."""
         if self.proposals:
-            self._accepted.append(probability)
+            self._accepted.append(probability.mean())
 
     def give_up(self) -> None:
         """Leave the scales to the usual proposals from now on."""
@@ -59,12 +59,13 @@ class MergedProposals:
     def refit(self, surrogate: Surrogate, t: Array, rng: np.random.Generator) -> None:
         """Judge the present proposals, and unless any did badly make new ones about the row `t`."""
         if self._accepted:
-            by_proposal = np.reshape(
-                self._accepted, (-1, len(self.proposals), len(self._accepted[0]))
-            )
-            if by_proposal.mean(axis=(0, 2)).min() < _LEAST_ACCEPTANCE:
+            rates = np.reshape(self._accepted, (-1, len(self.proposals))).mean(axis=0)
+            if rates.min() < _LEAST_ACCEPTANCE:
                 self.give_up()
         if self._given_up or not _would_repay(surrogate):
+            return
+        if not np.isfinite(surrogate.marginal(t)).all():
+            self.give_up()
             return
         scales, sample = surrogate.posterior.priors.scale_places, draw_profiles(surrogate, t, rng)
         runs = np.array_split(scales, -(-len(scales) // _MOST_MERGED))

@@ -6,7 +6,8 @@ the third. The others are added during warm-up if it struggles, or if a rival mo
 1. Jumps across the whole posterior, in a small model that is far from Gaussian: `jumps`.
 2. A step of each scale with the coefficients held, which works where the surrogate whitens badly.
    Beside the usual step with z held, that is the interweaving of Yu and Meng (2011).
-3. The joint move: all scales, then all coefficients, under one fixed surrogate: `blocked`.
+3. The joint move: all scales, then all coefficients, under one fixed surrogate: `blocked`. In a
+   large model it proposes many scales at once, if that works: `merged`.
 4. The same move for each parameter by itself, under a surrogate that is expanded afresh given the
    other parameters. That helps where one's precision depends on another, as the mean's on sigma.
    A crowded model has these from the start. Beside a wide shrinkage term they replace the third.
@@ -229,6 +230,7 @@ class Sampler:
         typical = np.median(t, axis=0)[None]
         self.surrogate = fit_surrogate(self._posterior, b, typical)
         if self._blocks or self._leaps:
+            # There the scales follow sigma, or the surrogate is too poor to give their profiles.
             self._joint.merged.give_up()
         self._joint.merged.refit(self.surrogate, typical, self._rng)
         centre, visited = b.mean(axis=0), _VISITED_SDS * b.std(axis=0)

@@ -79,7 +79,7 @@ class Move:
     Attributes
     ----------
     merged : MergedProposals
-        If the sampler has fitted any, they take the place of the usual proposals of the scales.
+        If the sampler has fitted any, they mostly take the place of the usual `proposals`.
     step : float
         The angle of one Hamiltonian step. Tuning shortens it where the surrogate is poor.
     reach : float
@@ -156,14 +156,14 @@ class Move:
 
     def _move_scales(self, chains: Chains, block: Whitened, tuning_rate: float) -> None:
         rng, surrogate = self._rng, block.surrogate
-        for proposal in self.merged.proposals or self.proposals:
+        for proposal in self.merged.or_else(self.proposals, rng):
             t, correction = proposal.propose(chains.t, rng)
             _, probability = self._try_with_z_held(
                 chains, block, surrogate, chains.b, t, correction
             )
             proposal.tune(probability, tuning_rate)
             if tuning_rate:
-                self.merged.record(probability)
+                self.merged.record(proposal, probability)
         for walk in self._global_walks:
             t = walk.propose(chains.t, rng)
             walk.record(*self._try_with_z_held(chains, block, surrogate, chains.b, t), tuning_rate)

@@ -6,7 +6,8 @@ surrogate gives the marginal of each scale, with the others held, precisely and 
 Where the scales are nearly independent, as those of smooths in different predictors are, the
 product of these *profiles* is close to their joint posterior, and can propose a dozen together.
 
-Warm-up shows whether that holds. If not, the usual proposals return for good.
+Warm-up shows whether that holds. If not, the usual proposals return for good. Even if it does, they
+have some of the sweeps, since the profiles may miss a corner where two scales trade off.
 """
 
 import numpy as np
@@ -23,6 +24,9 @@ _DOUBT = 0.15
 # Independent proposals accepted at a rate a give about a / (2 - a) effective draws each. At this
 # rate that is 1,700 in a default run, which keeps the R-hat of dozens of scales below 1.01.
 _LEAST_ACCEPTANCE = 0.6
+# The share of sweeps that have the usual proposals. A chain that the merged ones leave stuck in a
+# corner is then freed within ten sweeps or so.
+_USUAL_SHARE = 0.15
 # From about this many linear predictors of rows on, a pass costs more than Python's overhead.
 _COSTLY_PASS = 10_000
 
@@ -32,7 +36,9 @@ def _would_repay(surrogate: Surrogate) -> bool:
     costly = surrogate.expensive or posterior.nobs * len(posterior.parameters) > _COSTLY_PASS
     # The profiles would hold these other hyperparameters still, though the scales follow them.
     only_scales = not (priors.with_local_scales or priors.with_mixing)
-    return costly and only_scales and len(priors.scale_places) > MOST_TOGETHER
+    # The scales of one term, such as two sds and their correlation, depend on each other.
+    apart = all(len(priors.coordinates(part)) <= 1 for part in priors.parts)
+    return costly and only_scales and apart and len(priors.scale_places) > MOST_TOGETHER
 
 
 class MergedProposals:
@@ -41,15 +47,19 @@ class MergedProposals:
     Attributes
     ----------
     proposals : list of Proposal
-        Empty if the usual ones are to serve.
+        Empty if only the usual ones are to serve.
     """
 
     def __init__(self) -> None:
         self.proposals, self._accepted, self._given_up = list[Proposal](), list[float](), False
 
-    def record(self, probability: Array) -> None:
+    def or_else(self, usual: list[Proposal], rng: np.random.Generator) -> list[Proposal]:
+        """Choose the proposals for one sweep."""
+        return self.proposals if self.proposals and rng.random() > _USUAL_SHARE else usual
+
+    def record(self, proposal: Proposal, probability: Array) -> None:
         """Note each chain's probability of accepting a proposal. Call it for each in turn."""
-        if self.proposals:
+        if proposal in self.proposals:
             self._accepted.append(probability.mean())
 
     def give_up(self) -> None:

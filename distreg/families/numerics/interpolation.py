@@ -2,7 +2,7 @@
 
 Each passes through the function's values on a grid of Chebyshev points. Its coefficients in
 Chebyshev polynomials then fall geometrically, and its error is about the size of the last ones
-(Trefethen, 2013, Approximation Theory and Approximation Practice, chapters 4 and 8).
+(Trefethen, 2013, Approximation Theory and Approximation Practice).
 """
 
 import functools
@@ -88,9 +88,9 @@ class Polynomial:
 class Piecewise:
     """A costly function, with a polynomial in its place in each cell of a fixed lattice.
 
-    A cell's polynomial is made when it is first needed. If it cannot be shown to be within the
-    tolerance, the function itself serves there. So a result never depends by more than that on the
-    other points that come with it.
+    A cell's polynomial is made when it is first needed. Unless its last coefficients are within
+    the tolerance, the function itself serves there. So a result never depends by more than that on
+    the other points that come with it.
 
     Parameters
     ----------

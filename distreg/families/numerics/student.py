@@ -1,6 +1,6 @@
 """The log density, log cdf and quantiles of Student's t, quickly where nu differs between rows.
 
-SciPy's cdf takes some twenty times as long as an exponential. For nu >= 1 and x >= 0, write
+SciPy's cdf takes dozens of times as long as an exponential. For nu >= 1 and x >= 0, write
 
     P(T > x) = (1 + x^2 / nu)^(-nu / 2) R(x, nu).
 
@@ -142,7 +142,7 @@ def _lower_slope(log_cdf: Any, by_z: Any, nu: Any, z: Any) -> Any:
     slope = _ratio_slope()(*_to_square(nu, np.abs(z))[:2]) / nu - np.log1p(z * z / nu) / 2
     if (right := z > 0).any():
         slope = np.where(right, (1 - np.exp(-log_cdf)) * slope, slope)
-    # So far z has grown as sqrt(nu).
+    # That is the derivative as z grows with sqrt(nu). Take out the part that is due to z.
     slope -= by_z * z / (2 * nu)
     return patch(slope, ~np.isfinite(slope) | (nu < 1), _exact_slope, nu, z)
 

@@ -4,7 +4,7 @@ A proposal costs a factorisation and a pass over the rows, however many scales i
 fitted to the chains' own few draws is too rough to be accepted for more than three scales. But the
 surrogate gives the marginal of each scale, with the others held, precisely and far into its tails.
 Where the scales are nearly independent, as those of smooths in different predictors are, the
-product of these *profiles* is close to their joint posterior, and can propose a dozen together.
+product of these *profiles* is close to their joint posterior, and can propose many together.
 
 Warm-up shows whether that holds. If not, the usual proposals return for good. Even if it does, they
 have some of the sweeps, since the profiles may miss a corner where two scales trade off.

@@ -38,7 +38,7 @@ _FEWEST = 500
 # need the least degrees.
 _MIDDLE_X, _MIDDLE_ROOT = 4.0, 2.0
 # The numbers of coefficients in x and in nu. The derivative in nu is good to 1e-8 with fewer.
-_TAIL_SIZES, _SLOPE_SIZES = (15, 19), (12, 16)
+_TAIL_SIZES, _SLOPE_SIZES = (16, 20), (12, 16)
 # Of log nu, in a central difference. It balances rounding against truncation.
 _STEP = 1e-5
 # Quantiles are interpolated in the normal score and log nu, to this relative error, if there are

@@ -6,7 +6,8 @@ the third. The others are added during warm-up if it struggles, or if a rival mo
 1. Jumps across the whole posterior, in a small model that is far from Gaussian: `jumps`.
 2. A step of each scale with the coefficients held, which works where the surrogate whitens badly.
    Beside the usual step with z held, that is the interweaving of Yu and Meng (2011).
-3. The joint move: all scales, then all coefficients, under one fixed surrogate: `blocked`.
+3. The joint move: all scales, then all coefficients, under one fixed surrogate: `blocked`. In a
+   large model it proposes many scales at once, if that works: `merged`.
 4. The same move for each parameter by itself, under a surrogate that is expanded afresh given the
    other parameters. That helps where one's precision depends on another, as the mean's on sigma.
    A crowded model has these from the start. Beside a wide shrinkage term they replace the third.
@@ -187,6 +188,7 @@ class Sampler:
     def add_robust_moves(self, b: Array, t: Array) -> None:
         """Add moves 1 and 2, for a posterior that is far from Gaussian, given draws of it."""
         posterior, self._only_leaps = self._posterior, False
+        self._joint.merged.give_up()
         if not self._centred_walks:
             self._centred_walks = [
                 GuidedWalk(at, FIRST_SCALE_STEP) for at in posterior.priors.scale_places
@@ -225,7 +227,12 @@ class Sampler:
 
     def refit(self, b: Array, t: Array) -> None:
         """Fit the surrogate and the proposals to draws from the chains."""
-        self.surrogate = fit_surrogate(self._posterior, b, np.median(t, axis=0)[None])
+        typical = np.median(t, axis=0)[None]
+        self.surrogate = fit_surrogate(self._posterior, b, typical)
+        if self._blocks or self._leaps:
+            # There the scales follow sigma, or the surrogate is too poor to give their profiles.
+            self._joint.merged.give_up()
+        self._joint.merged.refit(self.surrogate, typical, self._rng)
         centre, visited = b.mean(axis=0), _VISITED_SDS * b.std(axis=0)
         self._rivals = [rival for rival in self._rivals if (np.abs(rival - centre) > visited).any()]
         self._sample_of_t = np.concatenate([t, self._sample_of_t[: len(t) // _NEW_DRAWS_PER_OLD]])

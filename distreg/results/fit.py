@@ -25,8 +25,8 @@ from distreg.results.plots.survival import plot_survival
 from distreg.results.prediction_draws import predict_draws
 from distreg.results.sensitivity import sensitivity
 from distreg.results.survival import curves, proportional
-from distreg.results.terms.joint_test import joint_test
 from distreg.results.terms.smooth import smooth
+from distreg.results.terms.whole_terms import joint_test
 from distreg.results.uncertain.values import true_values
 
 

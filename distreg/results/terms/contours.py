@@ -26,7 +26,7 @@ DRAWS_EACH = 8
 _FIXED = 1e-10
 
 
-class Test(NamedTuple):
+class Contour(NamedTuple):
     """The number of free directions, D(0) on the scale of a chi-squared, and the probability."""
 
     df: float
@@ -34,7 +34,7 @@ class Test(NamedTuple):
     p_value: float
 
 
-UNKNOWN = Test(np.nan, np.nan, np.nan)
+UNKNOWN = Contour(np.nan, np.nan, np.nan)
 
 
 def principal(draws: Array, most: int) -> Array:
@@ -56,7 +56,7 @@ def _far_tail(distances: Array, at_zero: float, k: int) -> float:
 
 
 @one_thread
-def contour_test(draws: Array) -> Test:
+def contour_test(draws: Array) -> Contour:
     """Test whether all the quantities, (draws, quantities), are zero.
 
     Each half of the draws is measured by the other's m and V. Measured by their own, they would
@@ -64,7 +64,7 @@ def contour_test(draws: Array) -> Test:
     """
     draws = draws[:, np.ptp(draws, axis=0) > 0]  # A prior may fix a coefficient.
     if not draws.size:
-        return Test(0, np.nan, np.nan)
+        return Contour(0, np.nan, np.nan)
     draws = principal(draws / draws.std(axis=0), draws.shape[1])
     n, k = draws.shape
     half, each, at_zero = np.arange(n) // min(_RUN, n // 2) % 2 == 0, list[Array](), 0.0
@@ -76,4 +76,4 @@ def contour_test(draws: Array) -> Test:
     distances = np.concatenate(each)
     if (p_value := float(np.mean(distances > at_zero))) < _TAIL:
         p_value = _far_tail(distances, at_zero, k)
-    return Test(k, at_zero * k / distances.mean(), p_value)
+    return Contour(k, at_zero * k / distances.mean(), p_value)

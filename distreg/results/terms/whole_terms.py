@@ -17,7 +17,7 @@ from distreg.kernels.threads import one_thread
 from distreg.results.base import Fitted, draws_of
 from distreg.results.effects.reference import Reference, read_at
 from distreg.results.summaries import ordered_index
-from distreg.results.terms.contours import DRAWS_EACH, UNKNOWN, Test, contour_test, principal
+from distreg.results.terms.contours import DRAWS_EACH, UNKNOWN, Contour, contour_test, principal
 from distreg.results.terms.effects import TermEffects, as_printed, panels_of
 from distreg.terms.linear.marginal import Centre, hypothesis_of
 from distreg.terms.panels import Curve, EffectPanel
@@ -84,7 +84,7 @@ def _centre(fit: Fitted, new: Any, at: Any) -> Centre:
     return centre
 
 
-def _test(parts: Sequence[Tested], name: str) -> Test:
+def _test(parts: Sequence[Tested], name: str) -> Contour:
     found = [part() for part in parts]
     if not (reason := next((x for x in found if isinstance(x, str)), "")):
         draws = np.hstack(found)
@@ -150,7 +150,7 @@ def joint_test(
         shared = sum(x[1] == name and together.get(x[0]) == together.get(own, "") for x in found)
         tested.setdefault((together[own] if shared > 1 else own, name), []).append(draws)
     rows = [_test(parts, name) for (_, name), parts in tested.items()]
-    return pd.DataFrame(rows, ordered_index(list(tested), "parameter", "term"), Test._fields)
+    return pd.DataFrame(rows, ordered_index(list(tested), "parameter", "term"), Contour._fields)
 
 
 def _key(name: Any) -> tuple[str, ...]:

@@ -104,19 +104,22 @@ class Model(Specification):
         method: str = "auto",
         draws: int = 1000,
         chains: int = 4,
+        cores: int | None = None,
         seed: Seed = None,
         progress: bool = True,
     ) -> Fit:
         """Draw from the posterior. The arguments are those of `distreg.fit`."""
-        _check_options(method, draws, chains, progress)
+        _check_options(method, draws, chains, cores, progress)
         if (count := self.ntables) > 1:
             pooled = count * chains * kept_per_chain(count, draws, chains)
             check_memory(self._first_parts, draws, chains, pooled)
-            options = {"method": method, "draws": draws, "chains": chains}
+            options = {"method": method, "draws": draws, "chains": chains, "cores": cores}
             result, verdicts = fit_tables(self, generator(seed), progress, **options)
         else:
             check_memory(self._first_parts, draws, chains)  # before the pilot fits take any time
-            run = Run(self.posterior, self.variables, draws, chains, generator(seed), progress)
+            run = Run(
+                self.posterior, self.variables, draws, chains, generator(seed), progress, cores
+            )
             result = infer(run, method)
             verdicts = self.examine(result)
         return Fit(self, _reported(result, verdicts))
@@ -235,12 +238,13 @@ class JointModel(JointSpecification):
         method: str = "auto",
         draws: int = 1000,
         chains: int = 4,
+        cores: int | None = None,
         seed: Seed = None,
         progress: bool = True,
     ) -> JointFit:
         """Draw from the posterior. The arguments are those of `distreg.fit`."""
-        _check_options(method, draws, chains, progress)
-        run = Run(self.posterior, self.variables, draws, chains, generator(seed), progress)
+        _check_options(method, draws, chains, cores, progress)
+        run = Run(self.posterior, self.variables, draws, chains, generator(seed), progress, cores)
         result = infer(run, method)
         verdicts = [
             verdict._replace(parameter=f"{name}:{verdict.parameter}")
@@ -259,10 +263,12 @@ def _reported(result: Draws, verdicts: list[Verdict]) -> Draws:
     return with_verdicts(result, verdicts)
 
 
-def _check_options(method: str, draws: int, chains: int, progress: bool) -> None:
+def _check_options(method: str, draws: int, chains: int, cores: int | None, progress: bool) -> None:
     check_choice("method", method, METHODS)
     check_count("draws", draws)
     check_count("chains", chains)
+    if cores is not None:
+        check_count("cores", cores)
     check_flag("progress", progress)
 
 
@@ -277,6 +283,7 @@ def fit(
     method: str = "auto",
     draws: int = 1000,
     chains: int = 4,
+    cores: int | None = None,
     seed: Seed = None,
     progress: bool = True,
 ) -> Any:
@@ -296,6 +303,9 @@ def fit(
         Draws kept from each chain. More than five imputed tables are thinned to as many as five
         would have.
     chains : int, default 4
+    cores : int, optional
+        The most cores for the chains. By default all, or one inside a worker of joblib, Dask or
+        the like. Small models use one in any case. The draws do not depend on it.
     seed : int or Generator, optional
         The same seed gives the same draws.
     progress : bool, default True
@@ -324,7 +334,9 @@ def fit(
     options: dict[str, Any] = {"priors": priors, "structures": structures}
     options |= {} if rescor is None else {"rescor": rescor}
     model = Model(formula, data, family, **options)  # type: ignore[arg-type]
-    return model.fit(method=method, draws=draws, chains=chains, seed=seed, progress=progress)
+    return model.fit(
+        method=method, draws=draws, chains=chains, cores=cores, seed=seed, progress=progress
+    )
 
 
 def load(path: str | os.PathLike[str], *, family: Any = None) -> Any:

@@ -10,6 +10,7 @@ from distreg.inference.laplace import engine as laplace
 from distreg.inference.laplace.check import check
 from distreg.inference.laplace.errors import LARGE_ROWS, NEGLIGIBLE, Check
 from distreg.inference.mcmc import engine as mcmc
+from distreg.inference.mcmc.teams import prepare_cores
 from distreg.inference.memory import check_memory
 from distreg.inference.run import Run
 from distreg.kernels.threads import one_thread
@@ -55,6 +56,8 @@ def infer(run: Run, method: str) -> Draws:
     with np.errstate(all="ignore"):
         if method == "nuts" or posterior.obstacles:
             return nuts.sample(run)
+        if method == "mcmc" or (method == "auto" and not large):
+            prepare_cores(run)
         with run.bar("Approximating", 2) as bar:
             approximation = approximate(posterior, run.rng)
             bar.update()

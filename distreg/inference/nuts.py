@@ -17,6 +17,7 @@ from distreg.inference.approximation.newton import require_possible
 from distreg.inference.approximation.surrogate import Surrogate, fit_surrogate
 from distreg.inference.run import Run
 from distreg.inference.verdict import judge
+from distreg.inference.workers import usable_cores
 from distreg.kernels.threads import one_thread
 from distreg.model.posterior import Posterior
 from distreg.model.pymc_model import write
@@ -70,6 +71,7 @@ def _run(run: Run, compiled: Any, thinning: int, target: float) -> Any:
         draws=thinning * run.draws,
         tune=_TUNING,
         chains=run.chains,
+        cores=min(usable_cores(run.cores), run.chains),
         seed=int(run.rng.integers(2**63)),
         adaptation="low_rank",
         target_accept=target,

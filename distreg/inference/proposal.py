@@ -93,6 +93,8 @@ class Proposal:
     it to a random walk. `doubt` is below 1 if the draws are known to cover the tails.
     """
 
+    TUNED = ("_length",)
+
     def __init__(self, coordinates: Indices, sample: Array, doubt: float = 1.0) -> None:
         self.coordinates, self._doubt = coordinates, doubt
         self._length = 1.0
@@ -140,14 +142,17 @@ def proposals(coordinates: Indices, sample: Array) -> list[Proposal]:
 class GuidedWalk:
     """A walk in one unknown that keeps its direction until a step is rejected (Gustafson 1998)."""
 
+    TUNED = ("_step",)
+
     def __init__(self, place: int, step: float) -> None:
-        self._place, self._step, self._direction = place, step, np.ones(1)
+        self._place, self._step = place, step
+        self._direction: Array = np.ones(0)
 
     def propose(self, x: Array, rng: np.random.Generator) -> Array:
         """Return a copy of each row of `x`, one step on."""
         x = x.copy()
         if len(self._direction) != len(x):
-            self._direction = np.ones(len(x))
+            self._direction = rng.choice([-1.0, 1.0], len(x))
         x[:, self._place] += self._step * self._direction * rng.uniform(*_WALK_JITTER, len(x))
         return x
 

@@ -32,6 +32,7 @@ class Run:
     chains: int
     rng: np.random.Generator
     progress: bool
+    cores: int | None = None
 
     @property
     def extensible(self) -> bool:

@@ -246,18 +246,17 @@ class Kernel:
             for function, arguments, target in self._once:
                 start[target] = function(*[start[i] for i in arguments])
         start = [value if i in self._kept else None for i, value in enumerate(start)]
+        return functools.partial(self._run, start)
 
-        @np.errstate(all="ignore")
-        def run(*varying: Any) -> list[Any]:
-            values = start.copy()
-            values[self._varying] = map(np.asarray, varying)
-            for function, arguments, target, spent in self._always:
-                if len(arguments) == 2:
-                    values[target] = function(values[arguments[0]], values[arguments[1]])
-                else:
-                    values[target] = function(*[values[i] for i in arguments])
-                for i in spent:
-                    values[i] = None
-            return [values[i] for i in self._outputs]
-
-        return run
+    @np.errstate(all="ignore")
+    def _run(self, start: list[Any], *varying: Any) -> list[Any]:
+        values = start.copy()
+        values[self._varying] = map(np.asarray, varying)
+        for function, arguments, target, spent in self._always:
+            if len(arguments) == 2:
+                values[target] = function(values[arguments[0]], values[arguments[1]])
+            else:
+                values[target] = function(*[values[i] for i in arguments])
+            for i in spent:
+                values[i] = None
+        return [values[i] for i in self._outputs]

@@ -211,8 +211,7 @@ class TermPrior:
         The first two leave the `constraints` out. The last counts them in, up to a constant.
         """
         diagonal = self.diagonal(hypers)
-        logs = np.broadcast_to(np.log(diagonal), (len(hypers), self.size))
-        return diagonal, 0.0, logs.sum(axis=-1)
+        return diagonal, 0.0, (np.log(diagonal) + np.zeros(self.size)).sum(axis=-1)
 
     def loose_precision(self, hypers: Array) -> Array | None:
         """Return a precision of each coefficient that stands for the prior at any length scale.

@@ -121,7 +121,7 @@ class Surrogate(NamedTuple):
         return self.gradient - self._times((b - self.reference)[:, self.system.index])
 
     def value(self, b: Array) -> Array:
-        """Return s(b). This and the next three methods are for a system of all parameters."""
+        """Return s(b). This and the next four methods are for a system of all parameters."""
         step = b - self.reference
         return np.vecdot(step, self.gradient - self._times(step) / 2)
 
@@ -134,10 +134,13 @@ class Surrogate(NamedTuple):
         result, priors = np.empty(len(t)), self.posterior.priors
         for batch in self.batches(len(t)):
             prior = priors.given(t[batch])
-            centre, factor = self.conditional(prior)
-            log_prior, _ = priors.log_density(prior, centre)
-            result[batch] = self.value(centre) + log_prior - factor.log_determinant
+            result[batch] = self.marginal_at(prior, self.conditional(prior))
         return np.where(np.isfinite(result), result, -np.inf)
+
+    def marginal_at(self, prior: ConditionalPrior, conditional: Conditional) -> Array:
+        """Return the `marginal` where the `conditional` is known. It may be NaN."""
+        log_prior, _ = self.posterior.priors.log_density(prior, conditional.centre)
+        return self.value(conditional.centre) + log_prior - conditional.factor.log_determinant
 
     def towards(self, other: "Surrogate", share: float) -> "Surrogate":
         """Return the quadratic ``(1 - share) * self + share * other``."""

@@ -39,6 +39,7 @@ from distreg.inference.mcmc.chains import Chains, overwrite
 from distreg.inference.mcmc.merged import MergedProposals
 from distreg.inference.mcmc.wide import RowSpace
 from distreg.inference.proposal import GuidedWalk, metropolis, proposals
+from distreg.inference.tuning import Log
 from distreg.model.posterior import Posterior
 
 QUARTER_TURN = math.pi / 2
@@ -82,6 +83,8 @@ class Move:
 
     Attributes
     ----------
+    system : System
+        That of the parameters.
     merged : MergedProposals
         If the sampler has fitted any, they mostly take the place of the usual `proposals`.
     step : float
@@ -93,6 +96,11 @@ class Move:
         Each chain's probability of accepting the last trajectory.
     """
 
+    TUNED: tuple[str, ...] = (
+        *("step", "_z_seen", "proposals", "merged"),
+        *("_local_scales", "_global_walks", "_intercept_walks"),
+    )
+
     def __init__(
         self,
         posterior: Posterior,
@@ -100,19 +108,19 @@ class Move:
         sample: Array,
         rng: np.random.Generator,
     ) -> None:
-        self._posterior, self._system, self._rng = posterior, posterior.system(parameters), rng
+        self._posterior, self.system, self._rng = posterior, posterior.system(parameters), rng
         priors = posterior.priors
-        own = np.concatenate([priors.coordinates(part) for part in self._system.parts])
+        own = np.concatenate([priors.coordinates(part) for part in self.system.parts])
         self.proposals = proposals(np.intersect1d(own, priors.scale_places), sample)
         self.merged = MergedProposals()
         self.step, self.reach, self.most_steps = QUARTER_TURN, 1.0, MOST_STEPS
         self.acceptance = np.zeros(0)
-        self._z_seen = list[Array]()
+        self._z_seen = Log()
         self._last: Whitened | None = None
 
         self._local_scales, self._global_walks = [], []
         for part in priors.with_local_scales:
-            if part in self._system.parts:
+            if part in self.system.parts:
                 # Late, since numba is slow to import.
                 from distreg.inference.mcmc.local_scales import LocalScales
 
@@ -122,14 +130,14 @@ class Move:
                         GuidedWalk(priors.coordinates(part)[0], FIRST_SCALE_STEP)
                     )
 
-        self._row_space = RowSpace.of(posterior, self._system) if self._local_scales else None
-        very_wide = self._row_space and self._system.size >= _VERY_WIDE * posterior.nobs
+        self._row_space = RowSpace.of(posterior, self.system) if self._local_scales else None
+        very_wide = self._row_space and self.system.size >= _VERY_WIDE * posterior.nobs
         self._repeats = _WIDE_REPEATS if very_wide else 0
 
         # Many coefficients can fit the rows as closely as sigma says, and so hold sigma in place.
         # The other parameters' intercepts are then proposed as scales are, with z held.
         self._intercept_walks = []
-        if self._system.size > posterior.nobs / CROWDED_ROWS:
+        if self.system.size > posterior.nobs / CROWDED_ROWS:
             others = [posterior.intercept(k) for k in posterior.parameters if k not in parameters]
             standard_error = posterior.nobs**-0.5
             self._intercept_walks = [
@@ -153,14 +161,14 @@ class Move:
             self._move_scales(chains, block, tuning_rate)
         self._last = block._replace(z=self._hamiltonian(chains, block.conditional, block.z))
         if tuning_rate:
-            self._z_seen.append(block.z[:, self._system.sparse_size :])
+            self._z_seen.append(block.z[:, self.system.sparse_size :])
             growth = math.exp(tuning_rate * (self.acceptance.mean() - _TARGET_ACCEPTANCE))
             self.step = min(self.step * growth, _LONGEST_STEP)
 
     def _given_others(self, joint: Surrogate, b: Array) -> Surrogate:
         if self._row_space:
             return self._row_space.surrogate(joint, b)
-        return joint.given_others(self._system, b)
+        return joint.given_others(self.system, b)
 
     def _whitened(self, chains: Chains, joint: Surrogate, tuning_rate: float) -> Whitened:
         """Update any local scales, and then whiten the block's coefficients."""
@@ -191,10 +199,10 @@ class Move:
 
     def _with_block(self, b: Array, own: Array) -> Array:
         """Return all coefficients `b`, with the block's replaced by `own`."""
-        if self._system.size == b.shape[1]:
+        if self.system.size == b.shape[1]:
             return own
         b = b.copy()
-        b[:, self._system.index] = own
+        b[:, self.system.index] = own
         return b
 
     def _try_with_z_held(
@@ -235,7 +243,7 @@ class Move:
 
     def _hamiltonian(self, chains: Chains, conditional: Conditional, start: Array) -> Array:
         """Update the whitened coefficients from `start`, and return their new values: part 2."""
-        posterior, system = self._posterior, self._system
+        posterior, system = self._posterior, self.system
         steps, angle = self._trajectory(len(start))
         # Position z and momentum as one complex number, which the Gaussian part only rotates.
         point = start + 1j * self._rng.standard_normal(start.shape)
@@ -269,4 +277,4 @@ class Move:
         if self._z_seen and self._z_seen[0].size:
             widest = np.nan_to_num(np.concatenate(self._z_seen).std(axis=0)).max()
             self.reach = float(np.clip(widest - _CHANCE_WIDTH, 1, _MOST_REACH))
-        self._z_seen = []
+        self._z_seen.clear()

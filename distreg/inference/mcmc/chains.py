@@ -9,7 +9,8 @@ from distreg.arrays import Array, Mask
 from distreg.model.joint_prior import ConditionalPrior
 from distreg.model.posterior import Posterior
 
-# From about this many numbers on, copying chain by chain beats one masked copy.
+# From about this many numbers on, copying only the rows that change beats one masked copy. With as
+# many in each row, those are best copied one by one.
 _LARGE = 2000
 
 
@@ -55,6 +56,8 @@ def overwrite(old: Any, new: Any, accept: Mask) -> None:
     if isinstance(old, np.ndarray):
         if old.size < _LARGE:
             np.copyto(old.T, new.T, where=accept)
+        elif old[0].size < _LARGE:
+            old[accept] = new[accept]
         else:
             for chain in np.flatnonzero(accept):
                 old[chain] = new[chain]

@@ -12,6 +12,7 @@ from distreg.inference.approximation.ridge import MOST_ROUNDS, Ridge
 from distreg.inference.approximation.surrogate import Surrogate
 from distreg.inference.mcmc.blocked import QUARTER_TURN, Move, Whitened
 from distreg.inference.mcmc.chains import Chains
+from distreg.inference.tuning import Log
 
 # The fewest rounds of a first fit of the mixture. A later one may have only one.
 _FIRST_ROUNDS = 3
@@ -28,11 +29,13 @@ class Leaps(Move):
     watching some sweeps of other moves. It is `sufficient` if it does well by itself.
     """
 
+    TUNED = (*Move.TUNED, "_visited", "_accepted")
+
     def __init__(self, approximation: Approximation, rng: np.random.Generator) -> None:
         posterior = approximation.surrogate.posterior
         super().__init__(posterior, posterior.parameters[:1], approximation.coordinates, rng)
         self._ridge = approximation.exact.ridge if approximation.exact else Ridge(posterior)
-        self._visited, self._accepted = list[Array](), list[Array]()
+        self._visited, self._accepted = Log(), Log()
         self.sufficient, self._leaps = self.ready, 1
 
     @property
@@ -47,7 +50,7 @@ class Leaps(Move):
             x = mixture.draw(len(chains.b), self._rng)
             both = mixture.log_density(np.vstack([ridge.point(chains.b, chains.t), x]))
             (here, there), (b, t) = both.reshape(2, -1), ridge.moved(chains.b, chains.t, x)
-            surrogate = block.joint.given_others(self._system, b)
+            surrogate = block.joint.given_others(self.system, b)
             _, probability = self._try_with_z_held(chains, block, surrogate, b, t, here - there)
             if tuning_rate:
                 self._accepted.append(probability)
@@ -60,7 +63,8 @@ class Leaps(Move):
 
     def strengthen(self, chains: Chains, joint: Surrogate, b: Array, t: Array) -> None:
         """Learn from the draws of a run that fell short, and leap more often."""
-        self._visited, self._accepted, self._leaps = [self._ridge.point(b, t)], [], _MORE_LEAPS
+        self._visited, self._accepted = Log([self._ridge.point(b, t)]), Log()
+        self._leaps = _MORE_LEAPS
         self.refit(chains, joint, MOST_ROUNDS)
 
     def refit(self, chains: Chains, joint: Surrogate, fewest_rounds: int = 1) -> None:
@@ -69,7 +73,7 @@ class Leaps(Move):
             return
         accepted = np.mean(self._accepted) if self._accepted else 1.0
         self.sufficient = accepted > _ENOUGH_ACCEPTED and self.step > _LONG_ENOUGH_STEP
-        self._accepted, fewest_rounds = [], fewest_rounds if self.ready else _FIRST_ROUNDS
+        self._accepted, fewest_rounds = Log(), fewest_rounds if self.ready else _FIRST_ROUNDS
         self.learn_reach()
         state = chains.b, chains.t, self._whitened(chains, joint, 0.0).z
         try:

@@ -117,6 +117,8 @@ def _visit(
 class LocalScales:
     """The move for one term whose prior has local scales."""
 
+    TUNED = "_walks", "_share", "_votes_for_second_pass"
+
     def __init__(self, posterior: Posterior, part: Part, rng: np.random.Generator) -> None:
         assert part.prior.local_scales is not None
         self._posterior, self._part, self._rng = posterior, part, rng

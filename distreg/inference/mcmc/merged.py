@@ -16,6 +16,7 @@ from distreg.arrays import Array
 from distreg.inference.approximation.scale_draws import draw_profiles
 from distreg.inference.approximation.surrogate import Surrogate
 from distreg.inference.proposal import MOST_TOGETHER, Proposal
+from distreg.inference.tuning import Log
 
 # The small errors of the profiles add up, and beyond so many they cost more draws than they save.
 _MOST_MERGED = 9
@@ -50,8 +51,10 @@ class MergedProposals:
         Empty if only the usual ones are to serve.
     """
 
+    TUNED = "proposals", "_accepted"
+
     def __init__(self) -> None:
-        self.proposals, self._accepted, self._given_up = list[Proposal](), list[float](), False
+        self.proposals, self._accepted, self._given_up = list[Proposal](), Log(), False
 
     def or_else(self, usual: list[Proposal], rng: np.random.Generator) -> list[Proposal]:
         """Choose the proposals for one sweep."""
@@ -64,7 +67,7 @@ class MergedProposals:
 
     def give_up(self) -> None:
         """Leave the scales to the usual proposals from now on."""
-        self.proposals, self._accepted, self._given_up = [], [], True
+        self.proposals, self._accepted, self._given_up = [], Log(), True
 
     def refit(self, surrogate: Surrogate, t: Array, rng: np.random.Generator) -> None:
         """Judge the present proposals, and unless any did badly make new ones about the row `t`."""
@@ -79,4 +82,4 @@ class MergedProposals:
             return
         scales, sample = surrogate.posterior.priors.scale_places, draw_profiles(surrogate, t, rng)
         runs = np.array_split(scales, -(-len(scales) // _MOST_MERGED))
-        self.proposals, self._accepted = [Proposal(run, sample, _DOUBT) for run in runs], []
+        self.proposals, self._accepted = [Proposal(run, sample, _DOUBT) for run in runs], Log()

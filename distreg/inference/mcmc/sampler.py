@@ -14,10 +14,12 @@ the third. The others are added during warm-up if it struggles, or if a rival mo
 5. A leap of all scales and of sigma together, then the first parameter's coefficients: `leaps`. A
    crowded model gets it after some warm-up, and for as long as it does well it replaces all others.
 
+If the third is the only one and the rows are costly, `transitions` stand in for it in most sweeps.
 If a prior is a mixture of normals, such as Student's t, a Gibbs draw of its weights comes first.
 """
 
 import contextlib
+from typing import Any
 
 import numpy as np
 
@@ -29,6 +31,8 @@ from distreg.inference.mcmc.blocked import FIRST_SCALE_STEP, MOST_STEPS, QUARTER
 from distreg.inference.mcmc.chains import Chains
 from distreg.inference.mcmc.jumps import MOST_UNKNOWNS, Jumps
 from distreg.inference.mcmc.leaps import Leaps
+from distreg.inference.mcmc.transitions import JointMove
+from distreg.inference.mcmc.work import Work
 from distreg.inference.proposal import GuidedWalk, metropolis
 
 # The joint move struggles once a quarter turn takes four steps. If it takes more than about one,
@@ -91,22 +95,33 @@ class Sampler:
     chains : Chains
     surrogate : Surrogate
         That of the joint move.
+    rng : Generator
+        The one that all its moves use.
     """
 
+    TUNED = "_joint", "_blocks", "_leaps", "_centred_walks"
+
     def __init__(self, approximation: Approximation, count: int, rng: np.random.Generator) -> None:
-        self.surrogate, self._rng = approximation.surrogate, rng
+        self.surrogate, self.rng = approximation.surrogate, rng
         self._posterior = posterior = self.surrogate.posterior
         self._sample_of_t, self._rivals = approximation.coordinates, list(approximation.rivals)
         self.chains = _start(approximation, count, rng)
         self._jumps: Jumps | None = None
         self._centred_walks: list[GuidedWalk] = []
-        self._joint = Move(posterior, posterior.parameters, self._sample_of_t, rng)
+        self._joint = JointMove(posterior, self._sample_of_t, rng)
         self._blocks: list[Move] = []
         local_scales = sum(part.prior.size for part in posterior.priors.with_local_scales)
         self._joint_is_cheap = local_scales <= _MOST_JOINT_LOCAL_SCALES
         self._leaps = Leaps(approximation, rng) if has_ridge(posterior) else None
         self._only_leaps = bool(self._leaps and self._leaps.sufficient and not self._rivals)
         self.add_blocks_if_needed()
+
+    @property
+    def shared(self) -> list[Any]:
+        """What no sweep changes, so that copies of the sampler can have it in common."""
+        posterior, moves = self._posterior, filter(None, [self._joint, *self._blocks, self._leaps])
+        systems = [move.system for move in moves]
+        return [self.surrogate, posterior, posterior.priors.links, *posterior.parts, *systems]
 
     def sweep(self, tuning_rate: float = 0.0) -> Array:
         """Update everything once. Return each chain's acceptance probability in the last move."""
@@ -127,6 +142,8 @@ class Sampler:
         if self._joint_is_cheap or not self._blocks:
             moves.insert(0, self._joint)
         alone = not (self._blocks or self._jumps or self._centred_walks or mixing or leaping)
+        if alone and self._joint.transition_is_due():
+            return self._joint.transition(self.chains, self.surrogate, tuning_rate)
         for move in moves:
             move(self.chains, self.surrogate, tuning_rate, alone)
         return moves[-1].acceptance
@@ -139,14 +156,14 @@ class Sampler:
         return Chains(chains.b, t, prior, chains.non_gaussian, density)
 
     def _redraw_mixing(self) -> None:
-        t = self._posterior.priors.redrawn(self.chains.t, self.chains.b, self._rng)
+        t = self._posterior.priors.redrawn(self.chains.t, self.chains.b, self.rng)
         trial = self._with_scales(t)
         self.chains.take(trial, np.isfinite(trial.density))
 
     def _move_scale_with_b_held(self, walk: GuidedWalk, tuning_rate: float) -> None:
         chains = self.chains
-        trial = self._with_scales(walk.propose(chains.t, self._rng))
-        accept, probability = metropolis(trial.density - chains.density, self._rng)
+        trial = self._with_scales(walk.propose(chains.t, self.rng))
+        accept, probability = metropolis(trial.density - chains.density, self.rng)
         chains.take(trial, accept)
         walk.record(accept, probability, tuning_rate)
 
@@ -156,6 +173,21 @@ class Sampler:
     def struggling(self) -> bool:
         """Whether tuning has made the joint move's steps short."""
         return self._joint.step < _STRUGGLING_STEP
+
+    @property
+    def easy(self) -> bool:
+        """Whether the joint move alone serves, and its chains soon forget their starts."""
+        priors = self._posterior.priors
+        other_moves = self._blocks or self._leaps or priors.with_local_scales or priors.with_mixing
+        return not (self.struggling or self._rivals or other_moves)
+
+    def try_transitions(self, work: Work) -> None:
+        """Have surrogate transitions take as many sweeps as they have so far deserved."""
+        self._joint.plan_transitions(work, len(self.chains.b))
+
+    def give_up_transitions(self) -> None:
+        """Leave every sweep to the usual moves."""
+        self._joint.cycle = 1
 
     @property
     def nearly_gaussian(self) -> bool:
@@ -180,9 +212,7 @@ class Sampler:
         hard = self.struggling or crowded or not self._joint_is_cheap
         if len(posterior.blocks) > 1 and hard and not self._blocks and not self.jumping:
             last_first = posterior.blocks[::-1]
-            self._blocks = [
-                Move(posterior, own, self._sample_of_t, self._rng) for own in last_first
-            ]
+            self._blocks = [Move(posterior, own, self._sample_of_t, self.rng) for own in last_first]
             self._joint.most_steps = _STEPS_BESIDE_BLOCKS
 
     def add_robust_moves(self, b: Array, t: Array) -> None:
@@ -199,7 +229,7 @@ class Sampler:
             t = np.tile(t, (1 + len(self._rivals), 1))
             # No mixture fits chains that drift without end, as they may under a flat prior.
             with contextlib.suppress(np.linalg.LinAlgError):
-                jumps = Jumps(self.surrogate, starts, t, self._rng)
+                jumps = Jumps(self.surrogate, starts, t, self.rng)
                 self._jumps = jumps if jumps.efficiency > _USEFUL_JUMPS else None
         if self.jumping:
             self._blocks, self._joint.most_steps = [], _STEPS_BESIDE_JUMPS
@@ -218,6 +248,10 @@ class Sampler:
     def restart(self, b: Array, t: Array) -> None:
         """Go on with one chain from each of some earlier draws, and the same tuning."""
         self.chains = Chains.at(self._posterior, b, t)
+        self.forget()
+
+    def forget(self) -> None:
+        """Drop what the moves keep from one sweep for the next."""
         for move in filter(None, [self._joint, *self._blocks, self._leaps]):
             move.forget()
 
@@ -232,7 +266,7 @@ class Sampler:
         if self._blocks or self._leaps:
             # There the scales follow sigma, or the surrogate is too poor to give their profiles.
             self._joint.merged.give_up()
-        self._joint.merged.refit(self.surrogate, typical, self._rng)
+        self._joint.merged.refit(self.surrogate, typical, self.rng)
         centre, visited = b.mean(axis=0), _VISITED_SDS * b.std(axis=0)
         self._rivals = [rival for rival in self._rivals if (np.abs(rival - centre) > visited).any()]
         self._sample_of_t = np.concatenate([t, self._sample_of_t[: len(t) // _NEW_DRAWS_PER_OLD]])

@@ -1,0 +1,94 @@
+"""Run a sampler's chains for some sweeps, in teams that may be on different cores.
+
+Each team is a copy of the sampler, with some of the chains and a generator of its own. How the
+chains are split depends on the model alone, so the draws are the same on any number of cores.
+Afterwards the sampler goes on from where the teams ended, with the mean of their tunings.
+"""
+
+import copy
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from tqdm import tqdm
+
+from distreg.arrays import Array
+from distreg.inference.mcmc.sampler import Sampler
+from distreg.inference.mcmc.work import Work
+from distreg.inference.run import Run
+from distreg.inference.tuning import adopt, tuning_of
+from distreg.inference.workers import share_out, start_workers, usable_cores
+from distreg.kernels.threads import one_thread
+
+# A run of less work than this, some two seconds, is over before a worker has started.
+_WORTH_A_WORKER = 5e7
+
+
+class Path(NamedTuple):
+    """The states that were kept, each (chains, states, ...), and the passes that a chain took."""
+
+    b: Array
+    t: Array
+    density: Array
+    acceptance: Array
+    passes: Array
+
+
+def _sweep(sampler: Sampler, rates: Sequence[float], every: int, tick: Callable[[], Any]) -> Path:
+    chains, likelihood = sampler.chains, sampler.surrogate.posterior.likelihood
+    shape, before = (len(chains.b), len(rates) // every), likelihood.passes
+    kept = [np.empty((*shape, *x.shape[1:])) for x in (chains.b, chains.t, *[chains.density] * 2)]
+    for done, rate in enumerate(rates, 1):
+        acceptance = sampler.sweep(rate)
+        tick()
+        if done % every == 0:
+            state = chains.b, chains.t, chains.density, acceptance
+            for array, value in zip(kept, state, strict=True):
+                array[:, done // every - 1] = value
+    b, t, density, acceptance = kept
+    return Path(b, t, density, acceptance, np.full(len(b), likelihood.passes - before))
+
+
+@one_thread
+@np.errstate(all="ignore")
+def _run_team(
+    rates: Sequence[float], every: int, job: tuple[Any, ...], tick: Callable[[], Any]
+) -> tuple[Path, Array, Array, Any]:
+    """Return a team's path, its last state and its tuning. The job's sampler is left as it is."""
+    sampler, b, t, rng = job
+    unchanged = {id(x): x for x in sampler.shared} | {id(sampler.rng): copy.deepcopy(rng)}
+    team = copy.deepcopy(sampler, unchanged)
+    team.restart(b.copy(), t.copy())
+    return _sweep(team, rates, every, tick), team.chains.b, team.chains.t, tuning_of(team)
+
+
+def _teams(run: Run) -> int:
+    return 1 if run.posterior.distributed else Work.of(run.posterior).teams(run.chains)
+
+
+def _cores(run: Run) -> int:
+    work = run.draws * run.chains * Work.of(run.posterior).per_chain
+    return min(usable_cores(run.cores), _teams(run)) if work > _WORTH_A_WORKER else 1
+
+
+def prepare_cores(run: Run) -> None:
+    """Have the workers start, if the run will need any, while this process does other things."""
+    start_workers(_cores(run) - 1)
+
+
+def advance(run: Run, sampler: Sampler, rates: Sequence[float], every: int, bar: tqdm) -> Path:
+    """Make a sweep at each of the tuning `rates`, and keep the state after `every` so many."""
+    b, t = sampler.chains.b, sampler.chains.t
+    if (count := _teams(run)) == 1:
+        return _sweep(sampler, rates, every, bar.update)
+    sampler.forget()
+    starts = zip(np.split(b, count), np.split(t, count), sampler.rng.spawn(count), strict=True)
+    jobs = [(sampler, *start) for start in starts]
+    task, cores = partial(_run_team, rates, every), _cores(run)
+    paths, ends_b, ends_t, tunings = zip(
+        *share_out(task, jobs, cores, bar, len(rates)), strict=True
+    )
+    sampler.restart(np.concatenate(ends_b), np.concatenate(ends_t))
+    adopt(sampler, tunings)
+    return Path(*map(np.concatenate, zip(*paths, strict=True)))

@@ -1,0 +1,79 @@
+"""What a sweep costs, and so how the chains are best batched.
+
+Work is counted in *rows*: the time of one linear predictor of one row in a pass over the data,
+which is some 10 ns. It is never read from the clock, so that a seed gives the same draws on a busy
+machine.
+
+On small data a sweep is mostly Python's overhead, and more chains side by side are nearly free.
+Each of the user's chains is then several *strands*, which are stored end to end. On large data a
+batch saves nothing, and the chains are split into *teams* that can run on different cores.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from distreg.model.posterior import Posterior
+
+# What a pass or a factorisation costs however small it is; and more for the prior of each term.
+OVERHEAD, _OVERHEAD_PER_TERM = 4000, 400
+# A factorisation costs this much for each chain, for each dense entry and for each sparse one.
+_FACTOR_OVERHEAD, _DENSE_ENTRY, _SPARSE_ENTRY = 300, 0.4, 1.0
+# More strands than this are too short to be judged.
+_MOST_STRANDS, _SHORTEST_STRAND = 12, 25
+# Sweeps of this much work, at some five batches each, take about a fifth of a second.
+_SLIGHT = 6e6
+# A team does at least this many times the overhead, which bounds what teams lose on one core.
+_TEAM_WORK = 2.5
+# So many entries of a matrix cost as much as one row, in a solve.
+_ENTRIES_PER_ROW = 10
+
+
+def rows_per_pass(posterior: Posterior) -> float:
+    """Return the cost of one chain's pass and the solve that goes with it."""
+    system = posterior.system(posterior.parameters)
+    entries = len(system.pattern.rows) + system.size * (system.size - system.sparse_size)
+    return posterior.nobs * len(posterior.parameters) + entries / _ENTRIES_PER_ROW
+
+
+class Work(NamedTuple):
+    """The cost of a pass and of a factorisation for one chain, and the overhead of a batch."""
+
+    rows: float
+    factorisation: float
+    overhead: float
+
+    @classmethod
+    def of(cls, posterior: Posterior) -> "Work":
+        """Estimate them from the sizes of a model."""
+        system = posterior.system(posterior.parameters)
+        dense = system.size * (system.size - system.sparse_size)
+        return cls(
+            posterior.nobs * len(posterior.parameters),
+            _FACTOR_OVERHEAD + _DENSE_ENTRY * dense + _SPARSE_ENTRY * len(system.pattern.rows),
+            OVERHEAD + _OVERHEAD_PER_TERM * len(posterior.parts),
+        )
+
+    @property
+    def per_chain(self) -> float:
+        """That of a pass and a factorisation."""
+        return self.rows + self.factorisation
+
+    def batch(self, chains: int) -> float:
+        """Return that of a pass and a factorisation for so many chains side by side."""
+        return 2 * self.overhead + chains * self.per_chain
+
+    def strands(self, chains: int, draws: int, warm_up: int) -> int:
+        """Return the number of strands for each chain at which a run takes least time."""
+        options = np.arange(1, np.clip(draws // _SHORTEST_STRAND, 1, _MOST_STRANDS) + 1)
+        costs = [(warm_up + draws / strands) * self.batch(strands * chains) for strands in options]
+        return int(options[np.argmin(costs)])
+
+    def is_slight(self, chains: int, sweeps: int) -> bool:
+        """Say whether so many sweeps take less time than it takes to set up a small model."""
+        return sweeps * self.batch(chains) < _SLIGHT
+
+    def teams(self, chains: int) -> int:
+        """Return into how many teams of one size the chains are split."""
+        most = chains * self.per_chain / (_TEAM_WORK * self.overhead)
+        return max(k for k in range(1, chains + 1) if chains % k == 0 and (k <= most or k == 1))

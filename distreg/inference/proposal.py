@@ -152,7 +152,7 @@ class GuidedWalk:
         """Return a copy of each row of `x`, one step on."""
         x = x.copy()
         if len(self._direction) != len(x):
-            self._direction = rng.choice([-1.0, 1.0], len(x))
+            self._direction = np.sign(rng.standard_normal(len(x)))
         x[:, self._place] += self._step * self._direction * rng.uniform(*_WALK_JITTER, len(x))
         return x
 

@@ -41,6 +41,7 @@ from distreg.inference.mcmc.wide import RowSpace
 from distreg.inference.proposal import GuidedWalk, metropolis, proposals
 from distreg.inference.tuning import Log
 from distreg.model.posterior import Posterior
+from distreg.model.system import System
 
 QUARTER_TURN = math.pi / 2
 # The most steps of a trajectory. Where more are needed, other moves serve better.
@@ -77,14 +78,15 @@ class Whitened(NamedTuple):
 
 
 class Move:
-    """The update of some parameters' coefficients, and of their terms' hyperparameters.
+    """The update of a system's coefficients, and of their terms' hyperparameters.
 
     `sample` has draws of t, to which the proposals of the scales are fitted.
 
     Attributes
     ----------
     system : System
-        That of the parameters.
+    scales : array of int
+        Where its terms' scales are in t.
     merged : MergedProposals
         If the sampler has fitted any, they mostly take the place of the usual `proposals`.
     step : float
@@ -102,16 +104,13 @@ class Move:
     )
 
     def __init__(
-        self,
-        posterior: Posterior,
-        parameters: tuple[int, ...],
-        sample: Array,
-        rng: np.random.Generator,
+        self, posterior: Posterior, system: System, sample: Array, rng: np.random.Generator
     ) -> None:
-        self._posterior, self.system, self._rng = posterior, posterior.system(parameters), rng
-        priors = posterior.priors
-        own = np.concatenate([priors.coordinates(part) for part in self.system.parts])
-        self.proposals = proposals(np.intersect1d(own, priors.scale_places), sample)
+        self._posterior, self.system, self._rng = posterior, system, rng
+        priors, parameters = posterior.priors, system.parameters
+        own = np.concatenate([priors.coordinates(part) for part in system.parts])
+        self.scales = np.intersect1d(own, priors.scale_places)
+        self.proposals = proposals(self.scales, sample)
         self.merged = MergedProposals()
         self.step, self.reach, self.most_steps = QUARTER_TURN, 1.0, MOST_STEPS
         self.acceptance = np.zeros(0)

@@ -117,7 +117,7 @@ def sample(run: Run, approximation: Approximation) -> Draws:
         record = _Record(run, sampler, _first_thinning(run, sampler), bar)
         verdict = record.verdict()
         if run.extensible and verdict.ess < MIN_ESS:
-            sampler.give_up_transitions()
+            sampler.give_up_short_cuts()
             if len(sampler.chains.b) > run.chains and verdict.ess < _NEARLY_ENOUGH:
                 # Strands are short, and cheap beside a new start. They may only have been unlucky.
                 record.double()

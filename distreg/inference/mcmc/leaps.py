@@ -33,7 +33,8 @@ class Leaps(Move):
 
     def __init__(self, approximation: Approximation, rng: np.random.Generator) -> None:
         posterior = approximation.surrogate.posterior
-        super().__init__(posterior, posterior.parameters[:1], approximation.coordinates, rng)
+        system = posterior.system(posterior.parameters[:1])
+        super().__init__(posterior, system, approximation.coordinates, rng)
         self._ridge = approximation.exact.ridge if approximation.exact else Ridge(posterior)
         self._visited, self._accepted = Log(), Log()
         self.sufficient, self._leaps = self.ready, 1

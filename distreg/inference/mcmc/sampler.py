@@ -7,7 +7,8 @@ the third. The others are added during warm-up if it struggles, or if a rival mo
 2. A step of each scale with the coefficients held, which works where the surrogate whitens badly.
    Beside the usual step with z held, that is the interweaving of Yu and Meng (2011).
 3. The joint move: all scales, then all coefficients, under one fixed surrogate: `blocked`. In a
-   large model it proposes many scales at once, if that works: `merged`.
+   large model it proposes many scales at once, if that works: `merged`. Crossed groups with
+   many scales step those one term at a time: `termwise`.
 4. The same move for each parameter by itself, under a surrogate that is expanded afresh given the
    other parameters. That helps where one's precision depends on another, as the mean's on sigma.
    A crowded model has these from the start. Beside a wide shrinkage term they replace the third.
@@ -31,9 +32,9 @@ from distreg.inference.mcmc.blocked import FIRST_SCALE_STEP, MOST_STEPS, QUARTER
 from distreg.inference.mcmc.chains import Chains
 from distreg.inference.mcmc.jumps import MOST_UNKNOWNS, Jumps
 from distreg.inference.mcmc.leaps import Leaps
+from distreg.inference.mcmc.termwise import TermMove, term_moves
 from distreg.inference.mcmc.transitions import JointMove
-from distreg.inference.mcmc.work import Work
-from distreg.inference.proposal import GuidedWalk, metropolis
+from distreg.inference.proposal import GuidedWalk, metropolis, proposals
 
 # The joint move struggles once a quarter turn takes four steps. If it takes more than about one,
 # the posterior is at least not Gaussian.
@@ -99,7 +100,7 @@ class Sampler:
         The one that all its moves use.
     """
 
-    TUNED = "_joint", "_blocks", "_leaps", "_centred_walks"
+    TUNED = "_joint", "_blocks", "_terms", "_leaps", "_centred_walks"
 
     def __init__(self, approximation: Approximation, count: int, rng: np.random.Generator) -> None:
         self.surrogate, self.rng = approximation.surrogate, rng
@@ -110,6 +111,7 @@ class Sampler:
         self._centred_walks: list[GuidedWalk] = []
         self._joint = JointMove(posterior, self._sample_of_t, rng)
         self._blocks: list[Move] = []
+        self._terms: list[TermMove] = []
         local_scales = sum(part.prior.size for part in posterior.priors.with_local_scales)
         self._joint_is_cheap = local_scales <= _MOST_JOINT_LOCAL_SCALES
         self._leaps = Leaps(approximation, rng) if has_ridge(posterior) else None
@@ -117,10 +119,18 @@ class Sampler:
         self.add_blocks_if_needed()
 
     @property
+    def _moves(self) -> list[Move]:
+        return [self._joint, *self._blocks, *self._terms, *filter(None, [self._leaps])]
+
+    @property
+    def small_steps(self) -> int:
+        """How many steps of a sweep are little but overhead."""
+        return sum(len(move.proposals) for move in self._terms)
+
+    @property
     def shared(self) -> list[Any]:
         """What no sweep changes, so that copies of the sampler can have it in common."""
-        posterior, moves = self._posterior, filter(None, [self._joint, *self._blocks, self._leaps])
-        systems = [move.system for move in moves]
+        posterior, systems = self._posterior, [move.system for move in self._moves]
         return [self.surrogate, posterior, posterior.priors.links, *posterior.parts, *systems]
 
     def sweep(self, tuning_rate: float = 0.0) -> Array:
@@ -141,10 +151,11 @@ class Sampler:
         moves = list(self._blocks)
         if self._joint_is_cheap or not self._blocks:
             moves.insert(0, self._joint)
-        alone = not (self._blocks or self._jumps or self._centred_walks or mixing or leaping)
+        others = self._blocks or self._terms or self._jumps or self._centred_walks
+        alone = not (others or mixing or leaping)
         if alone and self._joint.transition_is_due():
             return self._joint.transition(self.chains, self.surrogate, tuning_rate)
-        for move in moves:
+        for move in [*self._terms, *moves]:
             move(self.chains, self.surrogate, tuning_rate, alone)
         return moves[-1].acceptance
 
@@ -181,13 +192,25 @@ class Sampler:
         other_moves = self._blocks or self._leaps or priors.with_local_scales or priors.with_mixing
         return not (self.struggling or self._rivals or other_moves)
 
-    def try_transitions(self, work: Work) -> None:
-        """Have surrogate transitions take as many sweeps as they have so far deserved."""
-        self._joint.plan_transitions(work, len(self.chains.b))
+    def step_scales_by_term(self) -> None:
+        """Leave the scales of group terms to moves of their own, if that is much quicker."""
+        self._terms = term_moves(self._posterior, len(self.chains.b), self._sample_of_t, self.rng)
+        if self._terms:
+            others = np.setdiff1d(self._joint.scales, np.hstack([x.scales for x in self._terms]))
+            self._joint.proposals = proposals(others, self._sample_of_t)
 
-    def give_up_transitions(self) -> None:
-        """Leave every sweep to the usual moves."""
+    def try_transitions(self) -> None:
+        """Have surrogate transitions take as many sweeps as they have so far deserved."""
+        self._joint.plan_transitions(len(self.chains.b))
+
+    def give_up_short_cuts(self) -> None:
+        """Undo the last two, since the chains have mixed badly."""
         self._joint.cycle = 1
+        if self._terms:
+            self._terms, self._joint.proposals = (
+                [],
+                proposals(self._joint.scales, self._sample_of_t),
+            )
 
     @property
     def nearly_gaussian(self) -> bool:
@@ -212,7 +235,10 @@ class Sampler:
         hard = self.struggling or crowded or not self._joint_is_cheap
         if len(posterior.blocks) > 1 and hard and not self._blocks and not self.jumping:
             last_first = posterior.blocks[::-1]
-            self._blocks = [Move(posterior, own, self._sample_of_t, self.rng) for own in last_first]
+            self._blocks = [
+                Move(posterior, posterior.system(own), self._sample_of_t, self.rng)
+                for own in last_first
+            ]
             self._joint.most_steps = _STEPS_BESIDE_BLOCKS
 
     def add_robust_moves(self, b: Array, t: Array) -> None:
@@ -252,7 +278,7 @@ class Sampler:
 
     def forget(self) -> None:
         """Drop what the moves keep from one sweep for the next."""
-        for move in filter(None, [self._joint, *self._blocks, self._leaps]):
+        for move in self._moves:
             move.forget()
 
     def lengthen_trajectories(self) -> None:
@@ -270,7 +296,7 @@ class Sampler:
         centre, visited = b.mean(axis=0), _VISITED_SDS * b.std(axis=0)
         self._rivals = [rival for rival in self._rivals if (np.abs(rival - centre) > visited).any()]
         self._sample_of_t = np.concatenate([t, self._sample_of_t[: len(t) // _NEW_DRAWS_PER_OLD]])
-        for move in [self._joint, *self._blocks]:
+        for move in [self._joint, *self._blocks, *self._terms]:
             move.learn_reach()
             for proposal in move.proposals:
                 proposal.refit(self._sample_of_t)

@@ -63,29 +63,26 @@ def _run_team(
     return _sweep(team, rates, every, tick), team.chains.b, team.chains.t, tuning_of(team)
 
 
-def _teams(run: Run) -> int:
-    return 1 if run.posterior.distributed else Work.of(run.posterior).teams(run.chains)
-
-
-def _cores(run: Run) -> int:
+def _cores(run: Run, teams: int) -> int:
     work = run.draws * run.chains * Work.of(run.posterior).per_chain
-    return min(usable_cores(run.cores), _teams(run)) if work > _WORTH_A_WORKER else 1
+    return min(usable_cores(run.cores), teams) if work > _WORTH_A_WORKER else 1
 
 
 def prepare_cores(run: Run) -> None:
     """Have the workers start, if the run will need any, while this process does other things."""
-    start_workers(_cores(run) - 1)
+    start_workers(_cores(run, Work.of(run.posterior).teams(run.chains)) - 1)
 
 
 def advance(run: Run, sampler: Sampler, rates: Sequence[float], every: int, bar: tqdm) -> Path:
     """Make a sweep at each of the tuning `rates`, and keep the state after `every` so many."""
     b, t = sampler.chains.b, sampler.chains.t
-    if (count := _teams(run)) == 1:
+    count = Work.of(run.posterior).teams(run.chains, sampler.small_steps)
+    if count == 1 or run.posterior.distributed:
         return _sweep(sampler, rates, every, bar.update)
     sampler.forget()
     starts = zip(np.split(b, count), np.split(t, count), sampler.rng.spawn(count), strict=True)
     jobs = [(sampler, *start) for start in starts]
-    task, cores = partial(_run_team, rates, every), _cores(run)
+    task, cores = partial(_run_team, rates, every), _cores(run, count)
     paths, ends_b, ends_t, tunings = zip(
         *share_out(task, jobs, cores, bar, len(rates)), strict=True
     )

@@ -43,13 +43,14 @@ class JointMove(Move):
     TUNED = (*Move.TUNED, "_accepted")
 
     def __init__(self, posterior: Posterior, sample: Array, rng: np.random.Generator) -> None:
-        super().__init__(posterior, posterior.parameters, sample, rng)
+        super().__init__(posterior, posterior.system(posterior.parameters), sample, rng)
         self.cycle, self._rounds, self._sweeps = 1, 0, 0
         self._accepted = Log()
 
-    def plan_transitions(self, work: Work, chains: int) -> None:
+    def plan_transitions(self, chains: int) -> None:
         """Begin to try them if they would save time, or else judge them by their acceptance."""
         if not self._rounds:
+            work = Work.of(self._posterior)
             rows = work.overhead + chains * work.rows
             scales = len(self.proposals) * (work.overhead + chains * work.factorisation)
             share = rows / (rows + scales)

@@ -26,7 +26,7 @@ _WINDOW_RATE, _FINAL_RATE, _RATE_DELAY = 1.5, 1.0, 4
 LEARNING_DRAWS = 128
 # Many rows make the curvature nearly the same at all draws, and costly. So there are fewer draws,
 # down to the second number, where differencing them all would evaluate more rows than the first.
-_MOST_LEARNING_ROWS, _FEWEST_LEARNING_DRAWS = 1_000_000, 24
+_MOST_LEARNING_ROWS, _FEWEST_LEARNING_DRAWS = 2_000_000, 32
 # On Dask every pass waits for the scheduler, so strands are nearly free.
 _STRANDS_ON_DASK = 4
 # An nl() adds dozens of calls on small arrays to each pass, so on few rows it has strands even in a
@@ -59,9 +59,9 @@ def _window(run: Run, sampler: Sampler, sweeps: int, bar: tqdm, may_add_moves: b
 
 def _brief(run: Run, approximation: Approximation, bar: tqdm) -> Sampler | None:
     """Return a sampler that is ready, or None as soon as the posterior shows itself not easy."""
-    work = Work.of(run.posterior)
-    strands = work.strands(run.chains, run.draws, sum(_FEWEST_SWEEPS))
+    strands = Work.of(run.posterior).strands(run.chains, run.draws, sum(_FEWEST_SWEEPS))
     sampler = Sampler(approximation, strands * run.chains, run.rng)
+    sampler.step_scales_by_term()
     states = np.array(_BRIEF_STATES) // max(strands * run.chains, 4)
     first, second, final = np.maximum(states, _FEWEST_SWEEPS).tolist()
     bar.reset(first + second + final + -(-run.draws // strands))
@@ -69,9 +69,9 @@ def _brief(run: Run, approximation: Approximation, bar: tqdm) -> Sampler | None:
         if not sampler.easy:
             return None
         _window(run, sampler, sweeps, bar, may_add_moves=False)
-        sampler.try_transitions(work)
+        sampler.try_transitions()
     tune_steps(run, sampler, bar, final)
-    sampler.try_transitions(work)
+    sampler.try_transitions()
     return sampler if sampler.easy else None
 
 

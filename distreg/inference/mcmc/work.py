@@ -24,7 +24,7 @@ _MOST_STRANDS, _SHORTEST_STRAND = 12, 25
 # Sweeps of this much work, at some five batches each, take about a fifth of a second.
 _SLIGHT = 6e6
 # A team does at least this many times the overhead, which bounds what teams lose on one core.
-_TEAM_WORK = 2.5
+_TEAM_WORK = 4
 # So many entries of a matrix cost as much as one row, in a solve.
 _ENTRIES_PER_ROW = 10
 
@@ -73,7 +73,7 @@ class Work(NamedTuple):
         """Say whether so many sweeps take less time than it takes to set up a small model."""
         return sweeps * self.batch(chains) < _SLIGHT
 
-    def teams(self, chains: int) -> int:
+    def teams(self, chains: int, small_steps: int = 0) -> int:
         """Return into how many teams of one size the chains are split."""
-        most = chains * self.per_chain / (_TEAM_WORK * self.overhead)
+        most = chains * self.per_chain / (_TEAM_WORK * self.overhead * (1 + small_steps))
         return max(k for k in range(1, chains + 1) if chains % k == 0 and (k <= most or k == 1))

@@ -29,8 +29,8 @@ _FAR = np.array(
 _ONE_SD_QUANTILES = 0.16, 0.5, 0.84
 _LEAST_SD = 1e-6  # for chains that have not moved
 # The kernel estimate takes up to so many draws. Its logistic kernel has this scale, in sd, which
-# is Silverman's bandwidth for that number.
-_KERNEL_DRAWS, _KERNEL_SCALE = 400, 0.17
+# is Silverman's bandwidth for that number. A chain's draws are worth fewer, and need a wider one.
+_KERNEL_DRAWS, _SMOOTHING, ROUGH_SMOOTHING = 400, 0.17, 0.25
 # The wide part is a logistic that reaches furthest towards zero, where a scale has its plateau.
 _WIDE_SHIFT, _WIDE_SCALE = 1.5, 2.2
 # The wider the posterior, the likelier a plateau. The wide part's share is the sd over the first
@@ -56,12 +56,12 @@ class _Margin:
     `doubt` multiplies that part's share.
     """
 
-    def __init__(self, t: Array, doubt: float) -> None:
+    def __init__(self, t: Array, doubt: float, smoothing: float) -> None:
         low, centre, high = np.quantile(t, _ONE_SD_QUANTILES)
         sd = max((high - low) / 2, _LEAST_SD)
         knots = np.unique(centre + np.concatenate([sd * _NEAR, _FAR]))
         some = t[:: -(-len(t) // _KERNEL_DRAWS)]
-        estimate = expit((knots[:, None] - some) / (_KERNEL_SCALE * sd)).mean(axis=1)
+        estimate = expit((knots[:, None] - some) / (smoothing * sd)).mean(axis=1)
         wide = expit((knots - centre + _WIDE_SHIFT) / _WIDE_SCALE)
         share = doubt * np.clip(sd / _WIDE_SD, _LEAST_WIDE_SHARE, _MOST_WIDE_SHARE)
         self._v, distinct = np.unique(
@@ -100,9 +100,11 @@ class Proposal:
         self._length = 1.0
         self.refit(sample)
 
-    def refit(self, sample: Array) -> None:
+    def refit(self, sample: Array, smoothing: float = _SMOOTHING) -> None:
         """Fit the margins and the correlations to draws of all coordinates."""
-        self._margins = [(j, _Margin(sample[:, j], self._doubt)) for j in self.coordinates]
+        self._margins = [
+            (j, _Margin(sample[:, j], self._doubt, smoothing)) for j in self.coordinates
+        ]
         v = np.nan_to_num([margin.score(sample[:, j]) for j, margin in self._margins])
         v = v.clip(-_LARGEST_SCORE, _LARGEST_SCORE)
         products = v @ v.T + _IMAGINED_DRAWS * np.eye(len(v))

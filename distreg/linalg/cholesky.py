@@ -134,7 +134,7 @@ def factorise(layout: Layout, matrix: Symmetric) -> Cholesky:
     if layout.sparse_size:
         groups, cross, dense = _eliminate_head(layout, matrix)
         diagonal = layout.pattern.starts[: layout.pattern.head]
-        log_determinant = np.log(groups[:, diagonal]).sum(axis=1)
+        log_determinant = np.log(groups.take(diagonal, axis=1)).sum(axis=1)
     # The transposed views are in Fortran's order, so LAPACK works in place.
     for each in dense.mT:
         if each.size and lapack.dpotrf(each, lower=True, clean=False, overwrite_a=True)[1]:

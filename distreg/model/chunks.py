@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from distreg.arrays import Array, Positions
+from distreg.arrays import Array, Positions, as_slice
 from distreg.families import Response
 from distreg.linalg.bands import Band
 from distreg.model.nonlinear.kernel import Expressions
@@ -114,6 +114,7 @@ class Columns:
             matrices.append(sparse.csr_array((matrix.data, local, matrix.indptr)))
             touched.append(place.start + used)
         self.transposed, self.touched = sparse.hstack(matrices).T.tocsr(), np.concatenate(touched)
+        self._touched = as_slice(self.touched)
         if self.transposed.nnz >= _WIDE_ROW * self.transposed.shape[1]:
             self._wide = self.transposed.T.tocsr()
 
@@ -122,7 +123,7 @@ class Columns:
         coefficients = [c[..., place] for _, place in self.runs]
         if self._wide is not None and isinstance(c, np.ndarray):
             dense = linear_predictor([block for block, _ in self.runs], coefficients, self.offset)
-            return dense + (self._wide @ c.T[self.touched]).T
+            return dense + (self._wide @ c.T[self._touched]).T
         for block, place in self.groups:
             shape = *c.shape[:-1], -1, block.values.shape[1]
             coefficients.append(c[..., place].reshape(shape))
@@ -143,7 +144,7 @@ class Columns:
         for run, place in self.runs:
             gradient[:, place] += run.pull(score)
         if self.groups:
-            gradient[:, self.touched] += (self.transposed @ score.T).T
+            gradient[:, self._touched] += (self.transposed @ score.T).T
 
 
 class RowFacts(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from distreg.arrays import Indices
+from distreg.arrays import Indices, as_slice
 from distreg.errors import InferenceError
 from distreg.linalg.pattern import MAX_FACTOR_ENTRIES, Pattern, lay_out
 from distreg.linalg.symmetric import Layout
@@ -22,8 +22,8 @@ class System(Layout):
     parameters : tuple of int
         Positions among the linear predictors.
     parts : sequence of Part
-    index : array of int
-        Where the coefficients are in the model's vector.
+    index, span : array of int
+        Where the coefficients are in the model's vector; and the same as a slice, if it is one.
     entries, positions : array of int
         Which of the prior's off-diagonal entries lie within it, and where each is stored.
     constraints, anchors : array of int
@@ -38,6 +38,7 @@ class System(Layout):
         self.parameters, self.parts = parameters, parts
         places = sorted((part.coefficients.start, part.coefficients.stop) for part in parts)
         self.index = np.concatenate([np.arange(*place) for place in places])
+        self.span = as_slice(self.index)
         effects = sum(part.prior.size for part in parts if part.levels)
         self.entries = np.flatnonzero(np.isin(links.pairs, self.index).all(axis=0))
         pairs = self.local(links.pairs[:, self.entries])

@@ -85,8 +85,8 @@ class Surrogate(NamedTuple):
         """Combine with the prior of each chain."""
         system, factor = self.system, self.factor(prior)
         prior_slope = prior.times_precision(prior.mean - self.reference)
-        step = factor.solve(self.gradient + prior_slope[:, system.index])
-        return Conditional(self.reference[:, system.index] + step, factor)
+        step = factor.solve(self.gradient + prior_slope[:, system.span])
+        return Conditional(self.reference[:, system.span] + step, factor)
 
     def given(self, t: Array) -> Conditional:
         """Return the `conditional` at each row of coordinates."""
@@ -101,13 +101,13 @@ class Surrogate(NamedTuple):
         if system is self.system:
             return self
         b = b.copy()
-        b[:, system.index] = self.reference[:, system.index]
+        b[:, system.span] = self.reference[:, system.span]
         gradient, information = self.posterior.expand(system, b, average=False, rough=True)
         return Surrogate(self.posterior, system, b, gradient, information(1.0))
 
     def whiten(self, prior: ConditionalPrior, conditional: Conditional, b: Array) -> Array:
         """Invert `conditional.at`, for the system's part of all coefficients `b`."""
-        index, gap = self.system.index, np.zeros(b.shape)
+        index, gap = self.system.span, np.zeros(b.shape)
         gap[:, index] = b[:, index] - conditional.centre
         # With Q = LL', the whitened gap is L' gap = L^-1 Q gap.
         by_prior = prior.times_precision(gap)[:, index]
@@ -118,7 +118,7 @@ class Surrogate(NamedTuple):
 
     def slope(self, b: Array) -> Array:
         """Return the gradient of s at all coefficients `b`, in those of the system."""
-        return self.gradient - self._times((b - self.reference)[:, self.system.index])
+        return self.gradient - self._times((b - self.reference)[:, self.system.span])
 
     def value(self, b: Array) -> Array:
         """Return s(b). This and the next four methods are for a system of all parameters."""
@@ -175,10 +175,12 @@ def _plus_prior(system: System, information: Symmetric, prior: ConditionalPrior)
     """Return Q = H + P without the constraints, one for each chain."""
     count, split = len(prior.diagonal), system.sparse_size
     matrix = Symmetric(*(block.repeat(count // len(block), axis=0) for block in information))
-    diagonal = prior.diagonal[:, system.index]
+    diagonal = prior.diagonal[:, system.span]
     matrix.dense.reshape(count, -1)[:, :: system.size - split + 1] += diagonal[:, split:]
     if split:
-        matrix.groups[:, system.diagonal] += diagonal[:, :split]
+        add_entries(
+            system.diagonal, np.arange(split), np.ascontiguousarray(diagonal), matrix.groups
+        )
         add_entries(system.positions, system.entries, prior.off, matrix.groups)
     return matrix
 

@@ -201,7 +201,7 @@ class Move:
         if self.system.size == b.shape[1]:
             return own
         b = b.copy()
-        b[:, self.system.index] = own
+        b[:, self.system.span] = own
         return b
 
     def _try_with_z_held(
@@ -251,7 +251,7 @@ class Move:
             point *= half_rotation
             z = point.real.copy()
             b = self._with_block(chains.b, conditional.at(z))
-            gradient = posterior.gradient(chains.prior, b, system.parameters)[:, system.index]
+            gradient = posterior.gradient(chains.prior, b, system.parameters)[:, system.span]
             # The rotation has already applied the standard normal's gradient, which is -z.
             point.imag += angle * (conditional.factor.forward_solve(gradient) + z)
             point *= half_rotation

@@ -116,15 +116,15 @@ def sample(run: Run, approximation: Approximation) -> Draws:
         sampler = warm_up(run, approximation, bar)
         record = _Record(run, sampler, _first_thinning(run, sampler), bar)
         verdict = record.verdict()
-        if run.extensible and verdict.ess < MIN_ESS:
+        if run.extensible and verdict.ess < _NEARLY_ENOUGH and not posterior.distributed:
             sampler.give_up_short_cuts()
-            if len(sampler.chains.b) > run.chains and verdict.ess < _NEARLY_ENOUGH:
-                # Strands are short, and cheap beside a new start. They may only have been unlucky.
+            if len(sampler.chains.b) > run.chains:
+                # Strands are cheap beside a new start, and one of them may only have been unlucky.
                 record.double()
                 verdict = record.verdict()
-        if run.extensible and verdict.ess < _NEARLY_ENOUGH and not posterior.distributed:
-            record = _start_again(run, sampler, record, bar)
-            verdict = record.verdict()
+            if verdict.ess < _NEARLY_ENOUGH:
+                record = _start_again(run, sampler, record, bar)
+                verdict = record.verdict()
         rows = len(sampler.chains.b) * rows_per_pass(posterior)
         work = max(record.passes, run.draws) * (OVERHEAD + rows)
         # Whatever the work, it may double once.
@@ -132,6 +132,7 @@ def sample(run: Run, approximation: Approximation) -> Draws:
         while run.extensible and not verdict.good and 2 * record.thinning <= most:
             record.double()
             verdict = record.verdict()
+            sampler.give_up_short_cuts()
     # Jumps give each rival mode its true share of the draws, however small.
     rivals = [] if sampler.jumping else approximation.rivals
     advice = "simplify the model, give it firmer priors, or try method='nuts'"

@@ -32,9 +32,10 @@ from distreg.inference.mcmc.blocked import FIRST_SCALE_STEP, MOST_STEPS, QUARTER
 from distreg.inference.mcmc.chains import Chains
 from distreg.inference.mcmc.jumps import MOST_UNKNOWNS, Jumps
 from distreg.inference.mcmc.leaps import Leaps
-from distreg.inference.mcmc.termwise import TermMove, term_moves
+from distreg.inference.mcmc.termwise import TermMove
 from distreg.inference.mcmc.transitions import JointMove
-from distreg.inference.proposal import GuidedWalk, metropolis, proposals
+from distreg.inference.proposal import ROUGH_SMOOTHING, GuidedWalk, metropolis, proposals
+from distreg.model.parts import Part
 
 # The joint move struggles once a quarter turn takes four steps. If it takes more than about one,
 # the posterior is at least not Gaussian.
@@ -192,9 +193,9 @@ class Sampler:
         other_moves = self._blocks or self._leaps or priors.with_local_scales or priors.with_mixing
         return not (self.struggling or self._rivals or other_moves)
 
-    def step_scales_by_term(self) -> None:
-        """Leave the scales of group terms to moves of their own, if that is much quicker."""
-        self._terms = term_moves(self._posterior, len(self.chains.b), self._sample_of_t, self.rng)
+    def step_scales_by_term(self, parts: list[Part]) -> None:
+        """Leave the scales of some group terms to moves of their own."""
+        self._terms = [TermMove(self._posterior, x, self._sample_of_t, self.rng) for x in parts]
         if self._terms:
             others = np.setdiff1d(self._joint.scales, np.hstack([x.scales for x in self._terms]))
             self._joint.proposals = proposals(others, self._sample_of_t)
@@ -299,7 +300,7 @@ class Sampler:
         for move in [self._joint, *self._blocks, *self._terms]:
             move.learn_reach()
             for proposal in move.proposals:
-                proposal.refit(self._sample_of_t)
+                proposal.refit(self._sample_of_t, ROUGH_SMOOTHING)
         if self._leaps:
             self._leaps.refit(self.chains, self.surrogate)
             self._only_leaps = self._leaps.sufficient and not (self._rivals or self._centred_walks)

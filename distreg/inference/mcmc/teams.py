@@ -21,9 +21,6 @@ from distreg.inference.tuning import adopt, tuning_of
 from distreg.inference.workers import share_out, start_workers, usable_cores
 from distreg.kernels.threads import one_thread
 
-# A run of less work than this, some two seconds, is over before a worker has started.
-_WORTH_A_WORKER = 5e7
-
 
 class Path(NamedTuple):
     """The states that were kept, each (chains, states, ...), and the passes that a chain took."""
@@ -63,26 +60,26 @@ def _run_team(
     return _sweep(team, rates, every, tick), team.chains.b, team.chains.t, tuning_of(team)
 
 
-def _cores(run: Run, teams: int) -> int:
-    work = run.draws * run.chains * Work.of(run.posterior).per_chain
-    return min(usable_cores(run.cores), teams) if work > _WORTH_A_WORKER else 1
-
-
 def prepare_cores(run: Run) -> None:
     """Have the workers start, if the run will need any, while this process does other things."""
-    start_workers(_cores(run, Work.of(run.posterior).teams(run.chains)) - 1)
+    if (teams := Work.of(run.posterior).teams(run.chains, 1, run.draws)) > 1:
+        start_workers(min(usable_cores(run.cores), teams) - 1)
 
 
 def advance(run: Run, sampler: Sampler, rates: Sequence[float], every: int, bar: tqdm) -> Path:
     """Make a sweep at each of the tuning `rates`, and keep the state after `every` so many."""
     b, t = sampler.chains.b, sampler.chains.t
-    count = Work.of(run.posterior).teams(run.chains, sampler.small_steps)
+    work, strands = (
+        Work.of(run.posterior).with_small_steps(sampler.small_steps),
+        len(b) // run.chains,
+    )
+    count = work.teams(run.chains, strands, max(len(rates), run.draws / strands))
     if count == 1 or run.posterior.distributed:
         return _sweep(sampler, rates, every, bar.update)
     sampler.forget()
     starts = zip(np.split(b, count), np.split(t, count), sampler.rng.spawn(count), strict=True)
     jobs = [(sampler, *start) for start in starts]
-    task, cores = partial(_run_team, rates, every), _cores(run, count)
+    task, cores = partial(_run_team, rates, every), min(usable_cores(run.cores), count)
     paths, ends_b, ends_t, tunings = zip(
         *share_out(task, jobs, cores, bar, len(rates)), strict=True
     )

@@ -39,28 +39,28 @@ class TermMove(Move):
 
     def _given_others(self, joint: Surrogate, b: Array) -> Surrogate:
         system, b = self.system, b.copy()
-        b[:, system.index] = joint.reference[:, system.index]
+        b[:, system.span] = joint.reference[:, system.span]
         groups = np.zeros((1, len(system.pattern.rows)))
         groups[:, self._here] = joint.information.groups[:, self._there]
         information = Symmetric(groups, np.zeros((1, system.size, 0)), np.zeros((1, 0, 0)))
-        return Surrogate(self._posterior, system, b, joint.slope(b)[:, system.index], information)
+        return Surrogate(self._posterior, system, b, joint.slope(b)[:, system.span], information)
 
     def __call__(self, chains: Chains, joint: Surrogate, tuning_rate: float, alone: bool) -> None:
         """Update the chains in place."""
         self._move_scales(chains, self._whitened(chains, joint, tuning_rate), tuning_rate)
 
 
-def term_moves(
-    posterior: Posterior, chains: int, sample: Array, rng: np.random.Generator
-) -> list[TermMove]:
-    """Return a move for each group term that has scales of its own, or none if they save little."""
-    priors, work = posterior.priors, Work.of(posterior)
+def count_steps(posterior: Posterior, parts: list[Part]) -> int:
+    """Return how many proposals the scales of some terms take, one term at a time."""
+    return sum(-(-len(posterior.priors.coordinates(part)) // MOST_TOGETHER) for part in parts)
+
+
+def terms_to_step_alone(posterior: Posterior, chains: int) -> list[Part]:
+    """Return the group terms that have scales of their own, or none if that would save little."""
     grouped = (x for x in posterior.parts if x.term.sparse and x.term.sparse.independent)
-    parts = [x for x in grouped if x.prior.covers is None and len(priors.coordinates(x))]
-    steps = sum(-(-len(priors.coordinates(part)) // MOST_TOGETHER) for part in parts)
-    alone = work._replace(factorisation=0.0).batch(chains)
+    parts = [x for x in grouped if x.prior.covers is None and len(posterior.priors.coordinates(x))]
+    work, steps = Work.of(posterior), count_steps(posterior, parts)
+    alone, together = work._replace(factorisation=0.0).batch(chains), work.batch(chains)
     # Each term must first be whitened, and afterwards all of them together.
-    cost = (steps + len(parts)) * alone + work.batch(chains)
-    if len(parts) < 2 or cost > _WORTH_IT * steps * work.batch(chains):
-        return []
-    return [TermMove(posterior, part, sample, rng) for part in parts]
+    cost = (steps + len(parts)) * alone + together
+    return parts if len(parts) > 1 and cost < _WORTH_IT * steps * together else []

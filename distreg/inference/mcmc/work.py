@@ -25,6 +25,8 @@ _MOST_STRANDS, _SHORTEST_STRAND = 12, 25
 _SLIGHT = 6e6
 # A team does at least this many times the overhead, which bounds what teams lose on one core.
 _TEAM_WORK = 4
+# A run of less work than this, some two seconds, is over before another process has started.
+_WORTH_TEAMS = 5e7
 # So many entries of a matrix cost as much as one row, in a solve.
 _ENTRIES_PER_ROW = 10
 
@@ -73,7 +75,12 @@ class Work(NamedTuple):
         """Say whether so many sweeps take less time than it takes to set up a small model."""
         return sweeps * self.batch(chains) < _SLIGHT
 
-    def teams(self, chains: int, small_steps: int = 0) -> int:
-        """Return into how many teams of one size the chains are split."""
-        most = chains * self.per_chain / (_TEAM_WORK * self.overhead * (1 + small_steps))
-        return max(k for k in range(1, chains + 1) if chains % k == 0 and (k <= most or k == 1))
+    def with_small_steps(self, count: int) -> "Work":
+        """Return the work of a sweep with so many more steps that are little but overhead."""
+        return self._replace(overhead=self.overhead * (1 + count))
+
+    def teams(self, chains: int, strands: int, sweeps: float) -> int:
+        """Return into how many teams of whole chains the strands are split, for so many sweeps."""
+        work = chains * strands * self.per_chain
+        most = work / (_TEAM_WORK * self.overhead) if sweeps * work > _WORTH_TEAMS else 1
+        return max(k for k in range(1, chains + 1) if chains % k == 0 and k <= max(most, 1))

@@ -28,7 +28,7 @@ case, method, repeats = CASES[sys.argv[1]], sys.argv[2], int(sys.argv[4])
 data = pd.read_csv(sys.argv[3])
 family = distreg.hmm("gaussian", 2) if case.family == "hmm" else case.family
 warnings.simplefilter("ignore", distreg.InferenceWarning)
-options = {"method": method, "progress": False}
+options = {"method": method, "cores": 1, "progress": False}
 options["structures"] = {name: make() for name, make in case.structures.items()}
 if not repeats:
     print(distreg.fit(case.formula, data, family, seed=1, **options), "{}", sep="\n")

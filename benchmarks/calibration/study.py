@@ -12,7 +12,7 @@ import numpy as np
 import distreg
 from distreg.draws.convergence import convergence
 from distreg.inference import proposal
-from distreg.inference.mcmc import blocked
+from distreg.inference.mcmc import blocked, transitions
 
 from .dependent import DEPENDENT, LOG_LIKELIHOOD, Dependent
 from .measures import KEPT, Error, Values, draws_of, moments, predictors, quiet_fit, summary_rows
@@ -31,7 +31,10 @@ def _accept_all() -> Any:
     def lax(log_ratio: Any, rng: np.random.Generator) -> tuple[Any, Any]:
         return np.isfinite(log_ratio), proposal.metropolis(log_ratio, rng)[1]
 
-    return mock.patch.object(blocked, "metropolis", lax)
+    stack = contextlib.ExitStack()
+    for module in blocked, transitions:
+        stack.enter_context(mock.patch.object(module, "metropolis", lax))
+    return stack
 
 
 def _no_hastings() -> Any:

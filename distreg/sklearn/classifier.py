@@ -27,7 +27,7 @@ class Classifier(ClassifierMixin, Estimator):
     family : str or Family, optional
         By default ``bernoulli`` for two classes. For more it is ``cumulative`` if y is an ordered
         Categorical, and otherwise ``categorical``. An ordinal family also takes numbers.
-    priors, structures, method, draws, chains, seed, progress, groups
+    priors, structures, method, draws, chains, cores, seed, progress, groups
         As for `Regressor`.
 
     Attributes
@@ -52,6 +52,7 @@ class Classifier(ClassifierMixin, Estimator):
         method: str = "auto",
         draws: int = 1000,
         chains: int = 4,
+        cores: int | None = None,
         seed: Seed = None,
         progress: bool = False,
         groups: Groups = True,
@@ -63,7 +64,7 @@ class Classifier(ClassifierMixin, Estimator):
             structures,
         )
         self.method, self.draws, self.chains, self.seed = method, draws, chains, seed
-        self.progress, self.groups = progress, groups
+        self.cores, self.progress, self.groups = cores, progress, groups
 
     def _family(self, ordered: bool) -> Family:
         usual = (

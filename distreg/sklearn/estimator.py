@@ -38,6 +38,7 @@ class Estimator(BaseEstimator):
     method: str
     draws: int
     chains: int
+    cores: int | None
     seed: Any
     progress: bool
     groups: Any
@@ -95,7 +96,7 @@ class Estimator(BaseEstimator):
         options |= {"priors": self.priors, "structures": self.structures}
         model = self._model(formulas, data, families, options)
         run = {name: getattr(self, name) for name in ("method", "draws", "chains", "seed")}
-        return model.fit(**run, progress=self.progress)
+        return model.fit(**run, cores=self.cores, progress=self.progress)
 
     def _model(
         self,

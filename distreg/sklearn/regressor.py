@@ -36,7 +36,7 @@ class Regressor(RegressorMixin, Estimator):
         ``x1`` and so on. If y has several columns, a list gives a formula to each.
     family : str or Family, or a list of them, default "gaussian"
         A composition, such as ``dirichlet``, takes all the columns of y as one response.
-    priors, structures, rescor, method, draws, chains, seed
+    priors, structures, rescor, method, draws, chains, cores, seed
         As for `distreg.fit`.
     progress : bool, default False
         Whether a fit shows progress bars.
@@ -76,6 +76,7 @@ class Regressor(RegressorMixin, Estimator):
         method: str = "auto",
         draws: int = 1000,
         chains: int = 4,
+        cores: int | None = None,
         seed: Seed = None,
         progress: bool = False,
         what: str | float | None = None,
@@ -89,7 +90,7 @@ class Regressor(RegressorMixin, Estimator):
             structures,
         )
         self.rescor, self.method, self.draws, self.chains = rescor, method, draws, chains
-        self.seed, self.progress = seed, progress
+        self.cores, self.seed, self.progress = cores, seed, progress
         self.what, self.groups, self.scoring = what, groups, scoring
 
     def __sklearn_tags__(self) -> Any:

@@ -150,11 +150,12 @@ def test_a_far_row_whose_likelihood_has_levelled_off_changes_nothing(rough, fami
     assert beside["mean"] == pytest.approx(alone["mean"], abs=0.3 * alone["sd"])
 
 
-def test_a_shape_that_runs_far_is_not_taken_for_a_lack_of_noise():
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_a_shape_that_runs_far_is_not_taken_for_a_lack_of_noise(seed):
     """One far row leads the search to xi = 4.6. That calls for a warning, not for a false cause."""
     case = simulate("gev", "one far row", 3, 1)
     with pytest.warns(distreg.InferenceWarning):
-        distreg.fit(case.formula, case.data, "gev", method="laplace", seed=1, progress=False)
+        distreg.fit(case.formula, case.data, "gev", method="laplace", seed=seed, progress=False)
 
 
 @pytest.mark.slow

@@ -22,6 +22,7 @@ from distreg.inference.laplace.errors import (
     CLEARLY_NEGLIGIBLE,
     LARGE_ROWS,
     NEGLIGIBLE,
+    ROUNDING,
     Check,
     Standardiser,
 )
@@ -48,6 +49,9 @@ def check(approximation: Approximation, rng: np.random.Generator, strict: bool =
     surrogate, nobs = approximation.surrogate, approximation.surrogate.posterior.nobs
     large = nobs > LARGE_ROWS or strict
     b, _ = approximation.draw(_FIRST_DRAWS if nobs < _MANY_ROWS else _FIRST_DRAWS_OF_MANY_ROWS, rng)
+    if (np.ptp(b, axis=0) <= ROUNDING * np.abs(b[0])).all():
+        # As on a wall of the likelihood. The weights would be equal, and so would show nothing.
+        return Check(np.inf, "has collapsed to a single point")
     spread = float(surrogate.log_weight(b).std(ddof=1))
     # So few draws can halve it by chance, which a strict check must allow for.
     if spread < (NEGLIGIBLE / 2 if strict else NEGLIGIBLE):

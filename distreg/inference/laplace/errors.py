@@ -22,7 +22,7 @@ CLEARLY_NEGLIGIBLE = 0.14
 # Above this many rows an exact fit takes long enough that `auto` tries Laplace first.
 LARGE_ROWS = 20_000
 # A quantity whose sd is below this share of its value is fixed, and varies only by rounding.
-_ROUNDING = 1e-13
+ROUNDING = 1e-13
 
 
 class Check(NamedTuple):
@@ -76,7 +76,7 @@ class Standardiser:
         claimed = _watched(posterior, b, t)
         names = np.repeat(list(claimed), [x.shape[1] for x in claimed.values()])
         draws = np.concatenate(list(claimed.values()), axis=1)
-        self._posterior, self._moving = posterior, draws.std(axis=0) > _ROUNDING * np.abs(draws[0])
+        self._posterior, self._moving = posterior, draws.std(axis=0) > ROUNDING * np.abs(draws[0])
         self.names, draws = names[self._moving], draws[:, self._moving]
         self._mean, self._sd = draws.mean(axis=0), draws.std(axis=0)
 

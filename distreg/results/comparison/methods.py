@@ -69,6 +69,7 @@ def kfold(
     method: str | None = None,
     draws: int | None = None,
     chains: int | None = None,
+    cores: int | None = None,
     seed: Seed = None,
     progress: bool = True,
 ) -> CrossValidation:
@@ -89,6 +90,8 @@ def kfold(
         series; for any model, give the times as for `by`.
     method, draws, chains : optional
         For the refits, as in `distreg.fit`. By default those of this fit.
+    cores : int, optional
+        As in `distreg.fit`.
     seed : int or Generator, optional
         Decides the folds and the draws. Without one they are the same at every call, so that
         the results of several models can go to `distreg.compare`.
@@ -107,7 +110,7 @@ def kfold(
     InferenceWarning
         If a refit cannot be trusted.
     """
-    rng, options = fold_generator(k, seed, progress), settings(fit, method, draws, chains)
+    rng, options = fold_generator(k, seed, progress), settings(fit, method, draws, chains, cores)
     if count_of(fit) == 1:
         return reported(cross_validate(fit, k, by, future, rng, options, progress))
 
@@ -131,6 +134,7 @@ def refit[F: Fitted](
     *,
     draws: int | None = None,
     chains: int | None = None,
+    cores: int | None = None,
     seed: Seed = None,
     progress: bool = True,
 ) -> F:
@@ -139,17 +143,19 @@ def refit[F: Fitted](
     The arguments are those of `distreg.fit`. `method`, `draws` and `chains` are by default
     those of this fit.
     """
-    return fit.model.fit(**settings(fit, method, draws, chains), seed=seed, progress=progress)
+    return fit.model.fit(
+        **settings(fit, method, draws, chains, cores), seed=seed, progress=progress
+    )
 
 
 def settings(
-    fit: Fitted, method: str | None, draws: int | None, chains: int | None
+    fit: Fitted, method: str | None, draws: int | None, chains: int | None, cores: int | None
 ) -> dict[str, Any]:
     """Return the options of a refit, which are those of the fit unless given."""
     own = {"method": fit.method, "chains": fit.draws.shape[0], "draws": fit.draws.shape[1]}
     if runs := fit.draws.tables:
         own |= {"chains": fit.draws.shape[0] // len(runs), "draws": runs[0].draws}
-    given = {"method": method, "chains": chains, "draws": draws}
+    given = {"method": method, "chains": chains, "draws": draws, "cores": cores}
     return own | {name: value for name, value in given.items() if value is not None}
 
 

@@ -28,13 +28,14 @@ def _kfold(
     method: str | None = None,
     draws: int | None = None,
     chains: int | None = None,
+    cores: int | None = None,
     seed: Seed = None,
     progress: bool = True,
 ) -> CrossValidation:
     """Cross-validate by refitting all responses without some whole rows. See `Fit.kfold`."""
     name = None if fit.joint is None else fit.model.structure.response.name
     rng = comparing.fold_generator(k, seed, progress)
-    options = comparing.settings(fit, method, draws, chains)
+    options = comparing.settings(fit, method, draws, chains, cores)
     result = validation.cross_validate(fit.joint or fit, name, k, by, rng, options, progress)
     return comparing.reported(result)
 

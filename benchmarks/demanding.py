@@ -1,9 +1,10 @@
 """Time default fits of demanding models beside the peers' point estimates, on one thread each.
 
-    uv run python benchmarks/demanding.py [--rscript PATH] [--cases smooths,columns]
+    uv run python benchmarks/demanding.py [--rscript PATH] [--cases smooths,columns] [--cores]
 
-Times are CPU seconds, and each fit is the first in its process. Rscript needs mgcv, gamlss, lme4,
-glmmTMB and jsonlite; benchmarks/peers.py installs one under benchmarks/.peers/r/bin.
+Times are CPU seconds, and each fit is the first in its process. With --cores they are by the clock,
+which needs a quiet machine. Rscript needs mgcv, gamlss, lme4, glmmTMB and jsonlite;
+benchmarks/peers.py installs one under benchmarks/.peers/r/bin.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -139,11 +141,24 @@ CASES = {
 }
 
 
+def by_the_clock(name: str, path: str, cores: str) -> dict[str, Any]:
+    """Time two fits of a case on so many cores: the first must start the workers."""
+    case, data, seconds = CASES[name], pd.read_csv(path), []
+    for _ in range(2):
+        start = time.perf_counter()
+        fit = distreg.fit(case.formula, data, case.family, cores=int(cores), seed=1, progress=False)
+        seconds.append(time.perf_counter() - start)
+    digest = zlib.crc32(b"".join(x.tobytes() for x in fit.draws.values.values()))
+    return {"seconds": seconds, "digest": digest}
+
+
 def measure(name: str, path: str) -> dict[str, Any]:
     """Time a case in this process. That of the centiles is held against its own Laplace fit."""
     case, data, start = CASES[name], pd.read_csv(path), time.process_time()
     method = "laplace" if name == "centiles" else "auto"
-    fit = distreg.fit(case.formula, data, case.family, method=method, seed=1, progress=False)
+    fit = distreg.fit(
+        case.formula, data, case.family, method=method, cores=1, seed=1, progress=False
+    )
     seconds = time.process_time() - start
     if name == "predict":
         fit.predict()
@@ -159,14 +174,28 @@ def measure(name: str, path: str) -> dict[str, Any]:
     return {"seconds": time.process_time() - start - seconds, "note": "", "fit": seconds}
 
 
-def compare(name: str, rscript: str, path: Path) -> list[str]:
-    """Return a case's row of the table."""
-    case, cells = CASES[name], ["", ""]
+def write_data(case: Case, rscript: str, path: Path) -> None:
+    """Put a case's rows in a file."""
     if callable(case.data):
         case.data().to_csv(path, index=False)
     else:
         write = f"write.csv({case.data}, {json.dumps(str(path))}, row.names = FALSE)"
         subprocess.run([rscript, "-e", write], check=True)
+
+
+def compare_cores(name: str, rscript: str, path: Path) -> list[str]:
+    """Return a case's row of the table of cores."""
+    write_data(CASES[name], rscript, path)
+    one, two = (run(sys.executable, __file__, "--clock", name, path, cores) for cores in (1, 2))
+    gains = (f"{a / b:.2f}" for a, b in zip(one["seconds"], two["seconds"], strict=True))
+    same = "yes" if one["digest"] == two["digest"] else "no"
+    return [name, f"{one['seconds'][1]:.1f} s", *gains, same]
+
+
+def compare(name: str, rscript: str, path: Path) -> list[str]:
+    """Return a case's row of the table."""
+    case, cells = CASES[name], ["", ""]
+    write_data(case, rscript, path)
     ours = run(sys.executable, __file__, "--measure", name, path)
     label, theirs = "laplace", ours.get("fit")
     if case.peer:
@@ -183,16 +212,23 @@ def main() -> None:
     parser.add_argument("--rscript", default="Rscript")
     parser.add_argument("--cases", default=",".join(CASES), help="default: %(default)s")
     parser.add_argument("--measure", nargs=2, help=argparse.SUPPRESS)
+    parser.add_argument("--cores", action="store_true", help="compare two cores with one instead")
+    parser.add_argument("--clock", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.measure:
-        print(json.dumps(measure(*options.measure)))
+    if options.measure or options.clock:
+        found = measure(*options.measure) if options.measure else by_the_clock(*options.clock)
+        print(json.dumps(found))
         return
     if unknown := {*options.cases.split(",")} - {*CASES}:
         parser.error(f"unknown: {', '.join(sorted(unknown))}")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "rows.csv"
-        rows = [compare(name, options.rscript, path) for name in options.cases.split(",")]
-    table("Case | distreg | Against | Ratio of times", rows)
+        row = compare_cores if options.cores else compare
+        rows = [row(name, options.rscript, path) for name in options.cases.split(",")]
+    if options.cores:
+        table("Case | One core | Gain in a first fit | In a later one | Same draws", rows)
+    else:
+        table("Case | distreg | Against | Ratio of times", rows)
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ RHO, SEEDS, MOST_RATIO, LEAST_COVERAGE = 0.7, (1, 2, 3), 3, 0.92
 DISTREG = """
 import json, sys, time, distreg, pandas
 rows, start = pandas.read_csv(sys.argv[1]), time.process_time()
-fit = distreg.fit(sys.argv[2], rows, method=sys.argv[3], seed=1, progress=False)
+fit = distreg.fit(sys.argv[2], rows, method=sys.argv[3], cores=1, seed=1, progress=False)
 seconds, slope = time.process_time() - start, fit.summary().loc["mu", "z"]
 print(json.dumps({"seconds": seconds, "slope": slope["mean"], "se": slope["sd"]}))
 """

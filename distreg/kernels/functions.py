@@ -1,6 +1,7 @@
 """NumPy forms of the functions that SciPy lacks, or evaluates one element at a time."""
 
 import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,17 @@ def horner(coefficients: Any, x: Any) -> Any:
         total *= x
     total += coefficients[-1]
     return total
+
+
+def flat_call(loop: Callable[..., Sequence[Any]], *arrays: Any) -> list[Any]:
+    """Apply an elementwise function of vectors, with several results, to arrays that broadcast.
+
+    Predictions lie in memory by column. Keeping to that order spares the copies.
+    """
+    shape = np.broadcast(*arrays).shape
+    order: Any = "F" if any(np.isfortran(x) for x in map(np.asarray, arrays)) else "C"
+    whole = (x if x.shape == shape else np.full(shape, x, order=order) for x in arrays)
+    return [x.reshape(shape, order=order) for x in loop(*(x.ravel(order) for x in whole))]
 
 
 def sigmoid(x: Any) -> Any:

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate, special, stats
 
 from distreg.families import Response, family
-from distreg.families.numerics.interpolation import Piecewise
+from distreg.families.numerics.interpolation import Piecewise, Tiled
 
 STUDENT = family("student")
 
@@ -100,3 +100,34 @@ def test_a_box_cox_mean_does_not_depend_on_the_other_rows(name, tau):
         apart = family(name).mean(mu=1, **{key: x[rows] for key, x in values.items()})
         assert_allclose(together[rows], apart, rtol=1e-7)
         assert (together[rows] != apart).mean() > 0.5
+
+
+def test_tiles_match_a_smooth_function_up_to_the_edges_and_no_further():
+    def function(x, y):
+        return np.exp(x + y) * np.sin(2 * x)
+
+    x = np.linspace(-1, 1, 289)
+    assert_allclose(Tiled(function)(x[:, None], x), function(x[:, None], x), atol=1e-10, rtol=0)
+    off = np.array([1 + 1e-9, -1e300, np.inf, np.nan])
+    assert np.isnan([Tiled(function)(off, np.zeros(4)), Tiled(function)(np.zeros(4), off)]).all()
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_box_cox_t_kernel_against_scipy(order):
+    def exact(log_mu, log_sigma, nu, log_tau):
+        sigma, tau, ratio = np.exp(log_sigma), np.exp(log_tau), y / np.exp(log_mu)
+        density = stats.t.logpdf(special.powm1(ratio, nu) / (nu * sigma), tau)
+        kept = stats.t.logcdf(1 / (sigma * np.abs(nu)), tau)
+        return density + nu * np.log(ratio) - np.log(y * sigma) - kept
+
+    rng = np.random.default_rng(0)
+    y = rng.lognormal(0, 0.3, 3000)
+    eta = rng.uniform([-0.3, -3, -3, -1], [0.3, 1, 3, 5], (2, 3000, 4)).transpose(2, 0, 1)
+    # With tau below 1 the density has a cusp at nu = 0, where differences would be no guide.
+    eta[2] += 0.05 * np.sign(eta[2])
+    kernel = family("bct").kernel(Response(y))
+    value, slopes = kernel.gradient([np.array(x, order=order) for x in eta], (0, 1, 2, 3))
+    assert_allclose(value, exact(*eta), atol=1e-10, rtol=0)
+    for slope, step in zip(slopes, 1e-5 * np.eye(4)[..., None, None], strict=True):
+        expected = (exact(*eta + step) - exact(*eta - step)) / 2e-5
+        assert_allclose(slope, expected, rtol=1e-6, atol=1e-6)

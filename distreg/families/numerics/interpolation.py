@@ -15,6 +15,8 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 from distreg.arrays import Array, Indices
+from distreg.kernels.compiling import compiled
+from distreg.kernels.functions import flat_call
 
 # Points are taken in blocks whose powers and partial sums are about this many numbers.
 _BLOCK_ENTRIES = 2**18
@@ -24,6 +26,9 @@ _FEWEST_POINTS = 32
 _MOST_CELLS = 1000
 # A cell's polynomial takes a few kilobytes.
 _KEPT_CELLS = 4096
+# A square has so many tiles along each side, and each a polynomial of this total degree. With 32,
+# the tail of Student's t would miss its 1e-10. They take 660 kB, of which a fit visits little.
+_TILES, _TILE_DEGREE = 48, 5
 
 
 def _along_each_axis(matrix: Callable[[int], Array], array: Array) -> Array:
@@ -83,6 +88,52 @@ class Polynomial:
                 total = np.einsum("ijn,jn->in", terms, _powers(x[block], spare[:size]))
             result[block] = total[0]
         return result.reshape(np.broadcast(*variables).shape)
+
+
+class Tiled:
+    """A smooth function on [-1, 1]^2, as a short polynomial on each of many small tiles.
+
+    A value takes 21 terms, where one polynomial for the whole square may need hundreds. Outside the
+    square it is NaN.
+    """
+
+    def __init__(self, function: Callable[[Array, Array], Array]) -> None:
+        size = _TILE_DEGREE + 1
+        points = (2 * np.arange(_TILES)[:, None] + 1 + chebyshev.chebpts1(size)) / _TILES - 1
+        values = function(points[:, None, :, None], points[None, :, None, :])
+        coefficients = _values_to_chebyshev(size) @ values @ _values_to_chebyshev(size).T
+        coefficients[..., np.indices((size, size)).sum(axis=0) > _TILE_DEGREE] = 0
+        powers = _chebyshev_to_powers(size) @ coefficients @ _chebyshev_to_powers(size).T
+        self._table = powers.reshape(_TILES**2, size**2)
+
+    def __call__(self, x: Array, y: Array) -> Array:
+        """Evaluate it, at arrays that broadcast."""
+        return flat_call(lambda *flat: [_look_up(self._table, *flat)], x, y)[0]
+
+
+@compiled
+def _look_up(table: Array, x: Array, y: Array) -> Array:
+    """Evaluate each point's polynomial, in coordinates that run from -1 to 1 over its tile."""
+    # Apart from the look-up, this loop can take several points at once.
+    tiles, u, v = np.empty(len(x), np.uint32), np.empty(len(x)), np.empty(len(x))
+    for n in range(len(x)):
+        inside = (abs(x[n]) <= 1) & (abs(y[n]) <= 1)
+        across = (x[n] + 1) * (_TILES / 2) if inside else 0.0
+        up = (y[n] + 1) * (_TILES / 2) if inside else 0.0
+        i, j = min(np.floor(across), _TILES - 1.0), min(np.floor(up), _TILES - 1.0)
+        tiles[n] = i * _TILES + j
+        u[n], v[n] = 2 * (across - i) - 1 if inside else np.nan, 2 * (up - j) - 1
+    result = np.empty(len(x))
+    for n in range(len(x)):
+        total = 0.0
+        for k in range(_TILE_DEGREE, -1, -1):
+            first = k * (_TILE_DEGREE + 1)
+            inner = table[tiles[n], first + _TILE_DEGREE - k]
+            for power in range(_TILE_DEGREE - k - 1, -1, -1):
+                inner = inner * v[n] + table[tiles[n], first + power]
+            total = total * u[n] + inner
+        result[n] = total
+    return result
 
 
 class Piecewise:

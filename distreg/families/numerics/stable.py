@@ -15,7 +15,7 @@ from scipy import special
 from distreg.families.numerics.quadrature import patch
 from distreg.families.response import Tensor
 from distreg.kernels import Special
-from distreg.kernels.functions import digamma, gammaln
+from distreg.kernels.functions import digamma, gammaln, horner
 
 LOG_2 = math.log(2)
 LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
@@ -108,12 +108,13 @@ log_ndtr = Special(special.log_ndtr, lambda out, x: [Special(_normal_hazard)(out
 
 def _ratio(function: Any, native: Any, derivative: Any, series: tuple[float, ...]) -> Special:
     """Make the operation f(x) / x, given its power series (highest power first) near zero."""
+    slope_series = np.polyder(series)
 
     def value(x: Any) -> Any:
         return patch(function(x) / x, x == 0, np.ones_like, x)
 
     def slope(out: Any, x: Any) -> Any:
-        near = lambda x: np.polyval(np.polyder(series), x)  # noqa: E731
+        near = lambda x: horner(slope_series, x)  # noqa: E731
         return patch((derivative(x) - out) / x, np.abs(x) < 1e-4, near, x)
 
     def symbolic(x: Tensor) -> Tensor:

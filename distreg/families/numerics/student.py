@@ -6,7 +6,7 @@ SciPy's cdf takes dozens of times as long as an exponential. For nu >= 1 and x >
 
 R is like Mills' ratio: it varies slowly, and has limits as x or nu grows without bound. So a change
 of variables takes all x and nu to a square, on which one polynomial gives the tail to a relative
-error of 1e-10.
+error of 1e-10. Short polynomials on tiles of the square then stand in for that long one.
 """
 
 import functools
@@ -18,7 +18,7 @@ from scipy import special
 
 from distreg.arrays import Array
 from distreg.families.numerics.incomplete import differenced, log_beta_lower
-from distreg.families.numerics.interpolation import Piecewise, Polynomial, expansion
+from distreg.families.numerics.interpolation import Piecewise, Polynomial, Tiled, expansion
 from distreg.families.numerics.quadrature import patch
 from distreg.families.numerics.stable import (
     LOG_2,
@@ -29,10 +29,11 @@ from distreg.families.numerics.stable import (
 )
 from distreg.families.response import Tensor
 from distreg.kernels import Special
-from distreg.kernels.functions import horner
+from distreg.kernels.compiling import compiled
+from distreg.kernels.functions import flat_call
 
 _UNDERFLOW = 1e-280
-# With fewer values than this, SciPy is quicker than the many calls of a polynomial.
+# With fewer values than this, SciPy is quick enough, and spares the loading of numba.
 _FEWEST = 500
 # The middle of the square is near these values of x and of sqrt(nu) - 1. Of the round numbers, they
 # need the least degrees.
@@ -48,31 +49,30 @@ _FEWEST_QUANTILES, _NEAR_MEDIAN = 20_000, 1e-5
 # The asymptotic series of the density's constant, in odd powers of 1 / a from the highest, and that
 # of minus its derivative. From a = 5 on, it is exact to 1e-12.
 _SERIES = (-5461 / 425984, 691 / 180224, -31 / 18432, 17 / 14336, -1 / 640, 1 / 192, -1 / 8)
-_SERIES_SLOPE, _SHIFT = np.multiply(_SERIES, np.arange(13, 0, -2)), 5
+_SERIES_SLOPE = tuple(x * power for x, power in zip(_SERIES, range(13, 0, -2), strict=True))
+_SHIFT = 5
 
 
-def _nu_to_side(root: Any) -> Any:
-    """Map sqrt(nu), from 1 to infinity, onto 1 to -1."""
-    return 2 * _MIDDLE_ROOT / (root + (_MIDDLE_ROOT - 1)) - 1
-
-
-def _nu_from_side(side: Array) -> Array:
-    return (1 + _MIDDLE_ROOT * (1 - side) / (1 + side)) ** 2
-
-
-def _to_square(nu: Any, x: Any) -> tuple[Array, Array, Array]:
+@compiled
+def _to_square(nu: Array, x: Array) -> tuple[Array, Array, Array]:
     """Return the two coordinates, and a factor by which R is nearly level in x.
 
     The first coordinate is v / (v + a constant), stretched to run from -1 to 1. Here
-    v = x / sqrt(1 + x^2 / nu), which tends to x as nu grows, and to sqrt(nu) as x does.
+    v = x / sqrt(1 + x^2 / nu), which tends to x as nu grows, and to sqrt(nu) as x does. The second
+    runs from 1 to -1 as nu does from 1 to infinity.
     """
-    root, v = np.sqrt(nu), x / np.sqrt(1 + x * x / nu)
-    factor = v + _MIDDLE_X
-    return v / factor * (2 + 2 * _MIDDLE_X / root) - 1, _nu_to_side(root), factor
+    across, side, factor = np.empty(len(x)), np.empty(len(x)), np.empty(len(x))
+    for n in range(len(x)):
+        root, v = np.sqrt(nu[n]), x[n] / np.sqrt(1 + x[n] * x[n] / nu[n])
+        factor[n] = v + _MIDDLE_X
+        # Rounding must not carry a huge x off the square.
+        across[n] = min(v / (v + _MIDDLE_X) * (2 + 2 * _MIDDLE_X / root) - 1, 1.0)
+        side[n] = 2 * _MIDDLE_ROOT / (root + (_MIDDLE_ROOT - 1)) - 1
+    return across, side, factor
 
 
 def _from_square(across: Array, side: Array) -> tuple[Array, Array]:
-    nu = _nu_from_side(side)
+    nu = (1 + _MIDDLE_ROOT * (1 - side) / (1 + side)) ** 2
     v = _MIDDLE_X * (1 + across) / (1 - across + 2 * _MIDDLE_X / np.sqrt(nu))
     return nu, v / np.sqrt(1 - v * v / nu)
 
@@ -91,18 +91,25 @@ def _ratio() -> Polynomial:
 
     def exact(*square: Array) -> Array:
         nu, x = _from_square(*square)
-        return np.exp(_exact_upper(nu, x) + nu / 2 * np.log1p(x * x / nu)) * _to_square(nu, x)[2]
+        factor = flat_call(_to_square, nu, x)[2]
+        return np.exp(_exact_upper(nu, x) + nu / 2 * np.log1p(x * x / nu)) * factor
 
     return Polynomial(expansion(exact, _TAIL_SIZES))
 
 
-def _log_ratio(nu: Any, x: Any) -> Array:
-    *square, factor = _to_square(nu, x)
-    return np.log(_ratio()(*square) / factor)
+@functools.cache
+def _tiled_ratio() -> Tiled:
+    # Tiles have points so near the corner that the exact formula would lose its digits there.
+    return Tiled(_ratio())
+
+
+def _log_ratio(ratio: Polynomial | Tiled, nu: Any, x: Any) -> Array:
+    across, side, factor = flat_call(_to_square, nu, x)
+    return np.log(ratio(across, side) / factor)
 
 
 @functools.cache
-def _ratio_slope() -> Polynomial:
+def _ratio_slope() -> Tiled:
     """Return the derivative of log R in log nu with x^2 / nu held, on the square.
 
     With x held instead, it would not be smooth in the corner where x and nu are both infinite.
@@ -110,18 +117,20 @@ def _ratio_slope() -> Polynomial:
 
     def difference(*square: Array) -> Array:
         nu, x = _from_square(*square)
-        above, below = (_log_ratio(nu * np.exp(h), x * np.exp(h / 2)) for h in (_STEP, -_STEP))
+        above, below = (
+            _log_ratio(_ratio(), nu * np.exp(h), x * np.exp(h / 2)) for h in (_STEP, -_STEP)
+        )
         return (above - below) / (2 * _STEP)
 
-    return Polynomial(expansion(difference, _SLOPE_SIZES))
+    return Tiled(Polynomial(expansion(difference, _SLOPE_SIZES)))
 
 
 def _upper(nu: Any, x: Any) -> Any:
     """Return log P(T > x) for x >= 0."""
     if np.broadcast(nu, x).size < _FEWEST:
         return _exact_upper(nu, x)
-    result = _log_ratio(nu, x) - nu / 2 * np.log1p(x * x / nu)
-    return patch(result, ~np.isfinite(result) | (nu < 1), _exact_upper, nu, x)
+    result = _log_ratio(_tiled_ratio(), nu, x) - nu / 2 * np.log1p(x * x / nu)
+    return patch(result, ~np.isfinite(result), _exact_upper, nu, x)
 
 
 def _lower(nu: Any, z: Any) -> Any:
@@ -139,36 +148,65 @@ def _lower_slope(log_cdf: Any, by_z: Any, nu: Any, z: Any) -> Any:
     """Return the derivative of the log cdf in nu, given that in z."""
     if np.broadcast(nu, z).size < _FEWEST:
         return _exact_slope(nu, z)
-    slope = _ratio_slope()(*_to_square(nu, np.abs(z))[:2]) / nu - np.log1p(z * z / nu) / 2
+    across, side, _ = flat_call(_to_square, nu, np.abs(z))
+    slope = _ratio_slope()(across, side) / nu - 0.5 * np.log1p(z * z / nu)
     if (right := z > 0).any():
-        slope = np.where(right, (1 - np.exp(-log_cdf)) * slope, slope)
+        other = (1 - np.exp(-log_cdf)) * slope
+        slope = other if right.all() else np.where(right, other, slope)
     # That is the derivative as z grows with sqrt(nu). Take out the part that is due to z.
     slope -= by_z * z / (2 * nu)
-    return patch(slope, ~np.isfinite(slope) | (nu < 1), _exact_slope, nu, z)
+    return patch(slope, ~np.isfinite(slope), _exact_slope, nu, z)
+
+
+@compiled
+def _series_and_product(a: Array) -> tuple[Array, Array]:
+    """Split log(gamma(a + 1/2) / gamma(a) / sqrt(a)) into a series and the log of a product.
+
+    The series is at a larger a, from which the recurrence of the gamma function leads back. That
+    takes one log in all, where two log gammas take four.
+    """
+    series, product = np.empty(len(a)), np.empty(len(a))
+    for n in range(len(a)):
+        inverse, total, steps = 1 / (a[n] + _SHIFT), 0.0, np.sqrt(1 + _SHIFT / a[n])
+        for k in range(len(_SERIES)):
+            total = total * (inverse * inverse) + _SERIES[k]
+        for k in range(_SHIFT):
+            steps *= (a[n] + k) / (a[n] + (k + 0.5))
+        series[n], product[n] = inverse * total, steps
+    return series, product
+
+
+@compiled
+def _series_slope(a: Array) -> tuple[Array]:
+    """Return the derivative of what `_series_and_product` splits."""
+    slope = np.empty(len(a))
+    for n in range(len(a)):
+        inverse, total = 1 / (a[n] + _SHIFT), 0.0
+        for k in range(len(_SERIES_SLOPE)):
+            total = total * (inverse * inverse) + _SERIES_SLOPE[k]
+        total = -inverse * (inverse * total + _SHIFT / 2 / a[n])
+        for k in range(_SHIFT):
+            total += 0.5 / ((a[n] + k) * (a[n] + (k + 0.5)))
+        slope[n] = total
+    return (slope,)
+
+
+def _repays_a_loop(a: Any) -> bool:
+    """Say whether there are many values, and not only one for each draw, which all rows share."""
+    return a.size >= _FEWEST and a.shape[-1] > 1
 
 
 def _log_gamma_ratio(a: Any) -> Any:
-    """Return log(gamma(a + 1/2) / gamma(a) / sqrt(a)), by its series at a larger a.
-
-    The recurrence of the gamma function leads back from there. That takes one log in all, where two
-    log gammas take four.
-    """
-    if a.size < _FEWEST:
+    if not _repays_a_loop(a):
         return log_rising.function(a, np.asarray(0.5))
-    inverse, product = 1 / (a + _SHIFT), np.sqrt(1 + _SHIFT / a)
-    for k in range(_SHIFT):
-        product /= 1 + 0.5 / (a + k)
-    return inverse * horner(_SERIES, inverse * inverse) + np.log(product)
+    series, product = flat_call(_series_and_product, a)
+    return series + np.log(product)
 
 
 def _log_gamma_ratio_slope(a: Any) -> Any:
-    if a.size < _FEWEST:
+    if not _repays_a_loop(a):
         return log_rising_slope(a, np.asarray(0.5))
-    inverse = 1 / (a + _SHIFT)
-    total = -inverse * (inverse * horner(_SERIES_SLOPE, inverse * inverse) + _SHIFT / 2 / a)
-    for k in range(_SHIFT):
-        total += 0.5 / ((a + k) * (a + (k + 0.5)))
-    return total
+    return flat_call(_series_slope, a)[0]
 
 
 # log(gamma(a + 1/2) / gamma(a) / sqrt(a)), the density's constant at nu = 2 a.

@@ -12,7 +12,6 @@ from distreg.arrays import Array, Mask, Positions
 from distreg.design import Design
 from distreg.design.wiring import Inputs, Wiring
 from distreg.terms import Block, Rows
-from distreg.terms.blocks import linear_predictor
 from distreg.terms.contributions import Contribution, Randomness
 from distreg.terms.linear.term import LinearTerm
 from distreg.terms.variables import TermDraws, Variable
@@ -63,7 +62,7 @@ class Predictions:
                     self._terms[parameter].append(own)
             if products := [term.product for term in self._terms[parameter] if term.product]:
                 dense, coefficients = zip(*products, strict=True)
-                self._dense[parameter] = dense, np.hstack(coefficients)
+                self._dense[parameter] = dense, np.asfortranarray(np.hstack(coefficients))
         self._slopes = {
             slope: TermDraws(variables, values, slope.parameter, LinearTerm.name).coefficients
             for slope in design.slopes
@@ -144,7 +143,9 @@ class Predictions:
         if parameter in columns:
             _, coefficients = self._dense[parameter]
             # As (rows, draws) and then transposed, so that a row's draws lie together in memory.
-            total = linear_predictor([Block(coefficients)], [columns[parameter]], start[:, None]).T
+            total = (columns[parameter] @ coefficients.T).T
+            if offset is not None:
+                total += start
         for term in self._terms[parameter]:
             total = term.add_rest(total, rows)
         return np.broadcast_to(total, (self.draws, len(start)))

@@ -46,6 +46,12 @@ def warn_of_trimming(subject: str) -> None:
         )
 
 
+def _within(x: Array, lower: float, upper: float) -> bool:
+    """Say whether all values are in a range, which NaN is not. It is quicker than marking each."""
+    above = x.min(initial=upper) >= lower
+    return bool(above and (upper == np.inf or x.max(initial=lower) <= upper))
+
+
 class _Call:
     """The keywords of one direct call, checked and in order."""
 
@@ -62,8 +68,8 @@ class _Call:
         self.invalid: Any = np.False_
         spans = [*map(domain, self.d.links.values()), *[(0, np.inf)] * self.d.needs_trials]
         for i, (lower, upper) in enumerate(spans):
-            bad = ~((self.values[i] >= lower) & (self.values[i] <= upper))
-            if bad.any():
+            if not _within(self.values[i], lower, upper):
+                bad = ~((self.values[i] >= lower) & (self.values[i] <= upper))
                 self.values[i] = np.where(bad, np.nan, self.values[i])
                 self.invalid = self.invalid | bad
         top = numeric.largest(self.d, self.values)
@@ -245,7 +251,9 @@ class Family:
         A log link lets a probability pass 1 at a new row, and an identity link a rate fall below 0.
         """
         limits = safe_predictors(self.link(parameter), self.distribution.links[parameter])
-        return eta if limits is None else np.clip(eta, *limits)
+        if limits is None or _within(np.asarray(eta, float), *limits):
+            return eta
+        return np.clip(eta, *limits)
 
     def bind(self, levels: Sequence[Any] | None) -> "Family":
         """Return the family for these categories, in order. Of two, the second is the success."""

@@ -15,13 +15,21 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+def compiled_sums(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a loop that may add up its terms in any order, and so several at once."""
+    call: Any = compiled(function)
+    call.options = {"fastmath": {"reassoc"}}
+    return call
+
+
 @functools.cache
 def machine_code(function: Any) -> Callable[..., Any]:
     """Return numba's form of a `compiled` function, kept on disk if some folder can be written."""
     # Late, since most models need no loop and numba is slow to import.
     import numba
 
+    options = {"nogil": True, "error_model": "numpy", **getattr(function, "options", {})}
     try:
-        return numba.njit(function.__wrapped__, cache=True, nogil=True, error_model="numpy")
+        return numba.njit(function.__wrapped__, cache=True, **options)
     except RuntimeError:
-        return numba.njit(function.__wrapped__, nogil=True, error_model="numpy")
+        return numba.njit(function.__wrapped__, **options)

@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from distreg.arrays import Array, Mask, Positions
+from distreg.arrays import Array, Codes, Mask, Positions
 from distreg.design.wiring import Inputs, Wiring
 from distreg.draws.predictions import Predictions
 from distreg.families import Compositional, Family, Hidden, Latent, Response
@@ -20,12 +20,16 @@ from distreg.families.expectations import expectation
 from distreg.kernels.threads import one_thread
 from distreg.model.specification import Specification
 from distreg.progress import bar_if_slow
+from distreg.results.sifting import expecting
 from distreg.results.steps import as_mixture, long_run, one_step_ahead
 from distreg.results.uncertain.rows import Unknown
 from distreg.terms import Rows
 
 # Draws times rows. Larger chunks leave the processor's cache, and are slower.
 CHUNK_ELEMENTS = 2**17
+# NumPy copies what it broadcasts into a buffer of so many numbers, unless a row's draws fill that.
+# By default they do not, and to subtract each row's centre then takes twice as long.
+_BUFFER = 512
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,6 +131,13 @@ class Conditional:
 
     def mean(self) -> Array:
         """Return E[y]."""
+        known = self.response.trials, self.response.lower_bound, self.response.upper_bound
+        if type(self.family) is Family and all(x is None for x in (*known, self.wiring)):
+            # These parameters are in range, and to check and copy them can take longer than this.
+            with np.errstate(all="ignore"):
+                mean = self.family.distribution.mean(*self.parameters.values())
+                if np.isfinite(mean).all():
+                    return np.broadcast_to(mean, self.shape)
         return self._call(self.family.mean)
 
     def mean_of(self, function: Callable[[Array], Array]) -> Array:
@@ -212,6 +223,8 @@ class Query:
         Draws times rows, in a chunk.
     unknown : Unknown or None
         The rows that lack the true value of a predictor in ``me()`` or ``mi()``.
+    repeats : (Query, array of int) or None
+        The distinct rows, for `collect` to evaluate, and each complete row's place among them.
     """
 
     model: Specification
@@ -224,6 +237,7 @@ class Query:
     all_draws: bool = True
     elements: int = CHUNK_ELEMENTS
     unknown: Unknown | None = None
+    repeats: "tuple[Query, Codes] | None" = None
 
     @cached_property
     def response(self) -> Response:
@@ -243,7 +257,7 @@ class Query:
     def under(self, draws: Any, seed: int = 0) -> "Query":
         """Return the same rows under some of the draws, given by their positions."""
         values = {name: x[draws] for name, x in self.values.items()}
-        return replace(self, values=values, seed=seed, all_draws=False)
+        return replace(self, values=values, seed=seed, all_draws=False, repeats=None)
 
     def pick(self, count: int, rng: np.random.Generator) -> Any:
         """Choose the positions of `count` draws, repeating none until all are used."""
@@ -306,9 +320,15 @@ class Query:
     @one_thread
     def collect(self, function: Callable[[Conditional], Array], *shape: int) -> Array:
         """Gather `function`, whose last axis is the rows, into (complete rows, *shape)."""
+        if self.repeats:
+            distinct, places = self.repeats
+            return distinct.collect(function, *shape)[places]
         result = np.empty((self.rows.n, *shape))
-        for rows, conditional in self.chunks():
-            result[rows] = np.moveaxis(function(conditional), -1, 0)
+        # On leaving, errstate restores the size of the buffer too.
+        with expecting(self.rows.n * self.draws), np.errstate():
+            np.setbufsize(_BUFFER)
+            for rows, conditional in self.chunks():
+                result[rows] = np.moveaxis(function(conditional), -1, 0)
         return result
 
     def spread(self, values: Array) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from distreg.arrays import Array, Mask
-from distreg.results.intervals import describe
+from distreg.results.intervals import describe, describe_with_balance
 
 # The median absolute deviation of a standard normal.
 NORMAL_MAD = ndtri(0.75)
@@ -63,17 +63,15 @@ def estimate(
         direction = np.angle(np.exp(1j * draws).mean(axis=0))
         _, sd, lower, upper = describe(wrap(draws - direction), interval)
         return np.stack([direction, sd, direction + lower.clip(max=0), direction + upper.clip(0)])
-    centre, sd, lower, upper = describe(draws, interval)
-    ruled = np.array(np.broadcast_to(heavy, centre.shape))
-    if not bounded:
-        # A mean between the quartiles is sound, and spares the search for any other quantile.
-        share_below = np.count_nonzero(draws < centre, axis=0) / len(draws)
-        if (doubtful := np.abs(share_below - 0.5) > _SOUND_SHARE).any():
-            ruled[doubtful] |= _ruled_by_a_few(draws[:, doubtful])
+    (centre, sd, lower, upper), share_below = describe_with_balance(draws, interval)
+    ruled = np.full(centre.shape, heavy)
+    # A mean between the quartiles is sound, and spares the search for any other quantile.
+    if not bounded and (doubtful := np.abs(share_below - 0.5) > _SOUND_SHARE).any():
+        ruled[doubtful] |= _ruled_by_a_few(draws[:, doubtful])
     if ruled.any():
         centre[ruled] = describe(draws[:, ruled], np.array([0.5]))[2]
         sd[ruled] = scaled_mad(draws[:, ruled], centre[ruled])
-    return np.stack([centre, sd, np.minimum(lower, centre), np.maximum(upper, centre)])
+    return np.array([centre, sd, np.minimum(lower, centre), np.maximum(upper, centre)])
 
 
 @np.errstate(all="ignore")

@@ -7,6 +7,7 @@ import numpy as np
 
 from distreg.arrays import Array
 from distreg.errors import OptionError
+from distreg.results.sifting import row_statistics
 
 STATISTICS = ["estimate", "sd", "lower", "upper"]
 # The entry of `DataFrame.attrs` with the value that means no effect: 0, or 1 in a table of ratios.
@@ -57,20 +58,18 @@ def key_of(seed: Seed) -> int:
     return 0 if seed is None else int(generator(seed).integers(2**63))
 
 
-@np.errstate(all="ignore")
 def describe(draws: Array, interval: Array) -> Array:
     """Stack the `STATISTICS` of draws (the first axis), for an interval from `ends`."""
-    # Selecting within contiguous rows is several times faster than numpy.quantile down the columns.
-    x = np.moveaxis(draws, 0, -1).copy()
-    last, limits = x.shape[-1] - 1, []
-    for position in interval * last:
-        x.partition(at := int(position))
-        below, above = x[..., at].copy(), np.fmin.reduce(x[..., min(at + 1, last) :], axis=-1)
-        between = below + (position % 1) * (above - below)
-        limits.append(np.where(np.isinf(below) | np.isinf(above), below, between))
-    # About a limit, so that a fixed quantity has its own value and an sd of exactly zero.
-    centre = np.nan_to_num(limits[0], posinf=0.0, neginf=0.0)
-    x -= centre[..., None]
-    mean = x.mean(axis=-1)
-    variance = (np.vecdot(x, x) - (last + 1) * mean**2) / last
-    return np.stack([centre + mean, np.sqrt(variance), *limits])
+    return describe_with_balance(draws, interval)[0]
+
+
+@np.errstate(all="ignore")
+def describe_with_balance(draws: Array, interval: Array) -> tuple[Array, Array]:
+    """Return what `describe` does, and the share of the draws that lie below their mean."""
+    positions = interval * (len(draws) - 1)
+    rows = draws.reshape(len(draws), -1).T
+    (mean, variance, share), (below, above) = row_statistics(rows, positions.astype(np.intp))
+    between = below + (positions % 1)[:, None] * (above - below)
+    limits = np.where(np.isinf(below) | np.isinf(above), below, between)
+    table = np.array([mean, np.sqrt(variance), *limits])
+    return table.reshape(len(table), *draws.shape[1:]), share.reshape(draws.shape[1:])

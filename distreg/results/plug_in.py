@@ -55,7 +55,12 @@ class PlugInQuery(Query):
                 "A hidden Markov model has no plug-in form: the distribution of a row depends on "
                 "the rows before it, and not only on a table of parameters. Leave plug_in out."
             )
-        return cls(query.model, {}, query.index, query.rows, posterior=query)
+        repeats = query.repeats and (cls.of(query.repeats[0]), query.repeats[1])
+        return cls(query.model, {}, query.index, query.rows, repeats=repeats, posterior=query)
+
+    @property
+    def draws(self) -> int:  # noqa: D102
+        return self.posterior.draws
 
     def silent_chunks(self) -> Iterator[tuple[Positions, Conditional]]:  # noqa: D102
         for rows, c in self.posterior.silent_chunks():

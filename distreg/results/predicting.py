@@ -131,7 +131,7 @@ def predict(
     interval, asked = ends(prob), quantity(fit.model.wiring, what, scale, "observation")
     needs: dict[str, Any] = asked.needs | ({"thin": True} if what == "observation" else {})
     check_given(asked, given)
-    needs |= {} if given is None else {"thin": True}
+    needs |= {"merge_repeats": True} if given is None else {"thin": True}
     query = given_query(fit, new, given, groups=groups, seed=key_of(seed), **needs)
 
     def summarise(c: Conditional) -> Array:
@@ -180,7 +180,8 @@ def quantile(
         One column for each of `q`. Categories come as their labels.
     """
     require_order(fit.model.family, "quantiles")
-    levels, query = probabilities("q", q), centile_query(fit, new, given, plug_in, groups=groups)
+    levels = probabilities("q", q)
+    query = centile_query(fit, new, given, plug_in, groups=groups, merge_repeats=given is None)
     back = way_back(fit.model.wiring, scale)
     table = query.table(lambda c: back(predictive.quantiles(c, back.level(levels))), levels)
     return as_response(fit.model.family, table)
@@ -322,7 +323,8 @@ def parameters(fit: Fitted, new: Any = None, *, groups: Groups = True) -> pd.Dat
     def estimates(c: Conditional) -> Array:
         return np.stack([each.describe(c, interval)[0] for each in asked])
 
-    return make_query(fit, new, response="none", groups=groups).table(estimates, names)
+    query = make_query(fit, new, response="none", groups=groups, merge_repeats=True)
+    return query.table(estimates, names)
 
 
 def grid(fit: Fitted, /, *columns: str, points: int = 50, **values: Any) -> pd.DataFrame:

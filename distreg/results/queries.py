@@ -17,6 +17,7 @@ from distreg.results.base import Fitted
 from distreg.results.conditional import Query
 from distreg.results.imputed.stacked import one_table_only, stacking
 from distreg.results.imputed.tables import is_paired
+from distreg.results.repeats import kinds_of_row
 from distreg.results.uncertain.rows import Change, find_unknown, without_slopes
 from distreg.terms import GroupedTerm
 
@@ -91,11 +92,13 @@ def make_query(
     skip_empty_cells: bool = False,
     placeholders: bool = False,
     change: Change | None = None,
+    merge_repeats: bool = False,
 ) -> Query:
     """Prepare a user's rows. Most options go to `Design.transform`.
 
     With `placeholders`, the rows' groups stand for none in particular. A `change` says how the rows
-    were made from others.
+    were made from others. `merge_repeats` is for a caller that only collects a function of each
+    row's distribution, with nothing random in it.
     """
     groups = read_groups(fit, groups)
     design, family = fit.model.structure, fit.model.family
@@ -145,4 +148,11 @@ def make_query(
             trials = Response(np.zeros(rows.n), trials=rows.response.trials)
             family.validate(trials, design.response.name)
     values = fit.draws.thinned if thin else fit.draws.pooled
-    return Query(fit.model, values, frame.index, rows, seed, series, unknown=unknown)
+    query = Query(fit.model, values, frame.index, rows, seed, series, unknown=unknown)
+    # The steps of a series, and rows with an uncertain predictor, also depend on their responses.
+    merged = merge_repeats and not (family.coupled or design.slopes)
+    if merged and (kinds := kinds_of_row(design, frame, rows, groups)) is not None:
+        firsts = frame.iloc[np.flatnonzero(rows.keep)[np.unique(kinds, return_index=True)[1]]]
+        distinct = replace(query, index=firsts.index, rows=transform(firsts, warn=False))
+        return replace(query, repeats=(distinct, kinds))
+    return query

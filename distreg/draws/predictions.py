@@ -12,6 +12,7 @@ from distreg.arrays import Array, Mask, Positions
 from distreg.design import Design
 from distreg.design.wiring import Inputs, Wiring
 from distreg.terms import Block, Rows
+from distreg.terms.blocks import linear_predictor
 from distreg.terms.contributions import Contribution, Randomness
 from distreg.terms.linear.term import LinearTerm
 from distreg.terms.variables import TermDraws, Variable
@@ -143,9 +144,8 @@ class Predictions:
         if parameter in columns:
             _, coefficients = self._dense[parameter]
             # As (rows, draws) and then transposed, so that a row's draws lie together in memory.
-            total = (columns[parameter] @ coefficients.T).T
-            if offset is not None:
-                total += start
+            first = None if offset is None else start[:, None]
+            total = linear_predictor([Block(coefficients)], [columns[parameter]], first).T
         for term in self._terms[parameter]:
             total = term.add_rest(total, rows)
         return np.broadcast_to(total, (self.draws, len(start)))

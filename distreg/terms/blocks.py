@@ -58,7 +58,8 @@ class Block:
     def add_to(self, total: Any, coefficients: Any) -> Any:
         """Return `total` plus the columns times their coefficients, as for `linear_predictor`."""
         if self.codes is None:
-            return total + coefficients @ self.values.T
+            product = coefficients @ self.values.T
+            return product if total is None else total + product
         for codes, values in self.members():
             for j, column in enumerate(values.T):
                 total = total + coefficients[..., j].take(codes, axis=-1) * column
@@ -123,7 +124,8 @@ def linear_predictor(
         The columns of each term.
     coefficients : sequence of arrays
         For each block, (..., columns), or (..., levels, columns) where it has group codes.
-    offset : array or float
+    offset : array, float or None
+        None spares a pass over the result. The first block must then be a dense `Block`.
 
     Returns
     -------

@@ -1,5 +1,7 @@
 """The shortcuts that predictions take for many rows change no result."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -76,3 +78,26 @@ def test_repeated_rows_are_evaluated_once_and_predicted_as_if_alone(formula, fam
     for ask in (fit.predict, fit.parameters, fit.quantile):
         apart = pd.concat([ask(new.iloc[start : start + 30]) for start in range(0, 300, 30)])
         pd.testing.assert_frame_equal(ask(new), apart, rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "options"),
+    [
+        ("y ~ x + (1 + x | g)", "gaussian", {"what": "observation", "seed": 1}),
+        ("y ~ x + (1 | g)", "lognormal", {"groups": "average"}),
+        ("y ~ x + (1 | mm(g, h))", "gamma", {}),
+        ("y ~ gp(x) + cosy(gr=g)", "gaussian", {}),
+        ("y ~ nl(a * exp(b * x)), a ~ n, b ~ 1", "gaussian", {}),
+        ("h ~ x", "categorical", {}),
+        ("y ~ x", distreg.mixture("gaussian", 2), {}),
+    ],
+)
+def test_repeated_rows_in_other_kinds_of_model(rough, formula, family, options):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"n": rng.choice([2, 3], 120), "x": rng.integers(0, 5, 120) / 4})
+    data = data.assign(g=rng.choice([*"abcde"], 120), h=rng.choice([*"abc"], 120))
+    data["y"] = np.exp(data.x) * rng.lognormal(0, 0.2, 120)
+    fit, new = rough(formula, data, family, draws=25), data.replace({"g": {"d": "u", "e": "v"}})
+    with warnings.catch_warnings(action="ignore", category=distreg.DataWarning):  # of new groups
+        apart = pd.concat([fit.predict(new.iloc[at : at + 60], **options) for at in (0, 60)])
+        pd.testing.assert_frame_equal(fit.predict(new, **options), apart, rtol=1e-9)

@@ -60,6 +60,8 @@ class Distribution:
     # Whether the log density involves y and the first parameter only through a multiple of their
     # squared difference. A subclass may have another density, so it does not inherit this.
     least_squares: bool = False
+    # About how many times the usual time its density takes, by which the sampler plans its work.
+    effort: float = 1.0
     # The parameters in which the log density has a corner, and so no curvature in most rows.
     kinked: tuple[str, ...] = ()
     # The probability of the quantile that the family exists to estimate, if there is one.

@@ -94,6 +94,8 @@ class Posterior:
         or, if the first parameter is an ``nl()``, of all its quantities.
     units : list of float
         The size of a substantial effect on each predictor.
+    effort : float
+        How many times the usual time a row takes.
     found : Found or None
         In a model with ``nl()``, the result of the search for its best mode.
     searches : list
@@ -165,6 +167,7 @@ class Posterior:
         self.parameters = tuple(k for k, name in enumerate(self.names) if name in free)
         first = tuple(k for k in self.parameters if self.names[k] in leading)
         self.leading = first or self.parameters[:1]
+        self.effort = max(observed.family.distribution.effort for observed in responses)
         self.one_response = len(responses) == 1
         self.plain_location = self.one_response and not wiring.enters_expression(self.names[0])
         self.label_constraints = np.zeros((0, self.size))

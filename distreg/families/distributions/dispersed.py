@@ -159,6 +159,7 @@ class ComPoisson(_Summed):
     """Conway and Maxwell's counts, P(y) ∝ rate**y / y!**(1 / phi), by their exact mean."""
 
     name = "com_poisson"
+    effort = 10.0
 
     def constants(self, mu: Array, phi: Array) -> list[Array]:
         return [mu, 1 / phi, *conway.solve(mu, 1 / phi)]

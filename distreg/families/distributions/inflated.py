@@ -27,6 +27,7 @@ class _Wrapper(Distribution):
         self.links = {**base.links, **dict.fromkeys(extra, "logit")}
         self.support, self.needs_trials = base.support, base.needs_trials
         self.log_locations, self.precision_powers = base.log_locations, dict(base.precision_powers)
+        self.effort = base.effort
 
     def _split(self, values: tuple[Any, ...]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
         """Return the base's arguments, and the further parameters."""

@@ -92,6 +92,7 @@ class Wiener(Distribution):
     links = {"mu": "identity", "bs": "log", "ndt": "log", "bias": "logit"}
     support = POSITIVE
     needs_decision = True
+    effort = 4.0
 
     def decided_logpdf(self, y: Tensor, decision: Any, *values: Tensor) -> Tensor:
         mu, bs, ndt, bias = values

@@ -163,6 +163,7 @@ class Tweedie(Distribution):
     precision_powers = {"phi": -1.0}
     support = NON_NEGATIVE
     atoms = (0.0,)
+    effort = 12.0
 
     def _compound(self, y: Tensor, mu: Tensor, phi: Tensor, power: Tensor) -> tuple[Tensor, ...]:
         """Return the Poisson rate, each amount's shape, and y in units of their scale."""

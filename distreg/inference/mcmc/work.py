@@ -51,7 +51,7 @@ class Work(NamedTuple):
         system = posterior.system(posterior.parameters)
         dense = system.size * (system.size - system.sparse_size)
         return cls(
-            posterior.nobs * len(posterior.parameters),
+            posterior.nobs * len(posterior.parameters) * posterior.effort,
             _FACTOR_OVERHEAD + _DENSE_ENTRY * dense + _SPARSE_ENTRY * len(system.pattern.rows),
             OVERHEAD + _OVERHEAD_PER_TERM * len(posterior.parts),
         )

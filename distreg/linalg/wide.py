@@ -65,15 +65,61 @@ class WideFactor(NamedTuple):
         return self.unwhiten(self.forward_solve(x))
 
 
-def factorise_wide(columns: Array, weights: Array, precisions: Array) -> WideFactor:
-    """Factor Q for each chain's diagonals of W and P. It is NaN where they overflow."""
-    root_weights, sds, identity = np.sqrt(weights), precisions**-0.5, np.eye(len(columns))
-    triangle = np.empty((len(sds), *identity.shape))
-    for square, own_sds, own_weights in zip(triangle, sds, root_weights, strict=True):
-        scaled = columns * own_sds
-        square[:] = scaled @ scaled.T * own_weights * own_weights[:, None] + identity
+def _outer_products(columns: Array, sds: Array) -> Array:
+    """Return X diag(sds²) X' for each chain. Only the upper triangle is filled."""
+    squares = np.zeros((len(sds), len(columns), len(columns)))
+    for square, own in zip(squares, sds, strict=True):
+        blas.dsyrk(1.0, columns * own, c=square.T, lower=True, overwrite_c=True)
+    return squares
+
+
+def _factorise_plus_identity(squares: Array) -> Array:
+    """Turn each upper triangle of A into L', where LL' = I + A, in place. Return log det L.
+
+    Both are NaN where A overflows.
+    """
+    diagonals = squares.reshape(len(squares), -1)[:, :: squares.shape[1] + 1]
+    diagonals += 1
+    for square in squares:
         if lapack.dpotrf(square.T, lower=True, clean=False, overwrite_a=True)[1]:
             square[:] = np.nan
-    diagonal = triangle.diagonal(axis1=1, axis2=2)
-    log_determinant = np.log(diagonal).sum(axis=1) - np.log(sds).sum(axis=1)
-    return WideFactor(columns, root_weights, sds, triangle, triangle + identity, log_determinant)
+    return np.log(diagonals).sum(axis=1)
+
+
+def factorise_wide(columns: Array, weights: Array, precisions: Array) -> WideFactor:
+    """Factor Q for each chain's diagonals of W and P. It is NaN where they overflow."""
+    root_weights, sds = np.sqrt(weights), precisions**-0.5
+    triangle = _outer_products(columns, sds)
+    triangle *= root_weights[:, None] * root_weights[:, :, None]
+    log_determinant = _factorise_plus_identity(triangle) - np.log(sds).sum(axis=1)
+    raised = triangle + np.eye(len(columns))
+    return WideFactor(columns, root_weights, sds, triangle, raised, log_determinant)
+
+
+class RowCovariance:
+    """M = X V X' + I / w, for each chain's diagonal of V, and any precision w of its noise.
+
+    That is the covariance of the rows with the coefficients integrated out. It costs n²p once, and
+    then n³ / 3 for each w.
+    """
+
+    def __init__(self, columns: Array, variances: Array) -> None:
+        self._products = _outer_products(columns, np.sqrt(variances))
+
+    def _whitened(self, precision: Array, x: Array) -> tuple[Array, Array, Array]:
+        """Return L' and log det L, where LL' = wM, and L^-1 x."""
+        triangle, x = self._products * precision[:, None, None], x.copy()
+        log_determinant = _factorise_plus_identity(triangle)
+        _solve_each(triangle, x, False)
+        return triangle, log_determinant, x
+
+    def log_evidence(self, precision: Array, gap: Array) -> Array:
+        """Return log E[exp(-w |gap - X b|² / 2)], where b ~ Normal(0, V)."""
+        _, log_determinant, z = self._whitened(precision, gap)
+        return -log_determinant - precision * np.vecdot(z, z) / 2
+
+    def solve(self, precision: Array, x: Array) -> Array:
+        """Apply the inverse of M."""
+        triangle, _, z = self._whitened(precision, x)
+        _solve_each(triangle, z, True)
+        return precision[:, None] * z

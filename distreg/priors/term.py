@@ -144,6 +144,9 @@ class TermPrior:
         Set if the last hyperparameter is a scale for each column, as under a shrinkage prior. The
         sampler proposes their coordinates from this logistic distribution, which must be wider
         than the posterior of any. Its other hyperparameters must be unbounded scales.
+    variance_power : float
+        With `local_scales`: a column's variance is about this power of its local scale times the
+        first hyperparameter. It is 0 if that does not hold. It only guides the sampler.
     sigma_guess : float or None
         Set if the prior depends on the noise sigma. It stands in where the family has no sigma.
     free_intercept : bool
@@ -170,6 +173,7 @@ class TermPrior:
     explicit: Sequence[ExplicitTerm] = ()
     transform: Transform | None = None
     local_scales: tuple[Any, Any] | None = None
+    variance_power = 0.0
     sigma_guess: float | None = None
     free_intercept = False
     average: tuple[Array, float]

@@ -167,6 +167,7 @@ class Horseshoe(ShrinkagePrior):
 
     options = ("expected", "slab_scale", "slab_df")
     scalars = ("tau", "slab")
+    variance_power = 2.0
 
     def __init__(
         self,
@@ -189,7 +190,7 @@ class Horseshoe(ShrinkagePrior):
         ]
 
     def diagonal(self, hypers: Any) -> Any:  # noqa: D102
-        return (hypers[..., :1] * hypers[..., 2:]) ** -2 + 1 / hypers[..., 1:2]
+        return 1 / (hypers[..., :1] * hypers[..., 2:]) ** 2 + 1 / hypers[..., 1:2]
 
     def tie(self, hypers: Any, log_sigma: Any) -> tuple[Any, float]:  # noqa: D102
         return -np.log(self._global) - log_sigma, -1.0
@@ -215,6 +216,7 @@ class R2D2(ShrinkagePrior):
 
     options = ("r2", "r2_std", "concentration", "importance", "positive_probs")
     scalars, vectors = ("R2",), ("share",)
+    variance_power = 1.0
 
     def __init__(
         self,
@@ -255,7 +257,7 @@ class R2D2(ShrinkagePrior):
         return (1 + self._lean**2) / (hypers[..., :1] * hypers[..., 1:])
 
     def mean(self, hypers: Any) -> Any:  # noqa: D102
-        return self._lean * self.diagonal(hypers) ** -0.5
+        return self._lean * self.diagonal(hypers) ** -0.5 if self._lean.any() else 0.0
 
     def tie(self, hypers: Any, log_sigma: Any) -> tuple[Any, float]:  # noqa: D102
         return namespace(hypers).log(hypers[..., 1:].sum(axis=-1)) - 2 * log_sigma, -2.0

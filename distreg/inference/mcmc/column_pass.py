@@ -33,8 +33,6 @@ from distreg.kernels.compiling import compiled
 from distreg.model.joint_prior import JointPrior
 from distreg.model.parts import Part
 
-# For each column, its own included. More of them gain less than they cost.
-_CANDIDATES = 3
 # The ramp ends where a coefficient's prior sd is this many standard errors, so that the data hold
 # it; and it begins at a sd that is so many times smaller, which the data hardly notice.
 _LARGE_SD, _RAMP_RATIO = 4.0, 12.0
@@ -179,15 +177,19 @@ def _visit(quadratic: Any, options: Any, order: Any, noise: Any, b: Any, chosen:
 class ColumnPass:
     """The pass for one term whose prior has local scales.
 
+    Each column has so many `candidates`, its own scale included.
+
     Attributes
     ----------
     globals, locals : array of int, and slice
         Where the coordinates of its global and its local scales are in t.
     """
 
-    def __init__(self, priors: JointPrior, part: Part, rng: np.random.Generator) -> None:
+    def __init__(
+        self, priors: JointPrior, part: Part, candidates: int, rng: np.random.Generator
+    ) -> None:
         assert part.prior.local_scales is not None
-        self._prior, self._rng = part.prior, rng
+        self._prior, self._count, self._rng = part.prior, candidates, rng
         self._centre, self._scale = part.prior.local_scales
         self.globals, local = np.split(priors.coordinates(part), [-part.prior.size])
         self.locals = slice(local[0], local[-1] + 1)
@@ -220,7 +222,7 @@ class ColumnPass:
         Each column's first candidate is its present scale. The others have a logistic x.
         """
         present = ends[0, :, self.locals].copy()
-        uniform = self._rng.random((len(present), _CANDIDATES, present.shape[1]))
+        uniform = self._rng.random((len(present), self._count, present.shape[1]))
         x = self._centre + self._scale * np.log(uniform / (1 - uniform))
         local, log_weights = _place_on_ramp(x, present, *self._ramp(ends))
         size = np.abs(x - self._centre) / self._scale
@@ -251,7 +253,7 @@ class ColumnPass:
         moved, chosen = b.copy(), np.zeros(b.shape, np.int64)
         log_ratio, rise = _visit(tuple(quadratic), options, order, noise, moved, chosen)
         # The places of the chosen candidates in one end's flattened array.
-        first = np.arange(len(b))[:, None] * _CANDIDATES
+        first = np.arange(len(b))[:, None] * self._count
         picked = (first + chosen) * prior.size + np.arange(prior.size)
         new, own = new.copy(), hypers[-1, :, 0].copy()
         new[:, self.locals], own[:, count:] = local[-1].take(picked), values[-1].take(picked)

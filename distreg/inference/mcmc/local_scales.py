@@ -14,13 +14,16 @@ from distreg.inference.proposal import FAST_TUNING, WALK_TARGET, GuidedWalk, met
 from distreg.model.parts import Part
 from distreg.model.posterior import Posterior
 
+# For each column, its own included. One of them then mostly lies on the other side of the choice
+# between negligible and large.
+_CANDIDATES = 8
 # The share of the columns that a pass visits is tuned to this acceptance rate.
 _TARGET_ACCEPTANCE = 0.5
 # If most passes of warm-up were accepted less often than this, the surrogate is poor. Only a few
 # columns at a time then get through, so a second pass visits this many times fewer.
 _GOOD_ACCEPTANCE, _FEWER = 0.9, 5
-# The first global scale, which all columns share, mixes slowest of all. So it gets further steps.
-_MORE_STEPS = 2
+# The first global scale, which all columns share, mixes slowest of all. So it gets a further step.
+_MORE_STEPS = 1
 
 
 class LocalScales:
@@ -28,7 +31,7 @@ class LocalScales:
 
     def __init__(self, posterior: Posterior, part: Part, rng: np.random.Generator) -> None:
         self._posterior, self._part, self._rng = posterior, part, rng
-        self._columns = ColumnPass(posterior.priors, part, rng)
+        self._columns = ColumnPass(posterior.priors, part, _CANDIDATES, rng)
         self._walks = [GuidedWalk(place, FIRST_GLOBAL_STEP) for place in self._columns.globals]
         self._share = 1.0
         # During warm-up each poor pass adds a vote, and each good one takes a vote away.

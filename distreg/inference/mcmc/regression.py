@@ -39,6 +39,8 @@ from distreg.model.squares import SquaresLikelihood
 _ROUNDS = (0, None, 0, -1, 0, None, 0, -1)
 # For the same reason, the steps are shorter than a walk's usual ones.
 _TARGET_ACCEPTANCE = 0.68
+# For each column, its own included. Passes are cheap here, so more of them beat more candidates.
+_CANDIDATES = 3
 # A round without a step goes over the columns so many times. That needs no new candidates, which
 # are most of the cost of a pass.
 _LAPS = 4
@@ -75,7 +77,9 @@ class Regression:
             priors.centre[0, sigma],
             priors.given(priors.start).diagonal[0, sigma],
         )
-        self._passes = {part: ColumnPass(priors, part, rng) for part in priors.with_local_scales}
+        self._passes = {
+            part: ColumnPass(priors, part, _CANDIDATES, rng) for part in priors.with_local_scales
+        }
         self._global_walks = {
             part: [GuidedWalk(place, FIRST_GLOBAL_STEP) for place in own.globals]
             for part, own in self._passes.items()

@@ -3,10 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import distreg
-from distreg.inference.mcmc import wide
-from distreg.linalg.wide import factorise_wide
+from distreg.inference.mcmc import regression, wide
+from distreg.linalg.wide import RowCovariance, factorise_wide
 
 
 def test_the_factor_is_a_root_of_the_dense_covariance():
@@ -22,6 +23,18 @@ def test_the_factor_is_a_root_of_the_dense_covariance():
     np.testing.assert_allclose(transposed, root.mT, atol=1e-10)
     np.testing.assert_allclose(root.mT @ precision @ root, np.tile(np.eye(p), (3, 1, 1)), atol=1e-7)
     np.testing.assert_allclose(2 * factor.log_determinant, np.linalg.slogdet(precision)[1])
+
+
+def test_the_covariance_of_the_rows_equals_the_dense_one():
+    rng, n, p = np.random.default_rng(0), 6, 15
+    columns, variances = rng.normal(size=(n, p)), rng.lognormal(0, 2, (3, p))
+    precision, gap = rng.lognormal(0, 2, 3), rng.normal(size=(3, n))
+    dense = (columns * variances[:, None]) @ columns.T + np.eye(n) / precision[:, None, None]
+    covariance = RowCovariance(columns, variances)
+    np.testing.assert_allclose(np.matvec(dense, covariance.solve(precision, gap)), gap)
+    density = [stats.multivariate_normal.logpdf(x, cov=m) for x, m in zip(gap, dense, strict=True)]
+    constant = n / 2 * np.log(precision / (2 * np.pi))
+    np.testing.assert_allclose(covariance.log_evidence(precision, gap) + constant, density)
 
 
 @pytest.mark.slow
@@ -49,5 +62,6 @@ def test_it_has_the_posterior_of_the_dense_sampler(
         return found
 
     monkeypatch.setattr(wide.RowSpace, "of", row_space)
+    monkeypatch.setattr(regression.Regression, "of", lambda *_: None)
     assert_agree(*(x.fit(draws=900, seed=1, progress=False) for x in (by_rows, dense)))
     assert used == {by_rows.posterior}

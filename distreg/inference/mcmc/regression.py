@@ -3,7 +3,7 @@
 Its likelihood is a sum of squares, so a `column_pass` needs no surrogate and no correction, and the
 residuals are all that must be kept between passes. A sweep has two parts.
 
-1. Several *rounds*: a pass with a step of a global scale, then a draw of sigma given the residuals.
+1. Several *rounds*: a pass, mostly with a step of a global scale, then sigma given the residuals.
 2. Steps of sigma with all coefficients integrated out, and then an exact draw of them all. Many
    coefficients can fit the rows as closely as sigma says, and so hold it in place in a round. With
    prior means m and variances V, and a precision w of the noise,
@@ -124,8 +124,10 @@ class Regression:
             state = _State(b, t, hypers, residuals, self._log_prior(b, t, hypers))
             for which in _ROUNDS:
                 for part, walks in self._global_walks.items():
-                    walk = walks[which] if walks and which is not None else None
-                    accepted.append(self._pass(state, part, walk, tuning_rate))
+                    if which is None:
+                        accepted.append(self._pass(state, part, None, tuning_rate))
+                    elif walks:
+                        accepted.append(self._pass(state, part, walks[which], tuning_rate))
                 self._redraw_sigma(state)
             prior = self._posterior.priors.given(t)
             self._integrate(state, prior, tuning_rate)

@@ -1,7 +1,7 @@
 """Pool what several copies of a sampler have learnt while they tuned themselves.
 
 A class names in `TUNED` the attributes that tuning changes. Each is a number, a `Log`, another such
-object, a list of those, or None.
+object, a list or dict of those, or None.
 """
 
 from collections.abc import Iterator, Sequence
@@ -16,10 +16,13 @@ class Log(list[Any]):
 
 def _attributes(x: Any) -> Iterator[tuple[Any, str]]:
     """Yield each number and log within `x`, as its owner and its name."""
-    for owner in filter(None, x if isinstance(x, list) else [x]):
-        for name in owner.TUNED:
-            if isinstance(value := getattr(owner, name), float | int | Log):
-                yield owner, name
+    if isinstance(x, list | dict):
+        for each in x.values() if isinstance(x, dict) else x:
+            yield from _attributes(each)
+    elif x is not None:
+        for name in x.TUNED:
+            if isinstance(value := getattr(x, name), float | int | Log):
+                yield x, name
             else:
                 yield from _attributes(value)
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 
-from distreg.arrays import Array, Indices
+from distreg.arrays import Array, as_slice
 from distreg.errors import OptionError
 from distreg.kernels import Kernel
 from distreg.priors.explicit import Explicit
@@ -136,13 +136,6 @@ def _kernel(name: str, keys: tuple[str, ...], bounds: Bounds, slope: bool) -> Ke
     return Kernel(list(parameters.values()), [t], [pt.grad(density, t) if slope else v, density])
 
 
-def _as_index(places: list[int]) -> slice | Indices:
-    """Return rising places as a slice if they have no gap, which is far quicker to index by."""
-    if places and places[-1] - places[0] == len(places) - 1:
-        return slice(places[0], places[-1] + 1)
-    return np.array(places, np.int64)
-
-
 class Hypers:
     """All of a model's hyperparameters, evaluated together.
 
@@ -158,7 +151,7 @@ class Hypers:
         each = [hyper for hyper in hypers for _ in range(hyper.count)]
         self._fixed = np.array([np.nan if isinstance(h.prior, Prior) else h.prior for h in each])
         self.free = np.flatnonzero(np.isnan(self._fixed))
-        self._free = _as_index(self.free.tolist())
+        self._free = as_slice(self.free)
         free = [each[i] for i in self.free]
         self._unit = np.array([hyper.unit for hyper in free])
         self._shift = np.array([hyper.shift for hyper in free])
@@ -166,7 +159,7 @@ class Hypers:
         for i, hyper in enumerate(free):
             if not hyper.tied:
                 alike[hyper.prior, hyper.bounds].append(i)
-        self._alike = [(free[at[0]].kernel(), _as_index(at)) for at in alike.values()]
+        self._alike = [(free[at[0]].kernel(), as_slice(np.array(at))) for at in alike.values()]
         self._lower, self._upper = np.zeros(len(free)), np.full(len(free), np.inf)
         for (_, bounds), at in alike.items():
             self._lower[at], self._upper[at] = bounds

@@ -45,10 +45,11 @@ def share(task, jobs):
         ("y ~ s(x, k=5) + (1 + z | h), sigma ~ w", "student"),
         ("y ~ horseshoe(x + z + w + v)", "gaussian"),
         ("y ~ x + ar1(month)", "gaussian"),
+        ("y ~ horseshoe(C(month))", "gaussian"),
         ("y ~ 1", distreg.mixture("gaussian", 2)),
         (["y ~ x", "z ~ w"], "gaussian"),
     ],
-    ids=["easy", "shrinkage", "crowded", "mixture", "joint"],
+    ids=["easy", "shrinkage", "crowded", "wide", "mixture", "joint"],
 )
 def test_the_draws_do_not_depend_on_the_cores(rough, make_rows, sent, formula, family):
     model = formula, make_rows(60), family

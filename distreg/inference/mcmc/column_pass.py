@@ -185,6 +185,8 @@ class ColumnPass:
         Where the coordinates of its global and its local scales are in t.
     """
 
+    TUNED = "_log_global", "_log_curvature"
+
     def __init__(
         self, priors: JointPrior, part: Part, candidates: int, rng: np.random.Generator
     ) -> None:
@@ -196,23 +198,24 @@ class ColumnPass:
         *self._kernels, self._local_kernel = (hyper.kernel() for hyper in part.prior.hypers)
         self._units = np.array([hyper.unit for hyper in part.prior.hypers[:-1]])
         # The logs of the first global scale and of a column's curvature, as warm-up found them.
-        self._typical: Array | None = None
+        self._log_global = self._log_curvature = math.nan
 
     def tune(self, t: Array, quadratic: Quadratic, tuning_rate: float) -> None:
         """Place the ramp, by running means over the chains. Until then there is none."""
         if tuning_rate and self._prior.variance_power:
             now = np.array([t[:, self.globals[0]].mean(), np.log(quadratic.curvatures.mean())])
             if np.isfinite(now).all():
-                before = now if self._typical is None else self._typical
-                self._typical = before + tuning_rate * (now - before)
+                before = np.array([self._log_global, self._log_curvature])
+                before = now if math.isnan(self._log_global) else before
+                self._log_global, self._log_curvature = before + tuning_rate * (now - before)
 
     def _ramp(self, ends: Array) -> tuple[float, float, Array]:
         """Return where the ramp starts, its width, and the shift at each end and chain."""
-        if self._typical is None:
+        if math.isnan(self._log_global):
             return 0.0, 1.0, np.zeros(ends.shape[:2])
-        (log_global, log_curvature), power = self._typical, self._prior.variance_power
+        log_global, power = self._log_global, self._prior.variance_power
         width = 2 * math.log(_RAMP_RATIO) / power
-        top = (2 * math.log(_LARGE_SD) - log_curvature) / power - log_global
+        top = (2 * math.log(_LARGE_SD) - self._log_curvature) / power - log_global
         shift = log_global - ends[:, :, self.globals[0]]
         return top - width, width, np.maximum(shift, -_MOST_SQUEEZE * width)
 

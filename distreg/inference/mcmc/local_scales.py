@@ -29,7 +29,7 @@ _MORE_STEPS = 1
 class LocalScales:
     """The move for one term whose prior has local scales."""
 
-    TUNED = "_walks", "_share", "_votes_for_second_pass"
+    TUNED = "_columns", "_walks", "_share", "_votes_for_second_pass"
 
     def __init__(self, posterior: Posterior, part: Part, rng: np.random.Generator) -> None:
         self._posterior, self._part, self._rng = posterior, part, rng

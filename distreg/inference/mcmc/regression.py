@@ -63,6 +63,10 @@ class _State(NamedTuple):
 class Regression:
     """The sweep. Make it by `of`. `sigma` is the place in b of log sigma, less any offset."""
 
+    TUNED = "_passes", "_global_walks", "_sigma_walk"
+    # The rounds of a sweep are mostly overhead, unless the columns are very many.
+    small_steps = len(_ROUNDS)
+
     def __init__(self, posterior: Posterior, sigma: int, rng: np.random.Generator) -> None:
         self._posterior, self._sigma, self._rng = posterior, sigma, rng
         priors, (chunk,) = posterior.priors, posterior.likelihood.chunks

@@ -17,6 +17,7 @@ the third. The others are added during warm-up if it struggles, or if a rival mo
 
 If the third is the only one and the rows are costly, `transitions` stand in for it in most sweeps.
 If a prior is a mixture of normals, such as Student's t, a Gibbs draw of its weights comes first.
+A wide gaussian regression under shrinkage priors has `regression` in the place of moves 2 to 5.
 """
 
 import contextlib
@@ -101,7 +102,7 @@ class Sampler:
         The one that all its moves use.
     """
 
-    TUNED = "_joint", "_blocks", "_terms", "_leaps", "_centred_walks"
+    TUNED = "_joint", "_blocks", "_terms", "_leaps", "_centred_walks", "_regression"
 
     def __init__(self, approximation: Approximation, count: int, rng: np.random.Generator) -> None:
         self.surrogate, self.rng = approximation.surrogate, rng
@@ -117,6 +118,12 @@ class Sampler:
         self._joint_is_cheap = local_scales <= _MOST_JOINT_LOCAL_SCALES
         self._leaps = Leaps(approximation, rng) if has_ridge(posterior) else None
         self._only_leaps = bool(self._leaps and self._leaps.sufficient and not self._rivals)
+        self._regression = None
+        if local_scales:
+            # Late, since numba is slow to import.
+            from distreg.inference.mcmc.regression import Regression
+
+            self._regression = Regression.of(posterior, rng)
         self.add_blocks_if_needed()
 
     @property
@@ -126,6 +133,8 @@ class Sampler:
     @property
     def small_steps(self) -> int:
         """How many steps of a sweep are little but overhead."""
+        if self._regression:
+            return self._regression.small_steps
         return sum(len(move.proposals) for move in self._terms)
 
     @property
@@ -147,6 +156,8 @@ class Sampler:
                 return self._leaps.acceptance
         if self._jumps:
             self._jumps(self.chains)
+        if self._regression:
+            return self._regression(self.chains, tuning_rate)
         for walk in self._centred_walks:
             self._move_scale_with_b_held(walk, tuning_rate)
         moves = list(self._blocks)
@@ -188,10 +199,10 @@ class Sampler:
 
     @property
     def easy(self) -> bool:
-        """Whether the joint move alone serves, and its chains soon forget their starts."""
+        """Whether the joint move or the `regression` alone serves, and soon forgets its start."""
         priors = self._posterior.priors
         other_moves = self._blocks or self._leaps or priors.with_local_scales or priors.with_mixing
-        return not (self.struggling or self._rivals or other_moves)
+        return not self._rivals and bool(self._regression or not (self.struggling or other_moves))
 
     def step_scales_by_term(self, parts: list[Part]) -> None:
         """Leave the scales of some group terms to moves of their own."""
@@ -271,6 +282,11 @@ class Sampler:
             if self._leaps.sufficient:
                 return
         self.add_robust_moves(b, t)
+
+    def start_afresh(self, approximation: Approximation, count: int) -> None:
+        """Go on with so many new chains."""
+        self.chains = _start(approximation, count, self.rng)
+        self.forget()
 
     def restart(self, b: Array, t: Array) -> None:
         """Go on with one chain from each of some earlier draws, and the same tuning."""

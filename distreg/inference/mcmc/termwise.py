@@ -50,16 +50,12 @@ class TermMove(Move):
         self._move_scales(chains, self._whitened(chains, joint, tuning_rate), tuning_rate)
 
 
-def count_steps(posterior: Posterior, parts: list[Part]) -> int:
-    """Return how many proposals the scales of some terms take, one term at a time."""
-    return sum(-(-len(posterior.priors.coordinates(part)) // MOST_TOGETHER) for part in parts)
-
-
 def terms_to_step_alone(posterior: Posterior, chains: int) -> list[Part]:
     """Return the group terms that have scales of their own, or none if that would save little."""
     grouped = (x for x in posterior.parts if x.term.sparse and x.term.sparse.independent)
     parts = [x for x in grouped if x.prior.covers is None and len(posterior.priors.coordinates(x))]
-    work, steps = Work.of(posterior), count_steps(posterior, parts)
+    steps = sum(-(-len(posterior.priors.coordinates(x)) // MOST_TOGETHER) for x in parts)
+    work = Work.of(posterior)
     alone, together = work._replace(factorisation=0.0).batch(chains), work.batch(chains)
     # Each term must first be whitened, and afterwards all of them together.
     cost = (steps + len(parts)) * alone + together

@@ -13,7 +13,7 @@ from tqdm import tqdm
 from distreg.inference.approximation.nested import Approximation
 from distreg.inference.mcmc.sampler import Sampler
 from distreg.inference.mcmc.teams import advance
-from distreg.inference.mcmc.termwise import count_steps, terms_to_step_alone
+from distreg.inference.mcmc.termwise import terms_to_step_alone
 from distreg.inference.mcmc.work import Work, rows_per_pass
 from distreg.inference.run import Run
 
@@ -60,18 +60,20 @@ def _window(run: Run, sampler: Sampler, sweeps: int, bar: tqdm, may_add_moves: b
 
 def _brief(run: Run, approximation: Approximation, bar: tqdm) -> Sampler | None:
     """Return a sampler that is ready, or None as soon as the posterior shows itself not easy."""
-    terms = terms_to_step_alone(run.posterior, run.chains)
-    work = Work.of(run.posterior).with_small_steps(count_steps(run.posterior, terms))
-    strands = work.strands(run.chains, run.draws, sum(_FEWEST_SWEEPS))
-    sampler = Sampler(approximation, strands * run.chains, run.rng)
-    sampler.step_scales_by_term(terms)
+    sampler = Sampler(approximation, run.chains, run.rng)
+    if not sampler.easy:
+        return None
+    sampler.step_scales_by_term(terms_to_step_alone(run.posterior, run.chains))
+    work = Work.of(run.posterior).with_small_steps(sampler.small_steps)
+    if (strands := work.strands(run.chains, run.draws, sum(_FEWEST_SWEEPS))) > 1:
+        sampler.start_afresh(approximation, strands * run.chains)
     states = np.array(_BRIEF_STATES) // max(strands * run.chains, 4)
     first, second, final = np.maximum(states, _FEWEST_SWEEPS).tolist()
     bar.reset(first + second + final + -(-run.draws // strands))
     for sweeps in first, second:
+        _window(run, sampler, sweeps, bar, may_add_moves=False)
         if not sampler.easy:
             return None
-        _window(run, sampler, sweeps, bar, may_add_moves=False)
         sampler.try_transitions()
     tune_steps(run, sampler, bar, final)
     sampler.try_transitions()

@@ -79,7 +79,11 @@ def advance(run: Run, sampler: Sampler, rates: Sequence[float], every: int, bar:
     sampler.forget()
     starts = zip(np.split(b, count), np.split(t, count), sampler.rng.spawn(count), strict=True)
     jobs = [(sampler, *start) for start in starts]
-    task, cores = partial(_run_team, rates, every), min(usable_cores(run.cores), count)
+    repays = len(rates) * len(b) * work.per_chain > work.sending
+    task, cores = (
+        partial(_run_team, rates, every),
+        min(usable_cores(run.cores), count) if repays else 1,
+    )
     paths, ends_b, ends_t, tunings = zip(
         *share_out(task, jobs, cores, bar, len(rates)), strict=True
     )

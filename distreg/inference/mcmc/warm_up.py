@@ -3,8 +3,9 @@
 After each window the surrogate and the proposals are fitted to its draws, as Stan refits its
 metric. Then the step lengths alone are tuned to the last fit.
 
-Most posteriors are *easy*: the joint move alone serves, in a few steps. They get a brief warm-up,
-in which many strands soon gather the draws for a refit. Any other gets the full one.
+Most posteriors are *easy*: the joint move alone serves, in a few steps, and the chains soon forget
+where they were. They get a brief warm-up, in which many strands soon gather the draws for a refit.
+Any other gets the full one.
 """
 
 import numpy as np
@@ -12,7 +13,7 @@ from tqdm import tqdm
 
 from distreg.inference.approximation.nested import Approximation
 from distreg.inference.mcmc.sampler import Sampler
-from distreg.inference.mcmc.teams import advance
+from distreg.inference.mcmc.teams import Path, advance
 from distreg.inference.mcmc.termwise import terms_to_step_alone
 from distreg.inference.mcmc.work import Work, rows_per_pass
 from distreg.inference.run import Run
@@ -21,6 +22,9 @@ from distreg.inference.run import Run
 _WINDOWS, FINAL_SWEEPS = (40, 80, 130), 40
 # A brief warm-up's windows gather so many states, in no fewer sweeps than the second numbers.
 _BRIEF_STATES, _FEWEST_SWEEPS = (160, 400, 80), (12, 24, 12)
+# It gives way to a full one if any of so many unknowns has this autocorrelation at this lag. A
+# default run would then have some 200 effective draws of it.
+_MOST_WATCHED, _MOST_AUTOCORRELATION, _LAG = 500, 0.45, 8
 # The tuning rate is one of these over sqrt(delay + sweeps so far): it starts below 1, and decays.
 _WINDOW_RATE, _FINAL_RATE, _RATE_DELAY = 1.5, 1.0, 4
 # How many draws a surrogate is averaged over, at a pass each.
@@ -44,7 +48,7 @@ def tune_steps(run: Run, sampler: Sampler, bar: tqdm, sweeps: int = FINAL_SWEEPS
     advance(run, sampler, _rates(_FINAL_RATE, sweeps), sweeps, bar)
 
 
-def _window(run: Run, sampler: Sampler, sweeps: int, bar: tqdm, may_add_moves: bool) -> None:
+def _window(run: Run, sampler: Sampler, sweeps: int, bar: tqdm, may_add_moves: bool) -> Path:
     path = advance(run, sampler, _rates(_WINDOW_RATE, sweeps), 1, bar)
     rows = run.posterior.nobs * (1 + 2 * len(run.posterior.parameters))
     wanted = np.clip(_MOST_LEARNING_ROWS // rows, _FEWEST_LEARNING_DRAWS, LEARNING_DRAWS)
@@ -56,6 +60,17 @@ def _window(run: Run, sampler: Sampler, sweeps: int, bar: tqdm, may_add_moves: b
         if sampler.needs_jumps:
             sampler.add_robust_moves(b, t)
         sampler.add_blocks_if_needed()
+    return path
+
+
+def _forgets(path: Path) -> bool:
+    """Say whether every unknown soon forgets its value, as it does not along a ridge or a tail."""
+    for x in path.t, path.b[:, :, :: -(-path.b.shape[2] // _MOST_WATCHED)]:
+        jumps = np.square(x[:, _LAG:] - x[:, :-_LAG]).mean(axis=(0, 1))
+        # The mean squared jump is twice the variance, times one less the autocorrelation.
+        if not (jumps >= 2 * x.var(axis=(0, 1)) * (1 - _MOST_AUTOCORRELATION)).all():
+            return False
+    return True
 
 
 def _brief(run: Run, approximation: Approximation, bar: tqdm) -> Sampler | None:
@@ -71,10 +86,12 @@ def _brief(run: Run, approximation: Approximation, bar: tqdm) -> Sampler | None:
     first, second, final = np.maximum(states, _FEWEST_SWEEPS).tolist()
     bar.reset(first + second + final + -(-run.draws // strands))
     for sweeps in first, second:
-        _window(run, sampler, sweeps, bar, may_add_moves=False)
+        path = _window(run, sampler, sweeps, bar, may_add_moves=False)
         if not sampler.easy:
             return None
         sampler.try_transitions()
+    if not _forgets(path):
+        return None
     tune_steps(run, sampler, bar, final)
     sampler.try_transitions()
     return sampler if sampler.easy else None

@@ -27,6 +27,8 @@ _SLIGHT = 6e6
 _TEAM_WORK = 4
 # A run of less work than this, some two seconds, is over before another process has started.
 _WORTH_TEAMS = 5e7
+# To send one entry of the columns takes about a quarter of this.
+_SENDING = 32
 # So many entries of a matrix cost as much as one row, in a solve.
 _ENTRIES_PER_ROW = 10
 
@@ -39,21 +41,28 @@ def rows_per_pass(posterior: Posterior) -> float:
 
 
 class Work(NamedTuple):
-    """The cost of a pass and of a factorisation for one chain, and the overhead of a batch."""
+    """The cost of a pass and of a factorisation for one chain, the overhead of a batch, and more.
+
+    `sending` is the least work that repays sending the model to another process.
+    """
 
     rows: float
     factorisation: float
     overhead: float
+    sending: float
 
     @classmethod
     def of(cls, posterior: Posterior) -> "Work":
         """Estimate them from the sizes of a model."""
         system = posterior.system(posterior.parameters)
         dense = system.size * (system.size - system.sparse_size)
+        # Without hyperparameters, all chains share one factor and only solve with it.
+        per_entry = _DENSE_ENTRY if posterior.priors.hypers.free.size else 1 / _ENTRIES_PER_ROW
         return cls(
             posterior.nobs * len(posterior.parameters) * posterior.effort,
-            _FACTOR_OVERHEAD + _DENSE_ENTRY * dense + _SPARSE_ENTRY * len(system.pattern.rows),
+            _FACTOR_OVERHEAD + per_entry * dense + _SPARSE_ENTRY * len(system.pattern.rows),
             OVERHEAD + _OVERHEAD_PER_TERM * len(posterior.parts),
+            _SENDING * posterior.nobs * (system.size - system.sparse_size) / len(system.parameters),
         )
 
     @property

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import distreg
+from benchmarks.audit.cases import simulate
 from distreg import Prior
 from distreg.families import has_one_mode
 
@@ -29,6 +30,24 @@ def test_the_same_in_another_family(rough):
     rows = misrecorded(300)
     fit = rough("y ~ x0", rows | {"y": np.exp(rows["y"] / 10)}, "bct")
     assert fit.summary()["mean"]["mu", "x0"] == pytest.approx(0.2, abs=0.015)
+
+
+def assert_near_the_truth(fit, case):
+    truths = case.slopes | case.others
+    found = fit.summary().loc[list(truths)]
+    assert (np.abs(found["mean"] - list(truths.values())) < 4 * found["sd"]).all(), found
+
+
+@pytest.mark.parametrize(("family", "index"), [("gev", 15), ("exgaussian", 38)])
+def test_the_mean_follows_a_far_row_that_a_tail_could_take_up(trusted, family, index):
+    case = simulate(family, "one far row", index, 1)
+    assert_near_the_truth(trusted(case.formula, case.data, family), case)
+
+
+@pytest.mark.parametrize(("family", "index"), [("gamma", 5), ("gamma", 47), ("beta", 2)])
+def test_rounding_makes_no_mode_where_a_far_row_has_a_huge_precision(rough, family, index):
+    case = simulate(family, "one far row", index, 1)
+    assert_near_the_truth(rough(case.formula, case.data, family), case)
 
 
 @pytest.mark.parametrize(("centre", "nu"), [(10, 1), (1, 2)])

@@ -23,7 +23,7 @@ from distreg.families.distributions.categories import Categorical
 from distreg.families.distributions.counts import Binomial
 from distreg.families.distributions.positive import Beta
 from distreg.families.links import LINKS
-from distreg.families.numerics.stable import log_add
+from distreg.families.numerics.stable import if_computable, log_add
 from distreg.families.response import Tensor
 
 # Shares that were rounded to whole percentages may miss a sum of 1 by half of one each.
@@ -88,7 +88,8 @@ class Dirichlet(Composition):
         y, values, phi = arguments[: self.count], arguments[self.count :], arguments[-1]
         concentrations = [phi * pt.exp(x) for x in self._log_shares(values)]
         each = zip(concentrations, y, strict=True)
-        return pt.gammaln(phi) + sum((a - 1) * pt.log(x / sum(y)) - pt.gammaln(a) for a, x in each)
+        terms = ((a - 1) * pt.log(x / sum(y)) - pt.gammaln(a) for a, x in each)
+        return if_computable(phi, pt.gammaln(phi) + sum(terms))
 
     def adds_up(self, y: Any) -> Mask:
         return abs(y.sum(axis=-1) - 1) < _ROUNDED_SHARE * self.count

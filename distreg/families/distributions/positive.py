@@ -14,7 +14,15 @@ from distreg.families.defaults import Default, Sample
 from distreg.families.distribution import Distribution
 from distreg.families.numerics import numeric
 from distreg.families.numerics.incomplete import log_beta_lower, log_gamma_lower, log_gamma_upper
-from distreg.families.numerics.stable import LOG_ROOT_2PI, complement, log, log_ndtr, logit, over
+from distreg.families.numerics.stable import (
+    LOG_ROOT_2PI,
+    complement,
+    if_computable,
+    log,
+    log_ndtr,
+    logit,
+    over,
+)
 from distreg.families.response import POSITIVE, UNIT, Tensor
 
 # A precision is an inverse square of a scale, so its log ranges more widely.
@@ -32,7 +40,7 @@ class Gamma(Distribution):
     def logpdf(self, y: Tensor, mu: Tensor, shape: Tensor) -> Tensor:
         ratio = pt.log(y) - log(mu)
         constant = shape * log(shape) - pt.gammaln(shape)
-        return shape * (ratio - pt.exp(ratio)) + constant - pt.log(y)
+        return if_computable(shape, shape * (ratio - pt.exp(ratio)) + constant - pt.log(y))
 
     def logcdf(self, y: Tensor, mu: Tensor, shape: Tensor) -> Tensor:
         return log_gamma_lower(shape, pt.log(y) + log(shape) - log(mu))
@@ -105,7 +113,7 @@ class Beta(Distribution):
     def logpdf(self, y: Tensor, mu: Tensor, phi: Tensor) -> Tensor:
         a, b = mu * phi, complement(mu) * phi
         powers = a * pt.log(y) + b * pt.log1p(-y) - (pt.log(y) + pt.log1p(-y))
-        return powers + pt.gammaln(phi) - pt.gammaln(a) - pt.gammaln(b)
+        return if_computable(phi, powers + pt.gammaln(phi) - pt.gammaln(a) - pt.gammaln(b))
 
     def logcdf(self, y: Tensor, mu: Tensor, phi: Tensor) -> Tensor:
         return log_beta_lower(mu * phi, complement(mu) * phi, logit(y))

@@ -21,6 +21,9 @@ LOG_2 = math.log(2)
 LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
 # Exponents are held below this where an overflow would turn an unused gradient into NaN.
 MAX_EXPONENT = 300.0
+# Log gammas of a precision cancel, and leave a rounding error that is 0.05 here and grows in
+# proportion. It would make false modes, where a row's precision is free to be huge.
+MOST_PRECISION = 1e13
 
 
 def note(x: Tensor, **forms: Tensor) -> Tensor:
@@ -47,6 +50,11 @@ def logit(p: Tensor) -> Tensor:
 def over(x: Tensor, scale: Tensor) -> Tensor:
     """Return x / scale, in a form whose gradient does not square the scale."""
     return x * pt.exp(-scale.tag.log) if hasattr(scale.tag, "log") else x / scale
+
+
+def if_computable(precision: Tensor, log_density: Tensor) -> Tensor:
+    """Return a gamma, beta or Dirichlet log density, which is none beyond `MOST_PRECISION`."""
+    return pt.switch(precision < MOST_PRECISION, log_density, -np.inf)
 
 
 def xlog(k: Tensor, x: Tensor) -> Tensor:

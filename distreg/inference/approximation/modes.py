@@ -44,9 +44,16 @@ class Mode(NamedTuple):
 
     @classmethod
     def at(cls, surrogate: Surrogate, t: Array) -> "Mode":
-        """Weigh a mode by Laplace's method."""
-        mass = surrogate.posterior.log_non_gaussian(surrogate.reference)[0] + surrogate.marginal(t)
-        return cls(surrogate, t, float(np.nan_to_num(mass[0], nan=-np.inf)))
+        """Weigh a mode by Laplace's method: its height, over the root of det Q.
+
+        The height is that of the true posterior, at the better of the last two points of the climb.
+        Where a climb has stalled, as against a wall, the surrogate may promise any height at all.
+        """
+        posterior, prior = surrogate.posterior, surrogate.posterior.priors.given(t)
+        centre, factor = surrogate.conditional(prior)
+        height = max(posterior.log_density(prior, b)[0] for b in (surrogate.reference, centre))
+        mass = float(height - factor.log_determinant[0])
+        return cls(surrogate, t, mass if np.isfinite(mass) else -np.inf)
 
 
 def best_of(modes: list[Mode]) -> Located:

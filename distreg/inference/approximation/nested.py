@@ -23,7 +23,7 @@ from distreg.errors import DataError
 from distreg.inference.approximation import ridge
 from distreg.inference.approximation.components import best_numbered_mode
 from distreg.inference.approximation.dispersion import holds_at, with_dispersion_curvature
-from distreg.inference.approximation.modes import Located, best_mode, mean_is_mode
+from distreg.inference.approximation.modes import RIVAL, Located, best_mode, mean_is_mode
 from distreg.inference.approximation.newton import approach
 from distreg.inference.approximation.ridge_draws import FINE, ROUGH, RidgeDraws, draw_ridge
 from distreg.inference.approximation.scale_draws import draw_scales
@@ -181,7 +181,10 @@ def _at_the_mean(posterior: Posterior, rng: np.random.Generator) -> Located:
     if sound:
         return Located(from_mode.surrogate, from_mode.t, rivals)
     # The rivals were weighed against a mode that is in doubt, and so are dropped.
-    best = max(_from_first_parameter(posterior, z), from_mode, key=lambda q: q.elbo)
+    # Such a mode may lie in the neck of a funnel, where chains agree and never find its mouth. From
+    # the mouth they do find the neck, so that start is kept unless it has far less mass.
+    without_mode = _from_first_parameter(posterior, z)
+    best = from_mode if from_mode.elbo > without_mode.elbo + RIVAL else without_mode
     return Located(best.surrogate, best.t, [])
 
 

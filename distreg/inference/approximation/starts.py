@@ -3,6 +3,11 @@
 A mode is usually minor because it follows the wrong rows: some with a misrecorded predictor, or one
 of two clusters. As in least trimmed squares (Rousseeuw and Van Driessen 2006), the model is fitted
 to halves of the rows, one of which should be free of those. Each such fit then climbs on all rows.
+
+The climb from the prior's centre can also go astray: a skew or a tail takes up a far row that the
+mean should have followed. So the central half is fitted afresh, and not from that mode, and one
+more start holds such shapes until the location and the spread have settled.
+
 The search runs on a subsample, with the scales held, so its cost hardly grows with the data.
 """
 
@@ -40,16 +45,19 @@ def _central_half(columns: Array) -> Array:
     return half
 
 
-def _halves(sample: Posterior, b: Array) -> Iterator[Array]:
-    """Split the rows by their predictors, their fitted values, their fit, and their residuals."""
-    rows = sample.row_facts(b)
-    yield _central_half(rows.columns)
-    yield _lower_half(-rows.log_density)
+def _halves(sample: Posterior, mode: Array) -> Iterator[tuple[Array, Array]]:
+    """Split the rows by their predictors, their fit, their fitted values, and their residuals.
+
+    Each half comes with the coefficients from which to fit it.
+    """
+    rows = sample.row_facts(mode)
+    yield _central_half(rows.columns), sample.start
+    yield _lower_half(-rows.log_density), mode
     # It orders the rows as a residual would, in any family.
     misfit = np.sign(rows.score) * (rows.log_density.max() - rows.log_density)
     for values in rows.predictor, misfit:
-        yield _lower_half(values)
-        yield _lower_half(-values)
+        yield _lower_half(values), mode
+        yield _lower_half(-values), mode
 
 
 def _is_within(at_mode: Surrogate, t: Array, b: Array) -> bool:
@@ -84,19 +92,29 @@ def _new_mode(sample: Posterior, b: Array, t: Array, known: list[Surrogate]) -> 
     return surrogate
 
 
+def _starts(posterior: Posterior, sample: Posterior, mode: Array, t: Array) -> Iterator[Array]:
+    """Yield the fit of each half, and then one of all rows with the shapes held."""
+    leading = posterior.system(posterior.leading).index
+    for half, b in _halves(sample, mode):
+        if not half.all():
+            start = _roughly_fitted(sample.restricted(half), b, t)
+            if sample.parameters != sample.leading:
+                # Sigma and the tails must first make room for the rows that were left out.
+                start = _roughly_fitted(sample, start, t, held=leading)
+            yield start
+    shapes = tuple(k for k in sample.parameters if k in sample.later and k not in sample.spreads)
+    if shapes:
+        yield _roughly_fitted(sample, sample.start, t, held=posterior.system(shapes).index)
+
+
 def other_starts(posterior: Posterior, b: Array, t: Array) -> list[Array]:
     """Return a point near each mode that the search finds, apart from the one at `b`."""
     if (sample := posterior.subsample()) is None:
         return []
     first = _new_mode(sample, b, t, [])
     assert first is not None
-    known, leading = [first], posterior.system(posterior.leading).index
-    for half in _halves(sample, first.reference):
-        if not half.all():
-            start = _roughly_fitted(sample.restricted(half), first.reference, t)
-            if sample.parameters != sample.leading:
-                # Sigma and the tails must first make room for the rows that were left out.
-                start = _roughly_fitted(sample, start, t, held=leading)
-            if mode := _new_mode(sample, start, t, known):
-                known.append(mode)
+    known = [first]
+    for start in _starts(posterior, sample, first.reference, t):
+        if mode := _new_mode(sample, start, t, known):
+            known.append(mode)
     return [mode.reference for mode in known[1:]]

@@ -97,6 +97,26 @@ def rough(trusted):
 
 
 @pytest.fixture(scope="session")
+def by_nuts(trusted):
+    """Return a fit by NUTS that has converged, to serve as a reference.
+
+    Its draws differ between machines, and now and then an R-hat is just too high. It then does as
+    the warning says, and must converge in a run four times as long.
+    """
+
+    def fit(*model, **options):
+        with warnings.catch_warnings():
+            # A stray divergence leaves NUTS good enough as a reference; poor mixing does not.
+            warnings.filterwarnings("ignore", r"\d{1,2} of \d+ NUTS", distreg.InferenceWarning)
+            try:
+                return trusted(*model, method="nuts", **options)
+            except distreg.InferenceWarning:
+                return trusted(*model, method="nuts", **options | {"draws": 4000, "seed": 2})
+
+    return fit
+
+
+@pytest.fixture(scope="session")
 def draws_of():
     """Return a function from a fit and a row of its summary to that row's draws."""
 

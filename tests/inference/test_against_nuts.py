@@ -1,7 +1,5 @@
 """The blocked sampler and NUTS share no sampling code, so each is a test of the other."""
 
-import warnings
-
 import numpy as np
 import pytest
 
@@ -12,13 +10,9 @@ slow = pytest.mark.slow
 
 
 @pytest.fixture
-def compare(trusted, assert_agree):
+def compare(trusted, by_nuts, assert_agree):
     def run(*model, **options):
-        ours = trusted(*model, **options)
-        with warnings.catch_warnings():
-            # A stray divergence leaves NUTS good enough as a reference; poor mixing does not.
-            warnings.filterwarnings("ignore", r"\d{1,2} of \d+ NUTS", distreg.InferenceWarning)
-            reference = trusted(*model, method="nuts", **options)
+        ours, reference = trusted(*model, **options), by_nuts(*model, **options)
         assert (ours.method, reference.method) == ("mcmc", "nuts")
         assert ours.summary().ess.min() >= 400
         assert_agree(ours, reference)

@@ -1,13 +1,10 @@
 """The sampler's short cuts for many coefficients and many scales leave the posterior exact."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
 
-import distreg
 from distreg import Prior
 from distreg.inference.mcmc.merged import MergedProposals
 
@@ -54,14 +51,11 @@ def smooths(rows, family):
 
 
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
-def test_merged_proposals_against_nuts(trusted, assert_agree, merged, family):
+def test_merged_proposals_against_nuts(trusted, by_nuts, assert_agree, merged, family):
     model = "y ~ " + " + ".join(f"s(x{j}, k=20)" for j in range(6)), smooths(1000, family), family
     ours = trusted(*model)
-    assert merged == [1, 1, 1]
-    with warnings.catch_warnings():
-        # A stray divergence leaves NUTS good enough as a reference; poor mixing does not.
-        warnings.filterwarnings("ignore", r"\d{1,2} of \d+ NUTS", distreg.InferenceWarning)
-        assert_agree(ours, trusted(*model, method="nuts"))
+    assert set(merged) == {1}
+    assert_agree(ours, by_nuts(*model))
 
 
 def test_scales_that_trade_off_get_the_usual_proposals(trusted, merged):

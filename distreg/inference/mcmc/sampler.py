@@ -216,13 +216,11 @@ class Sampler:
         self._joint.plan_transitions(len(self.chains.b))
 
     def give_up_short_cuts(self) -> None:
-        """Undo the last two, since the chains have mixed badly."""
+        """Stop the transitions and the steps by term, since the chains have mixed badly."""
         self._joint.cycle = 1
         if self._terms:
-            self._terms, self._joint.proposals = (
-                [],
-                proposals(self._joint.scales, self._sample_of_t),
-            )
+            self._terms = []
+            self._joint.proposals = proposals(self._joint.scales, self._sample_of_t)
 
     @property
     def nearly_gaussian(self) -> bool:

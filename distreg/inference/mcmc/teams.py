@@ -69,10 +69,8 @@ def prepare_cores(run: Run) -> None:
 def advance(run: Run, sampler: Sampler, rates: Sequence[float], every: int, bar: tqdm) -> Path:
     """Make a sweep at each of the tuning `rates`, and keep the state after `every` so many."""
     b, t = sampler.chains.b, sampler.chains.t
-    work, strands = (
-        Work.of(run.posterior).with_small_steps(sampler.small_steps),
-        len(b) // run.chains,
-    )
+    work = Work.of(run.posterior).with_small_steps(sampler.small_steps)
+    strands = len(b) // run.chains
     count = work.teams(run.chains, strands, max(len(rates), run.draws / strands))
     if count == 1 or run.posterior.distributed:
         return _sweep(sampler, rates, every, bar.update)
@@ -80,13 +78,9 @@ def advance(run: Run, sampler: Sampler, rates: Sequence[float], every: int, bar:
     starts = zip(np.split(b, count), np.split(t, count), sampler.rng.spawn(count), strict=True)
     jobs = [(sampler, *start) for start in starts]
     repays = len(rates) * len(b) * work.per_chain > work.sending
-    task, cores = (
-        partial(_run_team, rates, every),
-        min(usable_cores(run.cores), count) if repays else 1,
-    )
-    paths, ends_b, ends_t, tunings = zip(
-        *share_out(task, jobs, cores, bar, len(rates)), strict=True
-    )
+    cores = min(usable_cores(run.cores), count) if repays else 1
+    results = share_out(partial(_run_team, rates, every), jobs, cores, bar, len(rates))
+    paths, ends_b, ends_t, tunings = zip(*results, strict=True)
     sampler.restart(np.concatenate(ends_b), np.concatenate(ends_t))
     adopt(sampler, tunings)
     return Path(*map(np.concatenate, zip(*paths, strict=True)))

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import logsumexp, softmax
 
 from distreg.arrays import Array
 
@@ -91,7 +91,14 @@ class StudentMixture(NamedTuple):
         return self.of(counts + _LEAST_SHARE * effective, centres, scales)
 
 
-def truncated_weights(log_weights: Array) -> Array:
-    """Normalise n importance weights, with the sqrt(n) / 2 largest cut down to the next."""
-    largest = int(np.sqrt(np.isfinite(log_weights).sum()) / 2)
-    return softmax(np.minimum(log_weights, np.sort(log_weights)[-1 - largest]))
+def truncated_weights(log_weights: Array, spare_outliers: bool = False) -> Array:
+    """Normalise n importance weights, with the sqrt(n) / 2 largest cut down to the next.
+
+    That also hides a mode which only a few points have reached. With `spare_outliers`, a weight
+    may stay as large as sqrt(n) times the mean of those so cut (after Ionides 2008).
+    """
+    count = np.isfinite(log_weights).sum()
+    cap = np.sort(log_weights)[-1 - int(np.sqrt(count) / 2)]
+    if spare_outliers:
+        cap = max(cap, logsumexp(np.minimum(log_weights, cap)) - np.log(count) / 2)
+    return softmax(np.minimum(log_weights, cap))

@@ -124,7 +124,7 @@ def test_few_groups_give_laplace_no_wild_draws(monkeypatch, fewest_groups):
 
 @pytest.mark.slow
 def test_laplace_finds_that_a_faint_process_may_be_none():
-    """In this replicate, a fifth of the posterior is a second mode, of long length scales."""
+    """In this replicate, a quarter of the posterior is a second mode, of long length scales."""
     model, _, _ = simulated("gp", 94, SEED)
 
     def share_of_long(method, seed):
@@ -133,7 +133,9 @@ def test_laplace_finds_that_a_faint_process_may_be_none():
 
     exact = share_of_long("mcmc", 0)
     assert exact > 0.15
-    assert np.mean([share_of_long("laplace", seed) for seed in range(10)]) > exact / 2
+    shares = [share_of_long("laplace", seed) for seed in range(10)]
+    assert np.mean(shares) == pytest.approx(exact, abs=0.06)
+    assert min(shares) > exact / 3
 
 
 @pytest.mark.parametrize("name", DEPENDENT)

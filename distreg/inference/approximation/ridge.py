@@ -110,6 +110,13 @@ class Mixture(NamedTuple):
 class Ridge:
     """The points of a posterior, and what has been learnt of their distribution.
 
+    Parameters
+    ----------
+    posterior : Posterior
+    seek_modes : bool
+        Whether to follow up a few points of great weight, which may lie in another mode. That takes
+        more rounds, and is needed if the points themselves are to serve as draws.
+
     Attributes
     ----------
     system : System
@@ -119,7 +126,8 @@ class Ridge:
         The latest points, with weights that add up to their effective number.
     """
 
-    def __init__(self, posterior: Posterior) -> None:
+    def __init__(self, posterior: Posterior, seek_modes: bool = False) -> None:
+        self._seek_modes = seek_modes
         self._posterior, self.system = posterior, posterior.system(posterior.parameters[:1])
         self._carried = np.setdiff1d(np.arange(posterior.size), self.system.index)
         self._scales = posterior.priors.scale_places
@@ -175,7 +183,7 @@ class Ridge:
             log_weights[batch] += self.log_density(joint, *self.moved(b, t, x[batch]), z)
         if not (possible := np.isfinite(log_weights)).any():
             raise np.linalg.LinAlgError("No point is possible.")
-        weights = truncated_weights(log_weights[possible])
+        weights = truncated_weights(log_weights[possible], spare_outliers=self._seek_modes)
         effective = 1 / (weights @ weights)
         self.rounds = [*self.rounds[1 - _ROUNDS_POOLED :], (x[possible], effective * weights)]
         self.mixture = self._fitted(known, rng)

@@ -55,7 +55,7 @@ def draw_ridge(
     joint: Surrogate, mode: Array, wanted: int, rng: np.random.Generator
 ) -> RidgeDraws | None:
     """Return about `wanted` effective points, or None if the first parameter is not Gaussian."""
-    posterior, ridge = joint.posterior, Ridge(joint.posterior)
+    posterior, ridge = joint.posterior, Ridge(joint.posterior, seek_modes=True)
     b = joint.given(mode).centre
     z = np.vstack([np.zeros(ridge.system.size), rng.standard_normal((2, ridge.system.size))])
     if (

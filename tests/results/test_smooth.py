@@ -46,14 +46,16 @@ def test_derivatives_of_a_cubic_and_of_a_logarithm(rough, rows, draws_of):
 
 
 @pytest.mark.parametrize(
-    "term", ["s(x)", "s(x, bs='ps')", "gp(x)", "gp(x, cov='matern52')", "te(x, z, k=4)"]
+    "term", ["s(x)", "s(x, bs='ps')", "gp(x)", "gp(x, cov='matern52')", "te(x, z, k=[10, 4])"]
 )
 def test_the_derivative_is_the_slope_of_the_predictor(rough, rows, term):
+    # So little noise that the rows determine the slope, even under a rough covariance.
+    rows = rows.assign(y=np.sin(2.5 * rows.x) + 0.03 * (rows.y - rows.signal))
     fit, at = rough(f"y ~ {term}", rows, draws=25), {"x": [-0.5, 0.3]}
     at |= {"z": 0.2} if "z" in term else {}
     table, slopes = fit.smooth("x", 1, at=at), fit.slope("x", by="x", at=at, weights="equal")
     np.testing.assert_allclose(table, slopes.iloc[:, :4], atol=1e-3)
-    np.testing.assert_allclose(table["estimate"], 2.5 * np.cos([-1.25, 0.75]), atol=1)
+    np.testing.assert_allclose(table["estimate"], 2.5 * np.cos([-1.25, 0.75]), atol=0.3)
 
 
 def test_a_difference_has_the_main_effect_and_ends_with_the_data(by_level, rows):

@@ -21,7 +21,7 @@ def kinds_of_row(design: Design, frame: pd.DataFrame, rows: Rows, groups: Groups
     terms = [as_used(x, groups) for name in rows.blocks for x in design.predictors[name].terms]
     if rows.n < _FEWEST_ROWS or not {*columns_of(terms)} <= {*frame.columns}:
         return None
-    read = [frame[name].array[rows.keep] for name in columns_of(terms)]
+    read = [frame[name].iloc[rows.keep] for name in columns_of(terms)]
     # Trials, bounds, offsets, known errors and the inputs of nl().
     known = {} if rows.response is None else vars(rows.response)
     others = [*known.values(), *rows.offsets.values(), *rows.inputs.values()]

@@ -40,7 +40,7 @@ def test_derivatives_of_a_cubic_and_of_a_logarithm(rough, rows, draws_of):
     first, second = (fit.smooth("x", order)["estimate"] for order in (1, 2))
     x = first.index.to_numpy()
     np.testing.assert_allclose(first, a + 2 * b * x + 3 * c * x**2, atol=1e-3)
-    np.testing.assert_allclose(second[1:-1], (2 * b + 6 * c * x)[1:-1], atol=1e-6)
+    np.testing.assert_allclose(second.iloc[1:-1], (2 * b + 6 * c * x)[1:-1], atol=1e-6)
     slope = fit.smooth("e", 1)["estimate"]
     np.testing.assert_allclose(slope, d / slope.index, rtol=1e-4)
 

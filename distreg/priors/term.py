@@ -90,6 +90,9 @@ class Transform(Protocol):
     def apply(self, b: Any) -> Any:
         """Return the coefficients of the columns (array or variable)."""
 
+    def invert(self, coefficients: Array) -> Array:
+        """Undo `apply`. Coefficients that it cannot give may have any result."""
+
     def jacobian(self, b: Array) -> Array:
         """Return the derivative J of `apply`, one matrix for each row of `b`."""
 

@@ -16,6 +16,7 @@ the third. The others are added during warm-up if it struggles, or if a rival mo
    crowded model gets it after some warm-up, and for as long as it does well it replaces all others.
 
 If the third is the only one and the rows are costly, `transitions` stand in for it in most sweeps.
+If it takes more than one step, a term with a transform gets `slides` before it.
 If a prior is a mixture of normals, such as Student's t, a Gibbs draw of its weights comes first.
 A wide gaussian regression under shrinkage priors has `regression` in the place of moves 2 to 5.
 """
@@ -33,6 +34,7 @@ from distreg.inference.mcmc.blocked import FIRST_SCALE_STEP, MOST_STEPS, QUARTER
 from distreg.inference.mcmc.chains import Chains
 from distreg.inference.mcmc.jumps import MOST_UNKNOWNS, Jumps
 from distreg.inference.mcmc.leaps import Leaps
+from distreg.inference.mcmc.slides import Slides
 from distreg.inference.mcmc.termwise import TermMove
 from distreg.inference.mcmc.transitions import JointMove
 from distreg.inference.proposal import ROUGH_SMOOTHING, GuidedWalk, metropolis, proposals
@@ -102,7 +104,7 @@ class Sampler:
         The one that all its moves use.
     """
 
-    TUNED = "_joint", "_blocks", "_terms", "_leaps", "_centred_walks", "_regression"
+    TUNED = "_joint", "_blocks", "_terms", "_leaps", "_centred_walks", "_slides", "_regression"
 
     def __init__(self, approximation: Approximation, count: int, rng: np.random.Generator) -> None:
         self.surrogate, self.rng = approximation.surrogate, rng
@@ -111,6 +113,7 @@ class Sampler:
         self.chains = _start(approximation, count, rng)
         self._jumps: Jumps | None = None
         self._centred_walks: list[GuidedWalk] = []
+        self._slides: list[Slides] = []
         self._joint = JointMove(posterior, self._sample_of_t, rng)
         self._blocks: list[Move] = []
         self._terms: list[TermMove] = []
@@ -160,10 +163,12 @@ class Sampler:
             return self._regression(self.chains, tuning_rate)
         for walk in self._centred_walks:
             self._move_scale_with_b_held(walk, tuning_rate)
+        for slide in self._slides:
+            slide(self.chains, tuning_rate)
         moves = list(self._blocks)
         if self._joint_is_cheap or not self._blocks:
             moves.insert(0, self._joint)
-        others = self._blocks or self._terms or self._jumps or self._centred_walks
+        others = self._blocks or self._terms or self._jumps or self._centred_walks or self._slides
         alone = not (others or mixing or leaping)
         if alone and self._joint.transition_is_due():
             return self._joint.transition(self.chains, self.surrogate, tuning_rate)
@@ -315,6 +320,11 @@ class Sampler:
             move.learn_reach()
             for proposal in move.proposals:
                 proposal.refit(self._sample_of_t, ROUGH_SMOOTHING)
+        if self._slides or not self.nearly_gaussian:
+            self._slides = [
+                Slides(self._posterior, part.coefficients, transform, b, self.rng)
+                for part, transform in self._posterior.priors.transforms
+            ]
         if self._leaps:
             self._leaps.refit(self.chains, self.surrogate)
             self._only_leaps = self._leaps.sufficient and not (self._rivals or self._centred_walks)

@@ -8,7 +8,7 @@ transformed; `TermPrior.report` turns them into the coefficients that users see.
 
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import pytensor.tensor as pt
@@ -90,9 +90,6 @@ class Transform(Protocol):
     def apply(self, b: Any) -> Any:
         """Return the coefficients of the columns (array or variable)."""
 
-    def invert(self, coefficients: Array) -> Array:
-        """Undo `apply`. Coefficients that it cannot give may have any result."""
-
     def jacobian(self, b: Array) -> Array:
         """Return the derivative J of `apply`, one matrix for each row of `b`."""
 
@@ -102,6 +99,14 @@ class Transform(Protocol):
         `gradient` and `information` (H) are in the columns' coefficients. If `average`, J is the
         mean over the rows of `b`, and so is the result.
         """
+
+
+@runtime_checkable
+class Invertible(Transform, Protocol):
+    """A `Transform` that is one to one."""
+
+    def invert(self, coefficients: Array) -> Array:
+        """Undo `apply`. Coefficients that it cannot give may have any result."""
 
 
 class TermPrior:

@@ -16,7 +16,7 @@ the third. The others are added during warm-up if it struggles, or if a rival mo
    crowded model gets it after some warm-up, and for as long as it does well it replaces all others.
 
 If the third is the only one and the rows are costly, `transitions` stand in for it in most sweeps.
-If it takes more than one step, a term with a transform gets `slides` before it.
+If it takes more than one step, a term with an invertible transform gets `slides` before it.
 If a prior is a mixture of normals, such as Student's t, a Gibbs draw of its weights comes first.
 A wide gaussian regression under shrinkage priors has `regression` in the place of moves 2 to 5.
 """
@@ -39,6 +39,7 @@ from distreg.inference.mcmc.termwise import TermMove
 from distreg.inference.mcmc.transitions import JointMove
 from distreg.inference.proposal import ROUGH_SMOOTHING, GuidedWalk, metropolis, proposals
 from distreg.model.parts import Part
+from distreg.priors.term import Invertible
 
 # The joint move struggles once a quarter turn takes four steps. If it takes more than about one,
 # the posterior is at least not Gaussian.
@@ -324,6 +325,7 @@ class Sampler:
             self._slides = [
                 Slides(self._posterior, part.coefficients, transform, b, self.rng)
                 for part, transform in self._posterior.priors.transforms
+                if isinstance(transform, Invertible)
             ]
         if self._leaps:
             self._leaps.refit(self.chains, self.surrogate)

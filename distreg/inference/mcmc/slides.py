@@ -12,7 +12,7 @@ from distreg.arrays import Array
 from distreg.inference.mcmc.chains import Chains
 from distreg.inference.proposal import GuidedWalk, metropolis
 from distreg.model.posterior import Posterior
-from distreg.priors.term import Transform
+from distreg.priors.term import Invertible
 
 # The widest axes get a step, at a pass each: enough for both ends of a curve and a gap between.
 _AXES = 3
@@ -29,7 +29,7 @@ class Slides:
         self,
         posterior: Posterior,
         place: slice,
-        transform: Transform,
+        transform: Invertible,
         b: Array,
         rng: np.random.Generator,
     ) -> None:

@@ -120,6 +120,15 @@ def test_a_response_without_noise_is_explained(rough, data, y, family, method):
         rough("y ~ x", data.assign(y=data.eval(y)), family, method=method, draws=20)
 
 
+def test_a_probability_that_runs_to_zero_is_not_a_lack_of_noise(rough, data):
+    rows = data.assign(y=1 + np.arange(len(data)) % 7)
+    priors = {"zi": {"Intercept": distreg.Prior("Normal", mu=-40, sigma=1)}}
+    flat = {"zi": {"Intercept": distreg.Prior("Flat")}}
+    for chosen in priors, flat:
+        fit = rough("y ~ 1", rows, "zero_inflated_poisson", priors=chosen, method="mcmc", draws=50)
+        assert fit.predict(rows[:1], "mu").estimate.item() == pytest.approx(rows.y.mean(), 0.05)
+
+
 @pytest.mark.parametrize(("shift", "noise"), [(1e9, 1), (0, 1e-6)])
 def test_noise_that_is_tiny_beside_the_signal(trusted, data, shift, noise):
     y = shift + 2 * data.x + noise * data.noise

@@ -85,8 +85,9 @@ class Posterior:
         The u of a copula counts as one more.
     locations : tuple of str
         Those of each response's first parameter.
-    later, spreads : list of int
-        The places of the families' other parameters, and of those of them that are positive.
+    later, spreads, shapes : list of int
+        The places of the families' other parameters, of those of them that may be any positive
+        number, and of those that may be negative.
     plain_location : bool
         Whether the first predictor is the whole of the one response's first parameter.
     parameters, leading : tuple of int
@@ -143,14 +144,19 @@ class Posterior:
         """Line up the predictors: those of each response in turn, and then any copulas' u."""
         self.parts, self.units = parts, list[float]()
         names, hosts = list[str](), dict[str, list[str]]()
-        leading, self.later, self.spreads = list[str](), list[int](), list[int]()
+        leading, self.later = list[str](), list[int]()
+        self.spreads, self.shapes = list[int](), list[int]()
         self.searches: list[tuple[str, Any, list[str]]] = []
         for observed in responses:
             wiring, family, prefix = observed.wiring, observed.family, observed.design.prefix
             for k, name in enumerate(wiring.predictors, len(names)):
                 if name in family.parameters[1:]:
                     self.later.append(k)
-                    self.spreads += [k] if family.link(name).range[0] >= 0 else []
+                    lowest, highest = family.link(name).range
+                    if lowest < 0:
+                        self.shapes.append(k)
+                    elif highest == np.inf:
+                        self.spreads.append(k)
             names += [prefix + name for name in wiring.predictors]
             leading += [prefix + name for name in wiring.leading]
             hosts |= {prefix + k: [prefix + x for x in own] for k, own in wiring.hosts.items()}

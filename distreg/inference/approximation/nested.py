@@ -218,8 +218,8 @@ def require_noise(surrogate: Surrogate) -> None:
             )
     if posterior.latent:
         return
-    # Only a positive parameter can be a spread or a precision. A shape may go far for other
-    # reasons.
+    # Only a positive parameter can be a spread or a precision. A shape or a probability may go far
+    # for other reasons.
     if np.median(_distances_from_start(surrogate, posterior.spreads)) > _NO_NOISE_DISTANCE:
         raise DataError(
             f"The formula reproduces {posterior.response_name!r} exactly, so there is no noise "

@@ -102,7 +102,7 @@ def _starts(posterior: Posterior, sample: Posterior, mode: Array, t: Array) -> I
                 # Sigma and the tails must first make room for the rows that were left out.
                 start = _roughly_fitted(sample, start, t, held=leading)
             yield start
-    shapes = tuple(k for k in sample.parameters if k in sample.later and k not in sample.spreads)
+    shapes = tuple(k for k in sample.parameters if k in sample.shapes)
     if shapes:
         yield _roughly_fitted(sample, sample.start, t, held=posterior.system(shapes).index)
 

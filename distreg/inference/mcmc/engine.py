@@ -103,20 +103,33 @@ def _start_again(run: Run, sampler: Sampler, first: _Record, bar: tqdm) -> _Reco
     return _Record(run, sampler, strands, bar)
 
 
+def _lengthen(run: Run, sampler: Sampler, record: _Record, verdict: Verdict) -> Verdict:
+    """Double a run until it is good or may grow no more, and return the last verdict."""
+    rows = len(sampler.chains.b) * rows_per_pass(run.posterior)
+    work = max(record.passes, run.draws) * (OVERHEAD + rows)
+    # Whatever the work, it may double once.
+    most = record.thinning * np.clip(_MOST_WORK / work, 2, MOST_GROWTH)
+    while run.extensible and not verdict.good and 2 * record.thinning <= most:
+        record.double()
+        verdict = record.verdict()
+        sampler.give_up_short_cuts()
+    return verdict
+
+
 def sample(run: Run, approximation: Approximation) -> Draws:
     """Draw from the exact posterior.
 
     A run that is far short of effective draws starts again with more kinds of move. One that is
     still short doubles its length and keeps every other draw, so the result has the size asked for.
-    The bound is on work rather than on the clock, so that a seed gives the same draws on a busy
-    machine.
+    If the full growth does not help, it too starts again, unless it already has. The bound is on
+    work rather than on the clock, so that a seed gives the same draws on a busy machine.
     """
-    posterior = run.posterior
     with run.bar("Sampling", run.draws) as bar:
         sampler = warm_up(run, approximation, bar)
-        record = _Record(run, sampler, _first_thinning(run, sampler), bar)
+        record = first = _Record(run, sampler, _first_thinning(run, sampler), bar)
         verdict = record.verdict()
-        if run.extensible and verdict.ess < _NEARLY_ENOUGH and not posterior.distributed:
+        may_start_again = run.extensible and not run.posterior.distributed
+        if may_start_again and verdict.ess < _NEARLY_ENOUGH:
             sampler.give_up_short_cuts()
             if len(sampler.chains.b) > run.chains:
                 # Strands are cheap beside a new start, and one of them may only have been unlucky.
@@ -125,14 +138,16 @@ def sample(run: Run, approximation: Approximation) -> Draws:
             if verdict.ess < _NEARLY_ENOUGH:
                 record = _start_again(run, sampler, record, bar)
                 verdict = record.verdict()
-        rows = len(sampler.chains.b) * rows_per_pass(posterior)
-        work = max(record.passes, run.draws) * (OVERHEAD + rows)
-        # Whatever the work, it may double once.
-        most = record.thinning * np.clip(_MOST_WORK / work, 2, MOST_GROWTH)
-        while run.extensible and not verdict.good and 2 * record.thinning <= most:
-            record.double()
-            verdict = record.verdict()
-            sampler.give_up_short_cuts()
+        verdict = _lengthen(run, sampler, record, verdict)
+        if (
+            may_start_again
+            and record is first
+            and first.thinning >= MOST_GROWTH
+            and not verdict.good
+        ):
+            # The first run looked better than it was: only a longer one found a tail or a corner.
+            record = _start_again(run, sampler, record, bar)
+            verdict = _lengthen(run, sampler, record, record.verdict())
     # Jumps give each rival mode its true share of the draws, however small.
     rivals = [] if sampler.jumping else approximation.rivals
     advice = "simplify the model, give it firmer priors, or try method='nuts'"

@@ -164,3 +164,13 @@ def test_no_chain_is_trapped_where_a_tweedie_power_nears_two(trusted, draws_of):
     fit = trusted(case.formula, case.data, "zero_inflated_tweedie")
     # The default prior's sd is 1.25.
     assert np.abs(draws_of(fit, "power", "Intercept")).max() < 10
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("family", "predictor"), [("inverse_gaussian", "mostly zero"), ("bccg", "counts")]
+)
+def test_a_tail_that_a_first_run_misses_is_sampled(trusted, family, predictor):
+    """The effective draws fall as these runs grow, so length alone never mends them."""
+    case = simulate(family, predictor, 1, 1)
+    assert trusted(case.formula, case.data, family).summary()["ess"].min() >= 400

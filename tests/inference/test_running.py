@@ -80,6 +80,13 @@ def test_a_default_run_goes_on_until_it_has_enough(trusted, data, monkeypatch):
     assert len(np.unique(slopes)) > 0.95 * slopes.size
 
 
+def test_a_run_that_grows_in_vain_starts_again(trusted, data, monkeypatch):
+    sizes = iter([300.0, 290.0, 280.0, 270.0, 260.0, 500.0])
+    monkeypatch.setattr(mcmc, "judge", lambda *_: Verdict(1.0, "", next(sizes), "x in mu"))
+    fit = trusted("y ~ x", data, draws=101, chains=40)
+    assert fit.draws.notes["thinning"] < mcmc.MOST_GROWTH and not fit.draws.problems
+
+
 def test_going_on_has_a_bound(trusted, data, monkeypatch):
     monkeypatch.setattr(mcmc, "judge", lambda *_: Verdict(1.2, "x in mu", 30.0, "x in mu"))
     with pytest.warns(distreg.InferenceWarning, match=r"disagree about x in mu \(R-hat 1.200"):

@@ -139,12 +139,8 @@ def sample(run: Run, approximation: Approximation) -> Draws:
                 record = _start_again(run, sampler, record, bar)
                 verdict = record.verdict()
         verdict = _lengthen(run, sampler, record, verdict)
-        if (
-            may_start_again
-            and record is first
-            and first.thinning >= MOST_GROWTH
-            and not verdict.good
-        ):
+        outgrown = record is first and first.thinning >= MOST_GROWTH
+        if may_start_again and outgrown and not verdict.good:
             # The first run looked better than it was: only a longer one found a tail or a corner.
             record = _start_again(run, sampler, record, bar)
             verdict = _lengthen(run, sampler, record, record.verdict())

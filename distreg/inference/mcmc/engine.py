@@ -126,7 +126,7 @@ def sample(run: Run, approximation: Approximation) -> Draws:
     """
     with run.bar("Sampling", run.draws) as bar:
         sampler = warm_up(run, approximation, bar)
-        record = first = _Record(run, sampler, _first_thinning(run, sampler), bar)
+        record = _Record(run, sampler, _first_thinning(run, sampler), bar)
         verdict = record.verdict()
         may_start_again = run.extensible and not run.posterior.distributed
         if may_start_again and verdict.ess < _NEARLY_ENOUGH:
@@ -137,10 +137,9 @@ def sample(run: Run, approximation: Approximation) -> Draws:
                 verdict = record.verdict()
             if verdict.ess < _NEARLY_ENOUGH:
                 record = _start_again(run, sampler, record, bar)
-                verdict = record.verdict()
+                verdict, may_start_again = record.verdict(), False
         verdict = _lengthen(run, sampler, record, verdict)
-        outgrown = record is first and first.thinning >= MOST_GROWTH
-        if may_start_again and outgrown and not verdict.good:
+        if may_start_again and record.thinning >= MOST_GROWTH and not verdict.good:
             # The first run looked better than it was: only a longer one found a tail or a corner.
             record = _start_again(run, sampler, record, bar)
             verdict = _lengthen(run, sampler, record, record.verdict())

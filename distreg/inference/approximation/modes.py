@@ -15,6 +15,9 @@ from distreg.model.posterior import Posterior
 
 # A mode is a rival to the best if its log mass is within this: 5% of the best's mass.
 RIVAL = 3.0
+# A mode of the search's subsample often climbs to the best one on all rows. Two climbs that end
+# within this Mahalanobis distance have no valley between them.
+_SAME_MODE_SDS = 1.0
 # If the information is spread over the rows, the mean is about coefficients / sqrt(rows) posterior
 # sd from the mode, and this much is slight. Rare events break that rule, and are left to the check.
 _SLIGHT_SKEW = 0.1
@@ -63,6 +66,13 @@ def best_of(modes: list[Mode]) -> Located:
     return Located(best.surrogate, best.t, rivals)
 
 
+def _is_apart(found: Located, b: Array) -> bool:
+    """Say whether `b` is another mode than the one `found`, and not the end of a second climb."""
+    prior = found.surrogate.posterior.priors.given(found.t)
+    z = found.surrogate.whiten(prior, found.surrogate.conditional(prior), b)
+    return not np.linalg.norm(z) < _SAME_MODE_SDS
+
+
 def possible(posterior: Posterior, starts: list[Array]) -> list[Array]:
     """Return the starts at which the data have a density."""
     return [b for b in starts if np.isfinite(posterior.log_non_gaussian(b)[0]).all()]
@@ -84,4 +94,7 @@ def best_mode(posterior: Posterior) -> Located:
         # There the smooths take all the slow waves, and here the residuals may have taken them.
         rough, its_t = find_mode(uncoupled, posterior.start, final=False)
         others.append(Mode.above(posterior, rough.reference, its_t, final))
-    return best_of([Mode.at(surrogate, t), *others]) if others else Located(surrogate, t, [])
+    if not others:
+        return Located(surrogate, t, [])
+    best = best_of([Mode.at(surrogate, t), *others])
+    return best._replace(rivals=[b for b in best.rivals if _is_apart(best, b)])

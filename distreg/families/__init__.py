@@ -6,7 +6,7 @@ from distreg.families.concavity import has_one_mode
 from distreg.families.defaults import Default, Sample
 from distreg.families.distribution import Distribution
 from distreg.families.latent.families import Hidden, Latent, from_state, hmm, mixture, to_state
-from distreg.families.likelihood import RowKernel
+from distreg.families.likelihood import RowKernel, Scored
 from distreg.families.links import Link
 from distreg.families.numerics.stable import complement, log
 from distreg.families.registry import NAMES, UNIVARIATE, as_family, family, register
@@ -29,6 +29,7 @@ __all__ = [
     "Link",
     "Response",
     "RowKernel",
+    "Scored",
     "Sample",
     "Support",
     "as_family",

@@ -102,7 +102,19 @@ def _pieces(d: Distribution, response: Response) -> list[_Piece]:
     return pieces
 
 
-class RowKernel:
+class Scored:
+    """A function of each row's linear predictors, which has derivatives in them."""
+
+    def gradient(self, eta: Sequence[Array], wrt: tuple[int, ...]) -> tuple[Array, list[Array]]:
+        """Return each row's value, and its derivatives in ``eta[k]`` for k in `wrt`."""
+        raise NotImplementedError
+
+    def scores(self, eta: Sequence[Array], wrt: tuple[int, ...]) -> list[Array]:
+        """Return the derivatives alone, for which a subclass may have a quicker way."""
+        return self.gradient(eta, wrt)[1]
+
+
+class RowKernel(Scored):
     """A family's log likelihood on fixed rows, in NumPy.
 
     The methods take one array per parameter, on the link scale, of shape (chains, rows) or
@@ -122,7 +134,7 @@ class RowKernel:
         }
         self._pieces = [_Piece(method, 1.0, None, [response.y])] if method else _pieces(d, response)
         self._whole = [(piece.rows is None, piece.sign) for piece in self._pieces] == [(True, 1)]
-        self._bound: dict[tuple[int, ...], list[Callable[..., list[Any]]]] = {}
+        self._bound: dict[tuple[tuple[int, ...], bool], list[Callable[..., list[Any]]]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_bound": {}}
@@ -135,17 +147,11 @@ class RowKernel:
         """Return each row's log likelihood, and its derivatives in ``eta[k]`` for k in `wrt`."""
         wrt = tuple(wrt)
         value, slopes = self._evaluate(eta, wrt)
-        ends = self._saturating
-        far = [
-            k
-            for k, (low, high) in ends.items()
-            if eta[k].min(initial=0) < low or eta[k].max(initial=0) > high
-        ]
-        if not far:
+        if not (far := self._far(eta)):
             return value, slopes
         # A far row's density may level off, as that of all successes does when p nears 1. Further
         # out the arithmetic overflows, which would put a false wall in the likelihood.
-        held = [np.clip(x, *ends[k]) if k in far else x for k, x in enumerate(eta)]
+        held = [np.clip(x, *self._saturating[k]) if k in far else x for k, x in enumerate(eta)]
         beyond = {k: np.broadcast_to(held[k] != eta[k], value.shape) for k in far}
         _, pulls = self._evaluate(held, tuple(far))
         level = np.all(
@@ -155,19 +161,35 @@ class RowKernel:
         pairs = zip(limit_slopes, slopes, strict=True)
         return np.where(level, limit, value), [np.where(level, *pair) for pair in pairs]
 
+    def scores(self, eta: Sequence[Array], wrt: tuple[int, ...]) -> list[Array]:  # noqa: D102
+        return super().scores(eta, wrt) if self._far(eta) else self._run(eta, tuple(wrt), False)
+
+    def _far(self, eta: Sequence[Array]) -> list[int]:
+        """List the predictors in which some row is saturated."""
+        return [
+            k
+            for k, (low, high) in self._saturating.items()
+            if eta[k].min(initial=0) < low or eta[k].max(initial=0) > high
+        ]
+
     def _evaluate(self, eta: Sequence[Array], wrt: tuple[int, ...]) -> tuple[Array, list[Array]]:
-        if wrt not in self._bound:
-            self._bound[wrt] = [
-                _kernel(self._distribution, self._links, piece.kind, wrt).bind(*piece.data)
-                for piece in self._pieces
+        value, *slopes = self._run(eta, wrt, True)
+        if not self._whole:
+            # A range of truncation with no probability makes a row impossible, not certain.
+            value[value == np.inf] = -np.inf
+        return value, slopes
+
+    def _run(self, eta: Sequence[Array], wrt: tuple[int, ...], with_value: bool) -> list[Array]:
+        if (functions := self._bound.get((wrt, with_value))) is None:
+            outputs = slice(0 if with_value else 1, None)
+            functions = self._bound[wrt, with_value] = [
+                _kernel(self._distribution, self._links, x.kind, wrt).only(outputs).bind(*x.data)
+                for x in self._pieces
             ]
         shape = (*max(x.shape[:-1] for x in eta), self._n)
         if self._whole:
-            results = self._bound[wrt][0](*eta)
-            results = [x if x.shape == shape else np.full(shape, x) for x in results]
-        else:
-            results = self._add_up(self._bound[wrt], eta, np.zeros((1 + len(wrt), *shape)))
-        return results[0], results[1:]
+            return [x if x.shape == shape else np.full(shape, x) for x in functions[0](*eta)]
+        return self._add_up(functions, eta, np.zeros((with_value + len(wrt), *shape)))
 
     @np.errstate(all="ignore")
     def _add_up(self, functions: Any, eta: Sequence[Array], totals: Array) -> list[Array]:
@@ -175,8 +197,6 @@ class RowKernel:
             mine = [x if rows is None or x.shape[-1] == 1 else x.take(rows, axis=-1) for x in eta]
             for total, result in zip(totals, function(*mine), strict=True):
                 total[..., slice(None) if rows is None else rows] += sign * result
-        # A range of truncation with no probability makes a row impossible, not certain.
-        totals[0][totals[0] == np.inf] = -np.inf
         return list(totals)
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from scipy.special import log_ndtr, ndtr, ndtri_exp
 
 from distreg.arrays import Array
+from distreg.families.likelihood import Scored
 from distreg.families.numerics import numeric
 from distreg.families.numerics.quadrature import patch
 from distreg.families.numerics.stable import LOG_ROOT_2PI
@@ -24,7 +25,7 @@ FAR = 5.5
 _LEAST, _MOST = 1e-300, 1 - 2.0**-53
 
 
-class NormalScores:
+class NormalScores(Scored):
     """Like a `RowKernel`, but it gives z in the place of the log density.
 
     `kernel` makes a family's kernel of some rows.

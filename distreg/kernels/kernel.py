@@ -5,6 +5,7 @@ compiled loop calls, and broadcasting evaluates whatever depends only on a const
 instead of once a row. There is also nothing to compile or to cache.
 """
 
+import copy
 import functools
 import importlib
 import operator
@@ -214,10 +215,18 @@ class Kernel:
         for node in toposort(outputs):
             results = program.apply(node, [value(x) for x in node.inputs])
             values.update(zip(node.outputs, results, strict=True))
-        self._outputs = [program.store(value(output)) for output in outputs]
-        self._initial = program.initial
+        self._program = program
         self._varying = slice(len(fixed), len(fixed) + len(varying))
+        self._schedule([program.store(value(output)) for output in outputs])
 
+    def only(self, some: slice) -> "Kernel":
+        """Return the kernel of some of the outputs, which skips the calls that those do not need."""
+        kernel = copy.copy(self)
+        kernel._schedule(self._outputs[some])
+        return kernel
+
+    def _schedule(self, outputs: list[int]) -> None:
+        program, self._outputs = self._program, outputs
         # Going backwards finds the calls that matter, and the last use of each value. Dropping
         # a value there lets the allocator hand back warm memory.
         self._once: list[Any] = []
@@ -241,7 +250,7 @@ class Kernel:
         An output has the broadcast shape of the inputs that it depends on. It may be one of the
         inputs, so copy it before writing to it.
         """
-        start = [*map(np.asarray, fixed), *self._initial[len(fixed) :]]
+        start = [*map(np.asarray, fixed), *self._program.initial[len(fixed) :]]
         with np.errstate(all="ignore"):
             for function, arguments, target in self._once:
                 start[target] = function(*[start[i] for i in arguments])

@@ -211,3 +211,24 @@ def add_product(starts: Any, rows: Any, values: Any, x: Any, out: Any) -> None:
                     total += own[a] * vector[rows[a]]
                     into[rows[a]] += own[a] * vector[j]
             into[j] += total
+
+
+@compiled
+def add_gathered(places: Any, values: Any, x: Any, out: Any) -> None:
+    """Add Z times `x` to `out`, where row i of Z has ``values[:, i]`` at ``places[:, i]``."""
+    for c in range(len(out)):
+        vector, into = x[c], out[c]
+        for j in range(len(places)):
+            at, own = places[j], values[j]
+            for i in range(len(into)):
+                into[i] += own[i] * vector[at[i]]
+
+
+@compiled
+def add_scattered(places: Any, values: Any, x: Any, out: Any) -> None:
+    """As `add_gathered`, for the transpose of Z."""
+    for c in range(len(out)):
+        vector, into = x[c], out[c]
+        for i in range(len(vector)):
+            for j in range(len(places)):
+                into[places[j, i]] += values[j, i] * vector[i]

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from distreg.arrays import Array, Positions, as_slice
+from distreg.arrays import Array, Positions
 from distreg.families import Response
 from distreg.linalg.bands import Band
+from distreg.linalg.sparse import add_gathered, add_scattered
 from distreg.model.nonlinear.kernel import Expressions
 from distreg.model.parts import Part
 from distreg.model.uncertain.kernel import kernel_for
@@ -21,8 +22,6 @@ from distreg.terms.blocks import linear_predictor
 
 # The kernels' temporary arrays should stay in the processor's cache.
 BATCH_ELEMENTS = 16384
-# With this many sparse entries in a row, one matrix product beats a pass for each.
-_WIDE_ROW = 4
 
 
 def incidence(block: Block, levels: int) -> sparse.csr_array:
@@ -102,7 +101,6 @@ class Columns:
             each, places = zip(*run, strict=True)
             joined = slice(places[0].start, places[-1].stop)
             self.runs += zip(each, places, strict=True) if bands else [(Dense(each), joined)]
-        self._wide: sparse.csr_array | None = None
         if self.groups:
             self._transpose([part.levels for part in parts if part.levels])
 
@@ -114,16 +112,17 @@ class Columns:
             matrices.append(sparse.csr_array((matrix.data, local, matrix.indptr)))
             touched.append(place.start + used)
         self.transposed, self.touched = sparse.hstack(matrices).T.tocsr(), np.concatenate(touched)
-        self._touched = as_slice(self.touched)
-        if self.transposed.nnz >= _WIDE_ROW * self.transposed.shape[1]:
-            self._wide = self.transposed.T.tocsr()
+        values, places = zip(*self.effects(), strict=True)
+        self._entries = np.array(places, np.uint32), np.array(values, float)
 
     def predictor(self, c: Any) -> Any:
-        """Return the linear predictor at coefficients `c` (array or variable)."""
+        """Return the linear predictor at each row of coefficients `c`, or at a PyTensor vector."""
         coefficients = [c[..., place] for _, place in self.runs]
-        if self._wide is not None and isinstance(c, np.ndarray):
-            dense = linear_predictor([block for block, _ in self.runs], coefficients, self.offset)
-            return dense + (self._wide @ c.T[self._touched]).T
+        if self.groups and isinstance(c, np.ndarray):
+            eta = np.empty((len(c), self.transposed.shape[1]))
+            eta[:] = linear_predictor([block for block, _ in self.runs], coefficients, self.offset)
+            add_gathered(*self._entries, np.ascontiguousarray(c), eta)
+            return eta
         for block, place in self.groups:
             shape = *c.shape[:-1], -1, block.values.shape[1]
             coefficients.append(c[..., place].reshape(shape))
@@ -144,7 +143,7 @@ class Columns:
         for run, place in self.runs:
             gradient[:, place] += run.pull(score)
         if self.groups:
-            gradient[:, self._touched] += (self.transposed @ score.T).T
+            add_scattered(*self._entries, np.ascontiguousarray(score), gradient)
 
 
 class RowFacts(NamedTuple):
@@ -229,8 +228,13 @@ class Chunk:
         curvature, weights = self.kernel.scoring(eta, wrt)[2], self.response.weights
         return curvature if weights is None else {k: x * weights for k, x in curvature.items()}
 
-    def scores(self, eta: Sequence[Array], wrt: tuple[int, ...]) -> tuple[Array, list[Array]]:
-        """Return the weighted log likelihood, and its derivatives in the predictors `wrt`."""
+    def scores(self, eta: Sequence[Array], wrt: tuple[int, ...]) -> list[Array]:
+        """Return the derivatives of the weighted log likelihood in the predictors `wrt`."""
+        scores, weights = self.kernel.scores(eta, wrt), self.response.weights
+        return scores if weights is None else [score * weights for score in scores]
+
+    def evaluate(self, eta: Sequence[Array], wrt: tuple[int, ...]) -> tuple[Array, list[Array]]:
+        """Return the weighted log likelihood, and its `scores`."""
         density, scores = self.kernel.gradient(eta, wrt)
         weights = self.response.weights
         if weights is None:
@@ -258,9 +262,9 @@ class Chunk:
         slopes, own = {}, dict(zip(wrt, scores, strict=True))
         for k, step in zip(wrt, steps, strict=True):
             wanted = (k,) if rough else wrt
-            _, above = self.scores([*eta[:k], eta[k] + step, *eta[k + 1 :]], wanted)
+            above = self.scores([*eta[:k], eta[k] + step, *eta[k + 1 :]], wanted)
             below = (
-                [own[k]] if rough else self.scores([*eta[:k], eta[k] - step, *eta[k + 1 :]], wrt)[1]
+                [own[k]] if rough else self.scores([*eta[:k], eta[k] - step, *eta[k + 1 :]], wrt)
             )
             for j, low, high in zip(wanted, below, above, strict=True):
                 slopes[j, k] = (low - high) / (step if rough else 2 * step)

@@ -66,7 +66,9 @@ class CoupledLikelihood:
         self._layouts: dict[tuple[int, ...], SeriesLayout] = {}
         self._informations: dict[tuple[int, ...], CoupledInformation] = {}
 
-    def evaluate(self, c: Array, wrt: tuple[int, ...]) -> tuple[Array, Array]:
+    def evaluate(
+        self, c: Array, wrt: tuple[int, ...], gradient_only: bool = False
+    ) -> tuple[Array, Array]:
         """Return the log likelihood of each row of `c`, and its gradient for predictors `wrt`."""
         self.passes += 1
         total, gradient = np.zeros(len(c)), np.zeros(c.shape)

@@ -78,7 +78,9 @@ class Margin(NamedTuple):
     def at(self, c: Array, wrt: tuple[int, ...]) -> State:
         """Evaluate, with the derivatives in those of the model's predictors that it has."""
         own, eta = self.likelihood.own(wrt), self.chunk.predictors(c)
-        return State(own, eta, *self.chunk.scores(eta, own), *self.normal.kernel.gradient(eta, own))
+        return State(
+            own, eta, *self.chunk.evaluate(eta, own), *self.normal.kernel.gradient(eta, own)
+        )
 
 
 class Copula(NamedTuple):

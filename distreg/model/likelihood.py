@@ -129,17 +129,26 @@ class Likelihood:
         """Return each row's score in a predictor, and its rough curvature: (len(c), rows)."""
         (chunk,) = self.chunks
         eta = chunk.predictors(c)
-        _, scores = chunk.scores(eta, (k,))
+        scores = chunk.scores(eta, (k,))
         return scores[0], self.row_curvatures(chunk, eta, scores, (k,), True)[k, k]
 
-    def evaluate(self, c: Array, wrt: tuple[int, ...]) -> tuple[Array, Array]:
-        """Return the log likelihood of each row of `c`, and its gradient for parameters `wrt`."""
+    def evaluate(
+        self, c: Array, wrt: tuple[int, ...], gradient_only: bool = False
+    ) -> tuple[Array, Array]:
+        """Return the log likelihood of each row of `c`, and its gradient for parameters `wrt`.
+
+        If the gradient only is wanted, the log likelihood that comes with it means nothing.
+        """
         self.passes += 1
         total, gradient, wrt = np.zeros(len(c)), np.zeros(c.shape), self.own(wrt)
         for chunk in self.chunks:
             for batch in chunk.batches(len(c)):
-                value, scores = chunk.scores(chunk.predictors(c[batch]), wrt)
-                total[batch] += value
+                eta = chunk.predictors(c[batch])
+                if gradient_only:
+                    scores = chunk.scores(eta, wrt)
+                else:
+                    value, scores = chunk.evaluate(eta, wrt)
+                    total[batch] += value
                 for k, score in zip(wrt, scores, strict=True):
                     chunk.columns[k].add_gradient(score, gradient[batch])
         return total, gradient
@@ -220,7 +229,7 @@ class Likelihood:
             total: Curvatures = {}
             for batch in chunk.batches(len(c)) if average else [slice(None)]:
                 eta = chunk.predictors(c[batch])
-                _, scores = chunk.scores(eta, wrt)
+                scores = chunk.scores(eta, wrt)
                 for k, score in zip(wrt, scores, strict=True):
                     chunk.columns[k].add_gradient(score, gradient[batch])
                 for pair, each in self.row_curvatures(chunk, eta, scores, wrt, rough).items():

@@ -43,9 +43,11 @@ class Partitioned:
     def _total(self, method: str, *args: Any, join: Callable[..., Any] = _add) -> Any:
         return self._pieces.reduce(partial(_call, method, args), join)
 
-    def evaluate(self, c: Array, wrt: tuple[int, ...]) -> tuple[Array, Array]:
+    def evaluate(
+        self, c: Array, wrt: tuple[int, ...], gradient_only: bool = False
+    ) -> tuple[Array, Array]:
         """As for `Likelihood`."""
-        return tuple(self._total("evaluate", c, wrt))
+        return tuple(self._total("evaluate", c, wrt, gradient_only))
 
     def crossings(self, parameters: tuple[int, ...]) -> Indices:
         """As for `Likelihood`."""

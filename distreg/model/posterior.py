@@ -248,7 +248,10 @@ class Posterior:
 
     def gradient(self, prior: ConditionalPrior, b: Array, wrt: tuple[int, ...]) -> Array:
         """Return the gradient of the log posterior in b; right only in the parameters `wrt`."""
-        return self.log_non_gaussian(b, wrt)[1] + self.priors.log_density(prior, b)[1]
+        _, gradient = self.likelihood.evaluate(self.priors.transformed(b), wrt, gradient_only=True)
+        self.priors.apply_chain_rule(b, gradient)
+        self.priors.add_explicit(b, np.zeros(len(b)), gradient)
+        return gradient + self.priors.log_density(prior, b)[1]
 
     def expand(self, system: System, b: Array, average: bool, rough: bool = False) -> Expansion:
         """Differentiate f twice at each row of `b`, or on average over them.

@@ -64,10 +64,12 @@ class SquaresLikelihood(Likelihood):
     def _one_row(self) -> Any:
         return self._family.kernel(Response(np.zeros(1)))
 
-    def evaluate(self, c: Array, wrt: tuple[int, ...]) -> tuple[Array, Array]:
+    def evaluate(
+        self, c: Array, wrt: tuple[int, ...], gradient_only: bool = False
+    ) -> tuple[Array, Array]:
         """Return the log likelihood of each row of `c`, and its gradient for parameters `wrt`."""
         if (sums := self._sums) is None:
-            return super().evaluate(c, wrt)
+            return super().evaluate(c, wrt, gradient_only)
         location, *others = columns = self.chunks[0].columns
         place = location.runs[0][1]
         slopes = c[:, place]
@@ -76,7 +78,7 @@ class SquaresLikelihood(Likelihood):
         pull = sums.products - np.reshape(fitted, slopes.shape)
         rss = sums.squares - np.vecdot(slopes, sums.products + pull)
         if (rss <= _LEAST_SHARE_LEFT * (sums.squares + slopes**2 @ sums.gram.diagonal())).any():
-            return super().evaluate(c, wrt)
+            return super().evaluate(c, wrt, gradient_only)
         self.passes += 1
         residual, wrt = np.sqrt(rss / sums.weight)[:, None], self.own(wrt)
         eta = [residual, *(each.predictor(c) for each in others)]

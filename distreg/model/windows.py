@@ -125,10 +125,13 @@ class WindowLikelihood(Likelihood):
         gradient[:, self._places] = (pulls + np.hstack([none, of_gaps])) @ self._basis.T
         return np.ascontiguousarray(gradient), pulls
 
-    def evaluate(self, c: Array, wrt: tuple[int, ...]) -> tuple[Array, Array]:  # noqa: D102
+    def evaluate(
+        self, c: Array, wrt: tuple[int, ...], gradient_only: bool = False
+    ) -> tuple[Array, Array]:
+        """As for `Likelihood`."""
         self.passes += 1
         (extended, slopes), own = self._extended(c), self._window_parameters(wrt)
-        value, gradient = Likelihood.evaluate(self._by_window(), extended, own)
+        value, gradient = Likelihood.evaluate(self._by_window(), extended, own, gradient_only)
         return value, self._chain_rule(gradient, slopes)[0]
 
     def expand(  # noqa: D102

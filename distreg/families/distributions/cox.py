@@ -31,6 +31,7 @@ from distreg.arrays import Array
 from distreg.errors import OptionError
 from distreg.families.defaults import Default, Sample
 from distreg.families.distribution import Distribution
+from distreg.families.likelihood import Scored
 from distreg.families.numerics import numeric
 from distreg.families.numerics.clock import Clock
 from distreg.families.numerics.hazards import MORE_THAN_KNOTS, HazardSpline, spans, weighted_sums
@@ -96,7 +97,7 @@ def _weighted_sum(rows: tuple[tuple[float, ...], ...]) -> Special:
 _spline = functools.cache(HazardSpline)
 
 
-class _FollowUp:
+class _FollowUp(Scored):
     """A `RowKernel` for the usual rows: an event or right censoring, after any late entry.
 
     With d = 1 for an event, a row's log likelihood is

@@ -13,6 +13,7 @@ from distreg.arrays import Array
 from distreg.families.base import Family
 from distreg.families.latent.forward import backward, forward, likeliest
 from distreg.families.latent.mixtures import Markov
+from distreg.families.likelihood import Scored
 from distreg.families.response import Response, Tensor
 from distreg.kernels.compiling import machine_code
 
@@ -42,7 +43,7 @@ class Smoothed(NamedTuple):
     taken: Array
 
 
-class Steps:
+class Steps(Scored):
     """Some rows of a hidden Markov model in the order given, and its kernels on them."""
 
     def __init__(

@@ -11,10 +11,10 @@ import numpy as np
 
 from distreg.arrays import Array
 from distreg.copula import Arrangement, Correlation
-from distreg.families import Response
+from distreg.families import Response, Scored
 
 
-class OneStepKernel:
+class OneStepKernel(Scored):
     """A kernel of each row's log density given the earlier rows, which are held at `eta`.
 
     `kernel` is that of independent rows, and `normal` that of their normal scores.

@@ -25,10 +25,14 @@ class IndependentResponses:
     def __init__(self, each: Sequence[Any]) -> None:
         self._each, self.passes = each, 0
 
-    def evaluate(self, c: Array, wrt: tuple[int, ...]) -> tuple[Array, Array]:
+    def evaluate(
+        self, c: Array, wrt: tuple[int, ...], gradient_only: bool = False
+    ) -> tuple[Array, Array]:
         """Return the log likelihood of each row of `c`, and its gradient for predictors `wrt`."""
         self.passes += 1
-        values, gradients = zip(*(own.evaluate(c, wrt) for own in self._each), strict=True)
+        values, gradients = zip(
+            *(own.evaluate(c, wrt, gradient_only) for own in self._each), strict=True
+        )
         return np.sum(values, axis=0), np.sum(gradients, axis=0)
 
     def crossings(self, parameters: tuple[int, ...]) -> Indices:

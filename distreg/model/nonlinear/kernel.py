@@ -17,7 +17,7 @@ import pytensor.tensor as pt
 from distreg.arrays import Array
 from distreg.design.known_errors import STANDARD_ERRORS
 from distreg.design.wiring import Inputs, Wiring
-from distreg.families import Response
+from distreg.families import Response, Scored
 from distreg.kernels import Kernel
 from distreg.model.nonlinear.written import write_parameters
 
@@ -73,7 +73,7 @@ class Expressions:
         return self._kernels[wrt]
 
 
-class ComposedKernel:
+class ComposedKernel(Scored):
     """Like a family's `RowKernel`, but it takes one array for each linear predictor."""
 
     def __init__(self, expressions: Expressions, kernel: Any, inputs: Inputs) -> None:

@@ -36,7 +36,7 @@ from distreg.design.beliefs import (
 )
 from distreg.design.slopes import Slope
 from distreg.design.wiring import Inputs, Wiring
-from distreg.families import Response
+from distreg.families import Response, Scored
 from distreg.families.concavity import is_quadratic
 from distreg.model.nonlinear.kernel import Expressions, row_kernel
 from distreg.model.uncertain.quadrature import Integral, Integrand, integrate, integrate_quadratic
@@ -209,7 +209,7 @@ def _given_response(rest: Belief, columns: list[Any], integral: Integral) -> Bel
     return belief
 
 
-class IntegratedKernel:
+class IntegratedKernel(Scored):
     """Like a family's `RowKernel`. It takes an array for each linear predictor, then each slope."""
 
     def __init__(self, expressions: Expressions, response: Response, inputs: Inputs) -> None:

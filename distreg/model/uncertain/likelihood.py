@@ -24,7 +24,7 @@ class _SlopeColumns(Columns):
         prior, zero = part.prior, np.zeros((1, added.shape[1]))
         self.runs = [(Dense([prior.columns(added) - prior.columns(zero)]), part.coefficients)]
         self.offset = prior.offset(added) - prior.offset(zero)
-        self.groups, self._wide = [], None
+        self.groups = []
 
 
 class IntegratedLikelihood(Likelihood):

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from distreg.arrays import Array, Positions
+from distreg.data.kinds import number_kinds
 from distreg.families import Response
 from distreg.linalg.bands import Band
 from distreg.linalg.sparse import add_gathered, add_scattered
@@ -20,6 +21,9 @@ from distreg.model.uncertain.kernel import kernel_for
 from distreg.terms import Block, Rows
 from distreg.terms.blocks import linear_predictor
 
+# Repeated rows are merged if that leaves at most this share of them, and spares at least so many.
+# A smaller gain would not repay a second set of columns.
+_MOST_DISTINCT, _FEWEST_SPARED = 0.7, 100
 # The kernels' temporary arrays should stay in the processor's cache.
 BATCH_ELEMENTS = 16384
 
@@ -138,6 +142,18 @@ class Columns:
             for j, column in enumerate(values.T)
         ]
 
+    def by_row(self) -> Iterator[Array]:
+        """Yield vectors that have an entry for each row, and together decide its predictor."""
+        if np.ndim(self.offset):
+            yield self.offset
+        for entries in self._entries if self.groups else ():
+            yield from entries
+        for run, _ in self.runs:
+            if isinstance(run, Band):  # It is too wide to compare, so every row counts as distinct.
+                yield np.arange(run.shape[0])
+            elif not run.constant:
+                yield from run.values.T
+
     def add_gradient(self, score: Array, gradient: Array) -> None:
         """Add to `gradient` what a derivative in the linear predictor implies."""
         for run, place in self.runs:
@@ -156,7 +172,16 @@ class RowFacts(NamedTuple):
 
 
 class Chunk:
-    """Some rows: their response, its kernel, and the columns of each linear predictor."""
+    """Some rows: their response, its kernel, and the columns of each linear predictor.
+
+    Attributes
+    ----------
+    merged : Chunk or None
+        If many rows repeat, as counts do under factors: one row of each kind, weighted by all its
+        copies. It has the same log likelihood.
+    """
+
+    merged: "Chunk | None" = None
 
     def __init__(
         self,
@@ -175,9 +200,30 @@ class Chunk:
         self.kernel = self._kernel_of(self.response)
         self.columns = [Columns(name, parts, rows, some, cells) for name in names]
 
+    def merge_repeats(self, expressions: Expressions, parts: Sequence[Part], rows: Rows) -> None:
+        """Make the `merged` chunk, if it is worth having. The rows must be independent."""
+        most = min(_MOST_DISTINCT * self.size, self.size - _FEWEST_SPARED)
+        known = vars(replace(self.response, weights=None)) | rows.inputs_at(self.rows)
+        vectors = itertools.chain(
+            (x for array in known.values() if array is not None for x in np.atleast_2d(array.T)),
+            *(columns.by_row() for columns in self.columns),
+        )
+        if most > 0 and (kinds := number_kinds(vectors, self.size, most)) is not None:
+            _, firsts = np.unique(kinds, return_index=True)
+            own = np.arange(*self.rows.indices(rows.n)) if type(self.rows) is slice else self.rows
+            self.merged = Chunk(expressions, parts, rows, own[firsts])
+            weights = 1.0 * np.bincount(kinds, self.response.weights)
+            self.merged.response = replace(self.merged.response, weights=weights)
+
+    def _copy(self) -> "Chunk":
+        """Return a copy that is about to be changed, and so has nothing `merged`."""
+        chunk = copy.copy(self)
+        chunk.merged = None
+        return chunk
+
     def reweighted(self, factors: Array) -> "Chunk":
         """Return the same rows, with their weights multiplied."""
-        chunk, weights = copy.copy(self), self.response.weights
+        chunk, weights = self._copy(), self.response.weights
         chunk.response = replace(
             self.response, weights=factors if weights is None else factors * weights
         )
@@ -185,13 +231,13 @@ class Chunk:
 
     def with_response(self, response: Response) -> "Chunk":
         """Return the same rows, with other values."""
-        chunk = copy.copy(self)
+        chunk = self._copy()
         chunk.response, chunk.kernel = response, self._kernel_of(response)
         return chunk
 
     def of_normal_scores(self) -> "Chunk":
         """Return the same rows, with their normal scores in the place of their log densities."""
-        chunk = copy.copy(self)
+        chunk = self._copy()
         chunk.kernel = self._kernel_of(self.response, normal_scores=True)
         return chunk
 

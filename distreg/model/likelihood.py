@@ -100,6 +100,9 @@ class Likelihood:
         blocks = (block for own in rows.blocks.values() for block in own if block)
         cells = nobs * sum(block.unevaluated_width for block in blocks)
         self.chunks = [Chunk(expressions, parts, rows, piece, cells) for piece in pieces]
+        if not (family.coupled or wiring.uncertain):
+            for chunk in self.chunks:
+                chunk.merge_repeats(expressions, parts, rows)
 
     def own(self, parameters: tuple[int, ...]) -> tuple[int, ...]:
         """Turn places among the model's predictors into those among its own, if it has them."""
@@ -141,7 +144,7 @@ class Likelihood:
         """
         self.passes += 1
         total, gradient, wrt = np.zeros(len(c)), np.zeros(c.shape), self.own(wrt)
-        for chunk in self.chunks:
+        for chunk in (whole.merged or whole for whole in self.chunks):
             for batch in chunk.batches(len(c)):
                 eta = chunk.predictors(c[batch])
                 if gradient_only:

@@ -65,6 +65,7 @@ class _WindowChunk(Chunk):
         self.indicators = sparse.csr_array(entries, shape=(count, self.size))
         own: Any = (_WindowColumns(windows, self.indicators, at) for at in (size, size + count))
         self.columns = [chunk.columns[0], *own, *chunk.columns[count + 2 :]]
+        self.merged = chunk.merged and _WindowChunk(chunk.merged, family, count, size)
 
 
 class WindowLikelihood(Likelihood):

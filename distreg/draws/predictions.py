@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from distreg.arrays import Array, Mask, Positions
+from distreg.arrays import Array, Indices, Mask, Positions
 from distreg.design import Design
 from distreg.design.wiring import Inputs, Wiring
+from distreg.draws.standardised import Standardised, StandardisedProduct, standardise
 from distreg.terms import Block, Rows
 from distreg.terms.blocks import linear_predictor
 from distreg.terms.contributions import Contribution, Randomness
@@ -18,6 +19,11 @@ from distreg.terms.linear.term import LinearTerm
 from distreg.terms.variables import TermDraws, Variable
 
 CHUNK_ELEMENTS = 2**19
+# Rows times draws in a piece of standard scores, which then stays in the processor's cache.
+_SCORES = 2**18
+# With fewer draws than this for each column, to make the coefficients uncorrelated costs about as
+# much as single precision saves.
+_DRAWS_PER_COLUMN = 4
 
 
 class Predictions:
@@ -64,6 +70,7 @@ class Predictions:
             if products := [term.product for term in self._terms[parameter] if term.product]:
                 dense, coefficients = zip(*products, strict=True)
                 self._dense[parameter] = dense, np.asfortranarray(np.hstack(coefficients))
+        self._products: dict[str, StandardisedProduct] = {}
         self._slopes = {
             slope: TermDraws(variables, values, slope.parameter, LinearTerm.name).coefficients
             for slope in design.slopes
@@ -86,6 +93,41 @@ class Predictions:
     def at(self, rows: Positions) -> dict[str, Array]:
         """Return each linear predictor, then each `Slope`: (draws, rows), or (draws, 1)."""
         return self._at(rows, self._columns(rows))
+
+    def standardised(self, parameter: str, rows: Indices) -> Iterator[Standardised]:
+        """Yield one linear predictor as standard scores, for a few of the rows at a time."""
+        width = self._dense[parameter][1].shape[1] if parameter in self._dense else 0
+        step, offset = max(_SCORES // max(self.draws, width), 1), self._rows.offsets[parameter]
+        span = step * max(CHUNK_ELEMENTS // (max(width, 1) * step), 1)
+        for some in np.split(rows, range(span, len(rows), span)):
+            columns = self._columns(some, [parameter])
+            rest = any(term.has_rest(some) for term in self._terms[parameter])
+            if rest or not 0 < _DRAWS_PER_COLUMN * width <= self.draws:
+                for start in range(0, len(some), step):
+                    own = slice(start, start + step)
+                    eta = self._predictor(
+                        parameter, some[own], {k: x[own] for k, x in columns.items()}
+                    )
+                    yield standardise(np.broadcast_to(eta, (self.draws, len(some[own]))))
+                continue
+            if parameter not in self._products:
+                self._products[parameter] = StandardisedProduct(self._dense[parameter][1])
+            shift = 0.0 if offset is None else offset[some]
+            yield from self._products[parameter].pieces(columns[parameter], shift, step)
+
+    def mean_and_extremes(self, parameter: str, rows: Indices) -> tuple[Array, Array]:
+        """Return a linear predictor's mean at each row, and its least and greatest draws there."""
+        if self._constant(parameter):
+            x = self._dense[parameter][1]
+            table = np.repeat([[x.mean()], [x.min()], [x.max()]], len(rows), axis=1)
+        else:
+            table = np.hstack(
+                [
+                    [mean, mean + sd * scores.min(axis=1), mean + sd * scores.max(axis=1)]
+                    for mean, sd, scores in self.standardised(parameter, rows)
+                ]
+            )
+        return table[0], table[1:]
 
     def inputs(self, rows: Positions) -> Inputs:
         """Return what else the rows' parameters depend on."""
@@ -124,10 +166,14 @@ class Predictions:
                 marks[parameter] = np.any(found, axis=0)
         return marks
 
-    def _columns(self, rows: Positions) -> dict[str, Array]:
+    def _constant(self, parameter: str) -> bool:
+        return self._design.predictors[parameter].constant and self._rows.offsets[parameter] is None
+
+    def _columns(self, rows: Positions, only: Sequence[str] | None = None) -> dict[str, Array]:
         return {
             parameter: np.hstack([block.take(rows).values for block in blocks])
             for parameter, (blocks, _) in self._dense.items()
+            if only is None or parameter in only
         }
 
     def _at(self, rows: Positions, columns: Mapping[str, Array]) -> dict[str, Array]:
@@ -137,9 +183,9 @@ class Predictions:
         return eta
 
     def _predictor(self, parameter: str, rows: Positions, columns: Mapping[str, Array]) -> Array:
-        offset = self._rows.offsets[parameter]
-        if self._design.predictors[parameter].constant and offset is None:
+        if self._constant(parameter):
             return self._dense[parameter][1]
+        offset = self._rows.offsets[parameter]
         total = start = (np.broadcast_to(0.0, self._rows.n) if offset is None else offset)[rows]
         if parameter in columns:
             _, coefficients = self._dense[parameter]

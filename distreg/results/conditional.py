@@ -1,9 +1,10 @@
 """The distribution of the response at some rows, under each posterior draw.
 
-Every prediction, score and check reads the model through `Conditional`, and only `Query.chunks`
-makes one.
+Every prediction, score and check reads the model through `Conditional`, and nearly all get
+theirs from `Query.chunks`.
 """
 
+import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -30,6 +31,15 @@ CHUNK_ELEMENTS = 2**17
 # NumPy copies what it broadcasts into a buffer of so many numbers, unless a row's draws fill that.
 # By default they do not, and to subtract each row's centre then takes twice as long.
 _BUFFER = 512
+
+
+@contextlib.contextmanager
+def summarising(draws: int) -> Iterator[None]:
+    """Prepare to summarise so many draws, over all rows, a chunk at a time."""
+    # On leaving, errstate restores the size of the buffer too.
+    with expecting(draws), np.errstate():
+        np.setbufsize(_BUFFER)
+        yield
 
 
 @dataclass(frozen=True, eq=False)
@@ -254,6 +264,13 @@ class Query:
         """The number of draws."""
         return len(next(iter(self.values.values())))
 
+    @property
+    def plain(self) -> bool:
+        """Whether each row's predictors are just those of the family's parameters."""
+        # Every subclass has its own way from the predictors to a row's distribution.
+        own_way = type(self) is not Query or self.unknown or self.model.family.coupled
+        return self.model.wiring.plain and not own_way
+
     def under(self, draws: Any, seed: int = 0) -> "Query":
         """Return the same rows under some of the draws, given by their positions."""
         values = {name: x[draws] for name, x in self.values.items()}
@@ -324,9 +341,7 @@ class Query:
             distinct, places = self.repeats
             return distinct.collect(function, *shape)[places]
         result = np.empty((self.rows.n, *shape))
-        # On leaving, errstate restores the size of the buffer too.
-        with expecting(self.rows.n * self.draws), np.errstate():
-            np.setbufsize(_BUFFER)
+        with summarising(self.rows.n * self.draws):
             for rows, conditional in self.chunks():
                 result[rows] = np.moveaxis(function(conditional), -1, 0)
         return result

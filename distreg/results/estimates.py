@@ -13,7 +13,7 @@ NORMAL_MAD = ndtri(0.75)
 # A mean this many interquartile ranges from the median comes from draws that all but overflowed.
 OVERFLOW = 1e6
 # A mean lies between the quartiles if the share of draws below it is this near to a half.
-_SOUND_SHARE = 0.2
+SOUND_SHARE = 0.2
 _LANDMARKS = np.array([0.025, 0.25, 0.5, 0.75, 0.975])
 
 
@@ -66,7 +66,7 @@ def estimate(
     (centre, sd, lower, upper), share_below = describe_with_balance(draws, interval)
     ruled = np.full(centre.shape, heavy)
     # A mean between the quartiles is sound, and spares the search for any other quantile.
-    if not bounded and (doubtful := np.abs(share_below - 0.5) > _SOUND_SHARE).any():
+    if not bounded and (doubtful := np.abs(share_below - 0.5) > SOUND_SHARE).any():
         ruled[doubtful] |= _ruled_by_a_few(draws[:, doubtful])
     if ruled.any():
         centre[ruled] = describe(draws[:, ruled], np.array([0.5]))[2]

@@ -26,6 +26,7 @@ from distreg.results.intervals import (
     probabilities,
 )
 from distreg.results.margins import by_category, margins, require_totals
+from distreg.results.one_predictor import describe_rows
 from distreg.results.partitions import by_partition
 from distreg.results.plug_in import centile_query
 from distreg.results.quantities import (
@@ -140,7 +141,10 @@ def predict(
         return asked.describe(c, interval)
 
     if asked.categories is None:
-        return query.table(summarise, STATISTICS)
+        if what == "observation":
+            return query.table(summarise, STATISTICS)
+        values = query.spread(describe_rows(query, asked, interval))
+        return pd.DataFrame(values, query.index, STATISTICS, copy=False)
     names = [None, fit.model.structure.response.name]
     codes = np.indices((len(STATISTICS), len(asked.categories))).reshape(2, -1)
     columns = pd.MultiIndex([STATISTICS, asked.categories], codes, names=names)

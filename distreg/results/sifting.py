@@ -28,10 +28,15 @@ _LARGEST_SHARE = 0.5
 _sifting = ContextVar("sifting", default=False)
 
 
+def repays_compiling(draws: int) -> bool:
+    """Say whether so many draws, over all rows, are worth the wait for a compiled loop."""
+    return draws >= _FEWEST_DRAWS
+
+
 @contextlib.contextmanager
 def expecting(draws: int) -> Iterator[None]:
     """Say how many draws, over all rows, are about to be summarised a chunk at a time."""
-    token = _sifting.set(draws >= _FEWEST_DRAWS)
+    token = _sifting.set(repays_compiling(draws))
     try:
         yield
     finally:

@@ -47,6 +47,10 @@ class Contribution:
         """Return `total` plus all but the `product`. One that has a product may add in place."""
         return total
 
+    def has_rest(self, rows: Positions) -> bool:
+        """Say whether `add_rest` may add anything to these rows."""
+        return type(self).add_rest is not Contribution.add_rest
+
     def variance(self, rows: Positions) -> Array | None:
         """Return the variance of effects that are to be integrated out, if there are any."""
         return None

@@ -312,6 +312,9 @@ class _BeyondTheData(Contribution):
             total[:, some] += self._paths.at(part.x) * (1.0 if part.by is None else part.by)
         return total
 
+    def has_rest(self, rows: Positions) -> bool:
+        return bool(self._outside[rows].any())
+
     def from_prior(self, rows: Positions) -> Mask:
         return self._outside[rows]
 

@@ -166,6 +166,11 @@ class Predictions:
                 marks[parameter] = np.any(found, axis=0)
         return marks
 
+    def informed(self, rows: Indices) -> Indices:
+        """Return those of the rows that `from_prior` marks for no parameter."""
+        marks = [np.zeros(len(rows), bool), *self.from_prior(rows).values()]
+        return rows[~np.any(marks, axis=0)]
+
     def _constant(self, parameter: str) -> bool:
         return self._design.predictors[parameter].constant and self._rows.offsets[parameter] is None
 

@@ -21,6 +21,7 @@ from distreg.families.expectations import expectation
 from distreg.kernels.threads import one_thread
 from distreg.model.specification import Specification
 from distreg.progress import bar_if_slow
+from distreg.results.repeats import Curves
 from distreg.results.sifting import expecting
 from distreg.results.steps import as_mixture, long_run, one_step_ahead
 from distreg.results.uncertain.rows import Unknown
@@ -235,6 +236,8 @@ class Query:
         The rows that lack the true value of a predictor in ``me()`` or ``mi()``.
     repeats : (Query, array of int) or None
         The distinct rows, for `collect` to evaluate, and each complete row's place among them.
+    curves : Curves or None
+        If the rows differ mainly in one number, along which a prediction may be interpolated.
     """
 
     model: Specification
@@ -248,6 +251,7 @@ class Query:
     elements: int = CHUNK_ELEMENTS
     unknown: Unknown | None = None
     repeats: "tuple[Query, Codes] | None" = None
+    curves: Curves | None = None
 
     @cached_property
     def response(self) -> Response:

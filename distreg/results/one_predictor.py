@@ -9,20 +9,18 @@ Nothing is assumed of the family. Each row's values at the nodes must show that 
 else the row is summarised draw by draw.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.polynomial import chebyshev, polynomial
 
-from distreg.arrays import Array, Indices
+from distreg.arrays import Array, Indices, Mask
 from distreg.draws.predictions import Predictions
-from distreg.kernels.threads import one_thread
-from distreg.progress import bar_if_slow
-from distreg.results.conditional import Conditional, Query, summarising
+from distreg.results.conditional import Conditional, Query
 from distreg.results.estimates import SOUND_SHARE
 from distreg.results.intervals import STATISTICS
 from distreg.results.quantities import Quantity
-from distreg.results.sifting import repays_compiling
 from distreg.results.tallies import DEGREE, MIDDLE, Tally, tally
 
 # What a polynomial may miss, in posterior sds. The rounding of the scores is about as large.
@@ -47,45 +45,18 @@ _TO_LAST_TERMS = np.linalg.inv(chebyshev.chebvander(_NODES, DEGREE))[-2:]
 type _Moves = dict[str, tuple[Array, Array]]
 
 
-@one_thread
-def describe_rows(query: Query, asked: Quantity, interval: Array) -> Array:
-    """Return `Quantity.describe` of a query's complete rows, of shape (rows, 4)."""
-    if query.repeats:
-        distinct, places = query.repeats
-        return describe_rows(distinct, asked, interval)[places]
-    if (shortcut := _shortcut(query, asked, interval)) is None:
-        return query.collect(lambda c: asked.describe(c, interval), len(STATISTICS))
-    n, step = query.rows.n, max(query.elements // query.draws, 1)
-    result = np.empty((n, len(STATISTICS)))
-    with bar_if_slow("Predicting", n) as progress, summarising(n * query.draws):
-        for start in range(0, n, _BATCH):
-            rows = np.arange(start, min(start + _BATCH, n))
-            result[rows] = shortcut.describe(rows).T
-            left = rows[np.isnan(result[rows, 0])]
-            for first in range(0, len(left), step):
-                some = left[first : first + step]
-                result[some] = asked.describe(query.at(shortcut.predictions, some), interval).T
-            progress.update(len(rows))
-    return result
-
-
-def _shortcut(query: Query, asked: Quantity, interval: Array) -> "_Shortcut | None":
-    """Find the predictor that the quantity follows, if there is one and the rows are many."""
-    if not (repays_compiling(query.rows.n * query.draws) and query.plain) or asked.angle:
-        return None
-    predictions = query.predictions()
-    rows = np.unique(np.linspace(0, query.rows.n - 1, _TRIAL_ROWS).astype(np.intp))
-    if predictions.spread(rows[:1]):  # Groups are to be integrated out.
-        return None
+def followed(query: Query, predictions: Predictions, asked: Quantity) -> list[str]:
+    """Name the predictors with which a quantity is seen to change, at a sample of the rows."""
+    rows = _trial_rows(query)
     moves = {name: predictions.mean_and_extremes(name, rows) for name in query.rows.blocks}
     values = _when_moved(query, asked, rows, moves) if moves else {}
-    followed = [
+    return [
         name for name, (a, b) in values.items() if not np.allclose(a, b, rtol=_ROUNDING, atol=0)
     ]
-    if len(followed) != 1:
-        return None
-    shortcut = _Shortcut(query, predictions, asked, interval, followed[0])
-    return shortcut if np.isfinite(shortcut.describe(rows)[0]).mean() >= _LEAST_SERVED else None
+
+
+def _trial_rows(query: Query) -> Indices:
+    return np.unique(np.linspace(0, query.rows.n - 1, _TRIAL_ROWS).astype(np.intp))
 
 
 @np.errstate(all="ignore")
@@ -100,7 +71,7 @@ def _when_moved(query: Query, asked: Quantity, rows: Indices, moves: _Moves) -> 
 
 
 @dataclass(frozen=True)
-class _Shortcut:
+class Shortcut:
     """Summarises a quantity through the linear predictor that `name` names."""
 
     query: Query
@@ -109,17 +80,25 @@ class _Shortcut:
     interval: Array
     name: str
 
-    @np.errstate(all="ignore")
-    def describe(self, rows: Indices) -> Array:
-        """Stack the `STATISTICS` of some rows. They are NaN where the shortcut does not hold."""
-        result = np.full((len(STATISTICS), len(rows)), np.nan)
-        # Effects that come from the prior may have too heavy a tail for a mean.
-        marks = [np.zeros(len(rows), bool), *self.predictions.from_prior(rows).values()]
-        if (informed := ~np.any(marks, axis=0)).any():
-            result[:, informed] = self._describe(rows[informed])
-        return result
+    def serves_most(self) -> bool:
+        """Say whether it holds at enough of a sample of the rows to be worth while."""
+        rows = _trial_rows(self.query)
+        return len(self._served(rows)[0]) >= _LEAST_SERVED * len(rows)
 
-    def _describe(self, rows: Indices) -> Array:
+    def summaries(self) -> Iterator[tuple[Indices, Array]]:
+        """Yield the rows at which it holds, some at a time, with their `STATISTICS`."""
+        for start in range(0, self.query.rows.n, _BATCH):
+            yield self._served(np.arange(start, min(start + _BATCH, self.query.rows.n)))
+
+    def _served(self, rows: Indices) -> tuple[Indices, Array]:
+        # Effects that come from the prior may have too heavy a tail for a mean.
+        if not len(rows := self.predictions.informed(rows)):
+            return rows, np.empty((len(STATISTICS), 0))
+        table, holds = self._describe(rows)
+        return rows[holds], table[:, holds]
+
+    @np.errstate(all="ignore")
+    def _describe(self, rows: Indices) -> tuple[Array, Mask]:
         count = self.query.draws
         positions = self.interval * (count - 1)
         ranks = np.minimum(positions.astype(np.intp), count - 2)
@@ -152,7 +131,7 @@ class _Shortcut:
         left, right = at(np.array([[-MIDDLE], [MIDDLE]]))
         sound = ((left < mean) != (right < mean)) & (tallies.flank > 0.5 - SOUND_SHARE)
         table = np.array([origin + mean, sd, origin + lower, origin + upper])
-        return np.where(alone & monotone & exact & sound, table, np.nan)
+        return table, alone & monotone & exact & sound
 
     def _tally(self, rows: Indices, ranks: Indices) -> tuple[Array, Tally]:
         """Return nodes that span each row's draws of the predictor, and the tallies of those."""

@@ -26,7 +26,6 @@ from distreg.results.intervals import (
     probabilities,
 )
 from distreg.results.margins import by_category, margins, require_totals
-from distreg.results.one_predictor import describe_rows
 from distreg.results.partitions import by_partition
 from distreg.results.plug_in import centile_query
 from distreg.results.quantities import (
@@ -39,6 +38,7 @@ from distreg.results.quantities import (
     way_back,
 )
 from distreg.results.queries import GRID, make_query
+from distreg.results.shortcuts import describe_rows, quantiles_of_rows
 from distreg.results.summaries import ordered_index
 
 
@@ -187,8 +187,8 @@ def quantile(
     levels = probabilities("q", q)
     query = centile_query(fit, new, given, plug_in, groups=groups, merge_repeats=given is None)
     back = way_back(fit.model.wiring, scale)
-    table = query.table(lambda c: back(predictive.quantiles(c, back.level(levels))), levels)
-    return as_response(fit.model.family, table)
+    values = query.spread(back(quantiles_of_rows(query, back.level(levels))))
+    return as_response(fit.model.family, pd.DataFrame(values, query.index, levels, copy=False))
 
 
 @by_partition

@@ -53,6 +53,11 @@ def _normal_score(tails: Array) -> Array:
     return np.where(tails[0] < tails[1], 1, -1) * ndtri_exp(tails.min(axis=0))
 
 
+def normal_score(c: Conditional, y: Array) -> Array:
+    """Return the standard normal quantile of P(Y <= y)."""
+    return _normal_score(_log_tails(c, y))
+
+
 def tails_of_range(c: Conditional, least: Array, most: Array) -> Array:
     """Return log P(Y < least) and its complement, then the same for P(Y <= most): (2, 2, rows)."""
     below, end = just_below(c, least), _log_tails(c, most)
@@ -73,7 +78,7 @@ def quantiles(c: Conditional, q: Array) -> Array:
     """Return the smallest y with P(Y <= y) >= q, of shape (len(q), rows)."""
     atoms = [(a, cdf(c, just_below(c, a)), cdf(c, a)) for a in c.family.atoms]
     solve = _search_counts if c.family.discrete else _search_line
-    result, order = np.empty((len(q), c.shape[1])), np.argsort(q)
+    result = np.empty((len(q), c.shape[1]))
     for row, p in zip(result, q, strict=True):
         todo = np.full(len(row), True)
         for atom, before, after in atoms:
@@ -81,9 +86,14 @@ def quantiles(c: Conditional, q: Array) -> Array:
             row[here], todo[here] = atom, False
         if todo.any():
             row[todo] = solve(c.take(np.flatnonzero(todo)), p)
-    # Rounding alone could make very close centiles cross.
-    result[order] = np.maximum.accumulate(result[order])
-    return result
+    return uncrossed(result, q)
+
+
+def uncrossed(values: Array, q: Array) -> Array:
+    """Put in order, in place, quantiles so close that their rounding has made them cross."""
+    order = np.argsort(q)
+    values[order] = np.maximum.accumulate(values[order])
+    return values
 
 
 def _search_counts(c: Conditional, q: float) -> Array:
@@ -107,7 +117,7 @@ def _search_line(c: Conditional, q: float) -> Array:
     z, central = ndtri(q), c.central()
     x, left, right = (central.quantile(p)[0] for p in (q, ndtr(z - 0.01), ndtr(z + 0.01)))
     result, active = np.full(len(x), np.nan), np.arange(len(x))
-    error = _normal_score(_log_tails(c, x)) - z
+    error = normal_score(c, x) - z
     step = -error * (right - left) / 0.02
     done = np.abs(error) < 1e-5
     for _ in range(SECANT_STEPS):
@@ -116,7 +126,7 @@ def _search_line(c: Conditional, q: float) -> Array:
         active, x, last, step = active[going], (x + step)[going], error[going], step[going]
         if not len(active):
             break
-        error = _normal_score(_log_tails(c.take(active), x)) - z
+        error = normal_score(c.take(active), x) - z
         step = step * error / (last - error)
         # Once the steps shrink fast, the next error is about the product of the last two.
         done = (np.abs(error) < 0.02 * np.abs(last)) & (np.abs(error * last) < 1e-6)
@@ -130,7 +140,7 @@ def _search_bracket(c: Conditional, q: float) -> Array:
     from scipy.optimize.elementwise import find_root
 
     def error(x: Array, rows: Any) -> Array:
-        return np.clip(_normal_score(_log_tails(c.take(rows.astype(int)), x)) - ndtri(q), -50, 50)
+        return np.clip(normal_score(c.take(rows.astype(int)), x) - ndtri(q), -50, 50)
 
     each, rows = c.quantile(q), np.arange(c.shape[1])
     low, high = each.min(axis=0), each.max(axis=0)

@@ -17,7 +17,7 @@ from distreg.results.base import Fitted
 from distreg.results.conditional import Query
 from distreg.results.imputed.stacked import one_table_only, stacking
 from distreg.results.imputed.tables import is_paired
-from distreg.results.repeats import kinds_of_row
+from distreg.results.repeats import curves_of, kinds_of_row
 from distreg.results.uncertain.rows import Change, find_unknown, without_slopes
 from distreg.terms import GroupedTerm
 
@@ -154,5 +154,6 @@ def make_query(
     if merged and (kinds := kinds_of_row(design, frame, rows, groups)) is not None:
         firsts = frame.iloc[np.flatnonzero(rows.keep)[np.unique(kinds, return_index=True)[1]]]
         distinct = replace(query, index=firsts.index, rows=transform(firsts, warn=False))
+        distinct = replace(distinct, curves=curves_of(design, firsts, distinct.rows, groups))
         return replace(query, repeats=(distinct, kinds))
-    return query
+    return replace(query, curves=curves_of(design, frame, rows, groups)) if merged else query

@@ -14,6 +14,7 @@ from distreg.draws.standardised import StandardisedProduct, standardise
 from distreg.results import one_predictor, sifting
 from distreg.results.quantities import Quantity
 from distreg.results.queries import make_query
+from distreg.results.shortcuts import describe_rows
 from distreg.results.tallies import DEGREE, MIDDLE, tally
 
 # The manual's bound, in posterior sds.
@@ -114,7 +115,7 @@ def test_a_row_where_the_quantity_misbehaves_is_found(rough, data, singly, funct
     query = make_query(rough("y ~ x", data, draws=100), data[:600])
     asked = Quantity("odd", lambda c: function(c.eta["mu"]))
     interval = np.array([0.025, 0.975])
-    found = one_predictor.describe_rows(query, asked, interval)
+    found = describe_rows(query, asked, interval)
     assert sum(singly) < 300
     assert_within_bound(found, query.collect(lambda c: asked.describe(c, interval), 4))
 
@@ -132,7 +133,7 @@ def test_a_mean_that_a_few_draws_rule_still_yields_to_the_median(rough, data, si
     values[:2] += 1e4
     query = replace(query, values={**query.values, "mu_coef": values})
     asked = Quantity("mu", lambda c: c.eta["mu"])
-    found = one_predictor.describe_rows(query, asked, np.array([0.025, 0.975]))
+    found = describe_rows(query, asked, np.array([0.025, 0.975]))
     assert_allclose(found[:, 0], np.median(query.collect(asked.draws, 400), axis=1))
 
 

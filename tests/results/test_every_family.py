@@ -9,6 +9,7 @@ from scipy import stats
 import distreg
 from distreg.draws.draws import Draws
 from distreg.families import UNIVARIATE
+from distreg.results import repeats, sifting
 
 QUICK = {
     *("student", "gev", "gamma", "hurdle_lognormal", "zero_one_inflated_beta", "bernoulli"),
@@ -57,6 +58,19 @@ def codes(fit, values):
     levels = fit.model.family.levels
     values = np.asarray(values).ravel()
     return values.astype(float) if levels is None else np.array([levels.index(x) for x in values])
+
+
+def test_the_shortcuts_for_many_rows_keep_their_bounds(fit, monkeypatch):
+    new = pd.DataFrame({"x": np.linspace(0.1, 1.5, 150), "n": 10})
+    ordered = fit.model.family.response_kind != "nominal"
+    mean, centiles = fit.predict(new), fit.quantile(new, [0.1, 0.8]) if ordered else None
+    monkeypatch.setattr(sifting, "_FEWEST_DRAWS", 0)
+    monkeypatch.setattr(repeats, "_FEWEST_ON_CURVES", 0)
+    found = fit.predict(new)
+    for name in ("estimate", "sd", "lower", "upper"):
+        np.testing.assert_allclose((found[name] - mean[name]) / mean["sd"], 0, atol=1e-3)
+    if ordered:
+        pd.testing.assert_frame_equal(fit.quantile(new, [0.1, 0.8]), centiles, rtol=1e-4, atol=1e-5)
 
 
 def test_the_mean_and_a_new_observation_match_simulation(fit):

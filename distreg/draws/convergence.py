@@ -3,6 +3,7 @@
 These give ArviZ's figures, for many quantities at once and without its seconds of importing.
 """
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,8 @@ from distreg.arrays import Array
 
 MAX_R_HAT = 1.01
 MIN_ESS = 400
+# About so many numbers are diagnosed at once, so that the working arrays stay in the cache.
+_BATCH_ELEMENTS = 32_000
 
 
 class Convergence(NamedTuple):
@@ -26,20 +29,23 @@ class Convergence(NamedTuple):
     r_hat: Array
 
 
+@functools.lru_cache(maxsize=1)
+def _scores_of_ranks(count: int) -> Array:
+    """Return Blom's normal scores of the ranks 1, 1.5, 2, ..., `count`."""
+    return ndtri((np.arange(2 * count - 1) / 2 + 1 - 3 / 8) / (count + 1 / 4))
+
+
 def _normal_scores(x: Array) -> Array:
     """Replace the draws of each quantity by the normal quantiles of their mean ranks."""
-    flat = x.reshape(len(x), -1)
-    count = flat.shape[1]
-    order = np.argsort(flat, axis=1)
-    ordered = np.take_along_axis(flat, order, axis=1)
-    position = np.arange(count)
-    starts = np.diff(ordered, prepend=-np.inf) > 0
-    ends = np.diff(ordered, append=np.inf) > 0
-    first = np.maximum.accumulate(np.where(starts, position, 0), axis=1)
-    last = np.minimum.accumulate(np.where(ends, position, count - 1)[:, ::-1], axis=1)[:, ::-1]
-    table = ndtri((np.arange(2 * count - 1) / 2 + 1 - 3 / 8) / (count + 1 / 4))
-    scores = np.empty_like(flat)
-    np.put_along_axis(scores, order, table[first + last], axis=1)
+    count = x[0].size
+    order = np.argsort(x.reshape(len(x), count), axis=1) + count * np.arange(len(x))[:, None]
+    ordered = x.take(order)
+    # Rejected proposals leave ties. Each run of equal draws shares the mean of its ranks.
+    starts = np.flatnonzero(np.diff(ordered, prepend=-np.inf) > 0)
+    lengths = np.diff(starts, append=x.size)
+    scores = np.empty(x.size)
+    by_run = _scores_of_ranks(count).take(2 * (starts % count) + lengths - 1)
+    scores[order.ravel()] = by_run.repeat(lengths)
     return scores.reshape(x.shape)
 
 
@@ -73,11 +79,14 @@ def convergence(draws: Array) -> Convergence:
     finite = np.isfinite(draws).all(axis=(0, 1))
     result[:, ~finite] = [[0.0], [0.0], [np.inf]]
     moving = np.flatnonzero(finite & (np.ptp(draws, axis=(0, 1)) > 0) & (half >= 4))
-    for start in range(0, len(moving), 64):
-        at = moving[start : start + 64]
+    batch = 1 + _BATCH_ELEMENTS // (1 + len(draws) * draws.shape[1])
+    for start in range(0, len(moving), batch):
+        at = moving[start : start + batch]
         some = draws[:, :, at]
         x = np.concatenate([some[:, :half], some[:, -half:]]).transpose(2, 0, 1).copy()
-        low, median, high = np.quantile(x, [0.05, 0.5, 0.95], axis=(1, 2), keepdims=True)
+        # To sort first is quicker than the selection that `quantile` would make.
+        ordered = np.sort(x.reshape(len(x), -1))
+        low, median, high = np.quantile(ordered, [0.05, 0.5, 0.95], axis=1)[:, :, None, None]
         scores = _normal_scores(x)
         result[0, at] = _ess(scores)
         result[1, at] = np.fmin(_ess(1.0 * (x <= low)), _ess(1.0 * (x <= high)))

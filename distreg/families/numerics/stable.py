@@ -140,32 +140,43 @@ log1p_ratio = _ratio(np.log1p, pt.log1p, lambda x: 1 / (1 + x), (-1 / 4, 1 / 3, 
 
 # Beyond this, differences of log gamma lose more digits than Stirling's series does.
 _LARGE = 1e3
+# A table of sums is made for at least so many rows, if it is shorter than they are.
+_FEWEST_TABULATED = 50
 
 
-def _tabulated(function: Any) -> Any:
-    """Evaluate f(a, k) once per distinct count k, where `a` is the same in all rows."""
+def _tabulated(term: Any) -> Any:
+    """Give a quicker way to f(a, k), which is the sum of ``term(a, j)`` over 0 < j < k.
 
-    def run(a: Any, k: Any) -> Any:
-        if k.ndim == 1 and len(k) > 200 and a.shape[-1:] == (1,) and k.max() < len(k) / 2:
-            counts = k.astype(np.intp)
-            if k.min() >= 0 and (counts == k).all():
-                return function(a, np.arange(k.max() + 1)).take(counts, axis=-1)
-        return function(a, k)
+    Where `a` is the same in all rows, one running sum has it for every count k.
+    """
 
-    return run
+    def decorate(function: Any) -> Any:
+        def run(a: Any, k: Any) -> Any:
+            many = k.ndim == 1 and len(k) >= _FEWEST_TABULATED
+            if many and a.shape[-1:] == (1,) and k.min() >= 0 and (most := k.max()) < len(k):
+                counts = k.astype(np.intp)
+                if (counts == k).all():
+                    table = np.zeros((*a.shape[:-1], int(most) + 1))
+                    np.cumsum(term(a, np.arange(1, most)), axis=-1, out=table[..., 2:])
+                    return table.take(counts, axis=-1)
+            return function(a, k)
+
+        return run
+
+    return decorate
 
 
 def _rising_series(a: Any, k: Any, log1p: Any = np.log1p) -> Any:
     return (a + k - 0.5) * log1p(k / a) - k - k / a / (a + k) / 12
 
 
-@_tabulated
+@_tabulated(lambda a, j: np.log1p(j / a))
 def _rising(a: Any, k: Any) -> Any:
     direct = gammaln(a + k) - (gammaln(a) + k * np.log(a))
     return patch(direct, a > _LARGE, _rising_series, a, k)
 
 
-@_tabulated
+@_tabulated(lambda a, j: -j / a / (a + j))
 def log_rising_slope(a: Any, k: Any) -> Any:
     """Return the derivative of `log_rising` in a, on arrays."""
 

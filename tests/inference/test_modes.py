@@ -7,6 +7,7 @@ import distreg
 from benchmarks.audit.cases import simulate
 from distreg import Prior
 from distreg.families import has_one_mode
+from distreg.inference.approximation import modes
 
 
 def misrecorded(rows, columns=1):
@@ -76,3 +77,10 @@ def test_an_even_prior_on_a_weight_makes_no_second_mode(trusted, prior):
     y = np.r_[rng.normal(-3, 1, 180), rng.normal(3, 1, 120)]
     fit = trusted("y ~ 1", {"y": y}, distreg.mixture("gaussian", 2), priors={"weight2": prior})
     assert fit.parameters()["weight2"].iloc[0] == pytest.approx(0.4, abs=0.02)
+
+
+def test_a_second_climb_to_the_best_mode_is_no_rival(monkeypatch):
+    posterior = distreg.Model("y ~ x0", misrecorded(200), "student").posterior
+    best = modes.best_mode(posterior).surrogate.reference
+    monkeypatch.setattr(modes, "other_starts", lambda *_: [best + 0.01, best - 0.01])
+    assert modes.best_mode(posterior).rivals == []

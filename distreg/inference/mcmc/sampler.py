@@ -308,14 +308,18 @@ class Sampler:
 
     def refit(self, b: Array, t: Array) -> None:
         """Fit the surrogate and the proposals to draws from the chains."""
+        centre, visited = b.mean(axis=0), _VISITED_SDS * b.std(axis=0)
+        self._rivals = [rival for rival in self._rivals if (np.abs(rival - centre) > visited).any()]
         typical = np.median(t, axis=0)[None]
+        if self._regression:
+            # Only the edf will need it. A cautious one spares a decomposition of all the columns.
+            self.surrogate = fit_surrogate(self._posterior, b, typical, cautious=True)
+            return
         self.surrogate = fit_surrogate(self._posterior, b, typical)
         if self._blocks or self._leaps:
             # There the scales follow sigma, or the surrogate is too poor to give their profiles.
             self._joint.merged.give_up()
         self._joint.merged.refit(self.surrogate, typical, self.rng)
-        centre, visited = b.mean(axis=0), _VISITED_SDS * b.std(axis=0)
-        self._rivals = [rival for rival in self._rivals if (np.abs(rival - centre) > visited).any()]
         self._sample_of_t = np.concatenate([t, self._sample_of_t[: len(t) // _NEW_DRAWS_PER_OLD]])
         for move in [self._joint, *self._blocks, *self._terms]:
             move.learn_reach()

@@ -16,6 +16,7 @@ from distreg.inference import (
     METHODS,
     Run,
     adapt,
+    anticipate,
     at_best_mode,
     check_memory,
     hint_at_mode,
@@ -117,6 +118,8 @@ class Model(Specification):
             result, verdicts = fit_tables(self, generator(seed), progress, **options)
         else:
             check_memory(self._first_parts, draws, chains)  # before the pilot fits take any time
+            predictors = len({part.parameter for part in self._first_parts if part.prior.size})
+            anticipate(method, self.nobs, predictors, draws, chains, cores)
             run = Run(
                 self.posterior, self.variables, draws, chains, generator(seed), progress, cores
             )
@@ -309,7 +312,7 @@ def fit(
     seed : int or Generator, optional
         The same seed gives the same draws.
     progress : bool, default True
-        Whether to show progress bars.
+        Whether to show the progress bars of the fit.
 
     Returns
     -------

@@ -43,7 +43,7 @@ mode, so a gain of 0.05 means that a point was about a third of an sd away.
 """
 
 from distreg.inference.adapt import adapt
-from distreg.inference.choose import METHODS, infer
+from distreg.inference.choose import METHODS, anticipate, infer
 from distreg.inference.memory import check_memory
 from distreg.inference.nonlinear import at_best_mode
 from distreg.inference.nuts import hint_at_mode
@@ -54,6 +54,7 @@ __all__ = [
     "METHODS",
     "Run",
     "adapt",
+    "anticipate",
     "at_best_mode",
     "check_memory",
     "hint_at_mode",

@@ -11,6 +11,7 @@ from distreg.inference.laplace.check import check
 from distreg.inference.laplace.errors import LARGE_ROWS, NEGLIGIBLE, Check
 from distreg.inference.mcmc import engine as mcmc
 from distreg.inference.mcmc.teams import prepare_cores
+from distreg.inference.mcmc.work import OVERHEAD, Work
 from distreg.inference.memory import check_memory
 from distreg.inference.run import Run
 from distreg.kernels.threads import one_thread
@@ -27,6 +28,15 @@ def _refusal(checked: Check, rows: int) -> InferenceError:
         f"and {rows:,} rows in partitions are too many to correct it by sampling. Pass "
         "method='laplace' to accept it as it is, or data.compute() for the exact posterior."
     )
+
+
+def anticipate(
+    method: str, rows: int, predictors: int, draws: int, chains: int, cores: int | None
+) -> None:
+    """Start the workers ahead of the pilot fits, if the rows alone will give them enough to do."""
+    if method == "mcmc" or (method == "auto" and rows <= LARGE_ROWS):
+        least = Work(rows * predictors, factorisation=0, overhead=OVERHEAD, sending=0)
+        prepare_cores(least, draws, chains, cores)
 
 
 @one_thread
@@ -57,7 +67,7 @@ def infer(run: Run, method: str) -> Draws:
         if method == "nuts" or posterior.obstacles:
             return nuts.sample(run)
         if method == "mcmc" or (method == "auto" and not large):
-            prepare_cores(run)
+            prepare_cores(Work.of(posterior), run.draws, run.chains, run.cores)
         with run.bar("Approximating", 2) as bar:
             approximation = approximate(posterior, run.rng)
             bar.update()

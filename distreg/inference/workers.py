@@ -7,8 +7,10 @@ not yet ready to do, is done here.
 
 import contextlib
 import functools
+import math
 import multiprocessing
 import threading
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from typing import Any
@@ -37,9 +39,31 @@ def usable_cores(limit: int | None) -> int:
     return limit or (loky.cpu_count() if in_front and process.name == "MainProcess" else 1)
 
 
-@functools.cache
-def _executor(workers: int) -> Any:
-    return loky.ProcessPoolExecutor(workers, timeout=_IDLE_LIFE, env=_ONE_THREAD)
+class _Pool:
+    """Some workers, and when one of them last answered."""
+
+    def __init__(self, workers: int) -> None:
+        self.executor = loky.ProcessPoolExecutor(workers, timeout=_IDLE_LIFE, env=_ONE_THREAD)
+        self._answered = -math.inf
+
+    def submit(self, pickled: bytes) -> Future[Any]:
+        future: Future[Any] = self.executor.submit(_run_pickled, pickled)
+        future.add_done_callback(self._note_answer)
+        return future
+
+    def _note_answer(self, future: Future[Any]) -> None:
+        self._answered = -math.inf if future.exception() else time.monotonic()
+
+    @property
+    def awake(self) -> bool:
+        """Whether a worker is known to be running, so that there is no need to await an answer.
+
+        That matters because a worker collects its garbage after a job, and is then slow to answer.
+        """
+        return time.monotonic() - self._answered < _IDLE_LIFE / 2
+
+
+_pool = functools.cache(_Pool)
 
 
 def _run_pickled(pickled: bytes) -> list[Any]:
@@ -49,13 +73,17 @@ def _run_pickled(pickled: bytes) -> list[Any]:
 
 def start_workers(count: int) -> Future[Any]:
     """Start so many workers, unless they are running. The result is done once one is ready."""
+    ready = Future[Any]()
     if count:
         try:
             # Even to do nothing it must import distreg, which takes some seconds.
-            return _executor(count).submit(_run_pickled, cloudpickle.dumps((None, [])))
+            answer = _pool(count).submit(cloudpickle.dumps((None, [])))
+            if not _pool(count).awake:
+                return answer
+            ready.set_result([])
         except (OSError, RuntimeError):  # No process may be started here, or one was killed.
-            _executor.cache_clear()
-    return Future()
+            _pool.cache_clear()
+    return ready
 
 
 def _send(task: Task, jobs: Sequence[Any], workers: int) -> Future[Any] | None:
@@ -63,7 +91,7 @@ def _send(task: Task, jobs: Sequence[Any], workers: int) -> Future[Any] | None:
     with contextlib.suppress(Exception):
         pickled = cloudpickle.dumps((task, jobs))
         if _COPIES * workers * len(pickled) < _SHARE_OF_MEMORY * capacity():
-            return _executor(workers).submit(_run_pickled, pickled)
+            return _pool(workers).submit(pickled)
     return None
 
 
@@ -93,7 +121,7 @@ def share_out(task: Task, jobs: Sequence[Any], cores: int, bar: tqdm, steps: int
             results |= zip(some, again if future.exception() else future.result(), strict=True)
     except BaseException:
         if sent:  # as on Ctrl-C, after which they would work on for nothing
-            _executor(cores - 1).shutdown(kill_workers=True)
-            _executor.cache_clear()
+            _pool(cores - 1).executor.shutdown(kill_workers=True)
+            _pool.cache_clear()
         raise
     return [results[at] for at in range(len(jobs))]

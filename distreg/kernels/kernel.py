@@ -220,7 +220,7 @@ class Kernel:
         self._schedule([program.store(value(output)) for output in outputs])
 
     def only(self, some: slice) -> "Kernel":
-        """Return the kernel of some of the outputs, which skips the calls that those do not need."""
+        """Return the kernel of some of the outputs, which makes only the calls that those need."""
         kernel = copy.copy(self)
         kernel._schedule(self._outputs[some])
         return kernel

@@ -150,7 +150,7 @@ class Columns:
             yield from entries
         for run, _ in self.runs:
             if isinstance(run, Band):  # It is too wide to compare, so every row counts as distinct.
-                yield np.arange(run.shape[0])
+                yield np.arange(run.shape[0], dtype=float)
             elif not run.constant:
                 yield from run.values.T
 
@@ -212,7 +212,7 @@ class Chunk:
             _, firsts = np.unique(kinds, return_index=True)
             own = np.arange(*self.rows.indices(rows.n)) if type(self.rows) is slice else self.rows
             self.merged = Chunk(expressions, parts, rows, own[firsts])
-            weights = 1.0 * np.bincount(kinds, self.response.weights)
+            weights = np.bincount(kinds, self.response.weights).astype(float)
             self.merged.response = replace(self.merged.response, weights=weights)
 
     def _copy(self) -> "Chunk":

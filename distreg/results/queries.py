@@ -17,7 +17,7 @@ from distreg.results.base import Fitted
 from distreg.results.conditional import Query
 from distreg.results.imputed.stacked import one_table_only, stacking
 from distreg.results.imputed.tables import is_paired
-from distreg.results.repeats import curves_of, kinds_of_row
+from distreg.results.repeats import FEWEST_TO_INTERPOLATE, curves_of, kinds_of_row
 from distreg.results.uncertain.rows import Change, find_unknown, without_slopes
 from distreg.terms import GroupedTerm
 
@@ -151,9 +151,11 @@ def make_query(
     query = Query(fit.model, values, frame.index, rows, seed, series, unknown=unknown)
     # The steps of a series, and rows with an uncertain predictor, also depend on their responses.
     merged = merge_repeats and not (family.coupled or design.slopes)
+    many = merged and rows.n >= FEWEST_TO_INTERPOLATE
     if merged and (kinds := kinds_of_row(design, frame, rows, groups)) is not None:
         firsts = frame.iloc[np.flatnonzero(rows.keep)[np.unique(kinds, return_index=True)[1]]]
         distinct = replace(query, index=firsts.index, rows=transform(firsts, warn=False))
-        distinct = replace(distinct, curves=curves_of(design, firsts, distinct.rows, groups))
+        if many:
+            distinct = replace(distinct, curves=curves_of(design, firsts, distinct.rows, groups))
         return replace(query, repeats=(distinct, kinds))
-    return replace(query, curves=curves_of(design, frame, rows, groups)) if merged else query
+    return replace(query, curves=curves_of(design, frame, rows, groups)) if many else query

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from distreg.arrays import Array, Codes, Indices
+from distreg.data.kinds import number_kinds
 from distreg.design.design import Design, Groups, as_used
 from distreg.formula.specs import columns_of
 from distreg.terms import Rows
@@ -16,6 +17,8 @@ from distreg.terms import Rows
 _FEWEST_ROWS, _MOST_DISTINCT = 100, 0.8
 # To interpolate along curves pays only with so many rows in all, and so many on an average curve.
 _FEWEST_ON_CURVES, _FEWEST_PER_CURVE = 1000, 100
+# A smaller request is quick anyway, and so each of its rows gets exactly what it would get alone.
+FEWEST_TO_INTERPOLATE = 5000
 
 
 class Curves(NamedTuple):
@@ -68,10 +71,4 @@ def _kinds(frame: pd.DataFrame, names: Sequence[str], rows: Rows, most: float) -
     known = {} if rows.response is None else vars(rows.response)
     others = [*known.values(), *rows.offsets.values(), *rows.inputs.values()]
     read += [x for array in others if array is not None for x in np.atleast_2d(array.T)]
-    kinds = np.zeros(rows.n, np.intp)
-    for column in read:
-        codes, values = pd.factorize(column, use_na_sentinel=False)
-        kinds, distinct = pd.factorize(kinds * len(values) + codes)
-        if len(distinct) > most:
-            return None
-    return kinds
+    return number_kinds(read, rows.n, most)

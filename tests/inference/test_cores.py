@@ -14,8 +14,8 @@ from numpy.testing import assert_array_equal
 from tqdm import tqdm
 
 import distreg
-from distreg.inference import workers
-from distreg.inference.mcmc import work
+from distreg.inference import anticipate, workers
+from distreg.inference.mcmc import teams, work
 from distreg.inference.tuning import Log, adopt, tuning_of
 
 
@@ -77,6 +77,12 @@ def test_jobs_are_shared_and_come_back_in_order(sent):
     assert [pid == os.getpid() for _, pid in results] == [True, False, True, False]
 
 
+def test_a_worker_that_has_just_answered_is_not_waited_for(sent):
+    share(lambda job, tick: job, "ab")
+    workers._pool(1).executor.submit(time.sleep, 0.3)
+    assert workers.start_workers(1).done()
+
+
 def test_what_cannot_be_sent_is_done_here(sent):
     assert share(lambda job, tick: os.getpid(), [threading.Lock()] * 2) == [os.getpid()] * 2
 
@@ -114,8 +120,19 @@ def test_a_worker_of_another_library_keeps_to_one_core():
 
 
 def test_a_small_model_starts_no_worker(trusted, make_rows, monkeypatch):
-    monkeypatch.setattr(workers, "_executor", lambda _: pytest.fail("started a worker"))
+    monkeypatch.setattr(workers, "_pool", lambda _: pytest.fail("started a worker"))
     assert not trusted("y ~ s(x) + z", make_rows(), cores=4).draws.problems
+
+
+@pytest.mark.parametrize(
+    ("method", "rows", "started"),
+    [("auto", 15_000, [1]), ("auto", 500, []), ("auto", 50_000, []), ("laplace", 15_000, [])],
+)
+def test_workers_start_early_only_for_much_sampling(monkeypatch, method, rows, started):
+    calls = []
+    monkeypatch.setattr(teams, "start_workers", calls.append)
+    anticipate(method, rows, predictors=1, draws=1000, chains=4, cores=2)
+    assert calls == started
 
 
 @pytest.mark.parametrize("cores", [0, -1, 1.5, True, "all"])
@@ -132,10 +149,10 @@ def test_a_sampler_adopts_the_mean_of_its_teams_and_all_that_they_saw():
             self.step, self.seen, self.parts = 1.0, Log(["before"]), list(parts)
 
     sampler = Tuned(Tuned(), None)
-    teams = [copy.deepcopy(sampler) for _ in "ab"]
-    for team, step, name in zip(teams, (2.0, 4.0), "ab", strict=True):
+    copies = [copy.deepcopy(sampler) for _ in "ab"]
+    for team, step, name in zip(copies, (2.0, 4.0), "ab", strict=True):
         team.parts[0].step = step
         team.seen.append(name)
-    adopt(sampler, [tuning_of(team) for team in teams])
+    adopt(sampler, [tuning_of(team) for team in copies])
     assert (sampler.step, sampler.parts[0].step) == (1, 3)
     assert (sampler.seen, sampler.parts[0].seen) == (["before", "a", "b"], ["before"])

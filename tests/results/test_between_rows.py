@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import ndtri
 
 import distreg
-from distreg.results import repeats, shortcuts
+from distreg.results import queries, repeats, shortcuts
 from distreg.results.quantities import Quantity
 from distreg.results.queries import make_query
 
@@ -24,6 +24,11 @@ def data():
     x, sex = rng.beta(1, 2, 2000) * 10, rng.choice(["f", "m"], 2000)
     y = rng.lognormal(np.sin(x / 2) + 0.2 * (sex == "m"), 0.2 + 0.02 * x)
     return pd.DataFrame({"x": x, "sex": sex, "y": y, "z": rng.random(2000), "n": rng.poisson(y)})
+
+
+@pytest.fixture(autouse=True)
+def even_on_few_rows(monkeypatch):
+    monkeypatch.setattr(queries, "FEWEST_TO_INTERPOLATE", 0)
 
 
 @pytest.fixture
@@ -128,4 +133,12 @@ def test_a_quantity_that_is_not_smooth_is_found(rough, data, function):
 def test_other_centiles_are_not_interpolated(rough, data, served, formula, family):
     fit = rough(formula, data, family, draws=25)
     assert_array_equal(fit.quantile(q=0.2)[:20].round(9), fit.quantile(data[:20], 0.2).round(9))
+    assert not served
+
+
+def test_a_small_request_is_not_interpolated(rough, data, served, monkeypatch):
+    monkeypatch.setattr(queries, "FEWEST_TO_INTERPOLATE", repeats.FEWEST_TO_INTERPOLATE)
+    fit = rough("y ~ s(x), sigma ~ x", data, "lognormal", draws=50)
+    assert_allclose(fit.predict()[:5], fit.predict(data[:5]), rtol=1e-10)
+    fit.quantile(q=0.9)
     assert not served

@@ -60,10 +60,10 @@ def _run_team(
     return _sweep(team, rates, every, tick), team.chains.b, team.chains.t, tuning_of(team)
 
 
-def prepare_cores(run: Run) -> None:
-    """Have the workers start, if the run will need any, while this process does other things."""
-    if (teams := Work.of(run.posterior).teams(run.chains, 1, run.draws)) > 1:
-        start_workers(min(usable_cores(run.cores), teams) - 1)
+def prepare_cores(work: Work, draws: int, chains: int, cores: int | None) -> None:
+    """Have the workers start, if a run will need any, while this process does other things."""
+    if (teams := work.teams(chains, 1, draws)) > 1:
+        start_workers(min(usable_cores(cores), teams) - 1)
 
 
 def advance(run: Run, sampler: Sampler, rates: Sequence[float], every: int, bar: tqdm) -> Path:

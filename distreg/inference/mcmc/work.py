@@ -27,8 +27,8 @@ _SLIGHT = 6e6
 _TEAM_WORK = 4
 # A run of less work than this, some two seconds, is over before another process has started.
 _WORTH_TEAMS = 5e7
-# To send one entry of the columns takes about a quarter of this.
-_SENDING = 32
+# To send one entry of the columns takes about this. A sweep is several passes, and so repays it.
+_SENDING = 8
 # So many entries of a matrix cost as much as one row, in a solve.
 _ENTRIES_PER_ROW = 10
 

@@ -88,7 +88,8 @@ def _first_thinning(run: Run, sampler: Sampler) -> int:
 def _start_again(run: Run, sampler: Sampler, first: _Record, bar: tqdm) -> _Record:
     """Learn from a run that fell far short, and make a stronger one."""
     b, t = first.unknowns()
-    sampler.refit(b[:: -(-len(b) // LEARNING_DRAWS)], t)
+    some = slice(None, None, -(-len(b) // LEARNING_DRAWS))
+    sampler.refit(b[some], t[some], t)
     step = -(-len(b) // _JUMP_LEARNING_DRAWS)
     sampler.strengthen(b[::step], t[::step])
     affordable = _STRAND_WORK * OVERHEAD // (run.chains * rows_per_pass(run.posterior))

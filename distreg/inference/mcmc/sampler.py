@@ -35,6 +35,7 @@ from distreg.inference.mcmc.chains import Chains
 from distreg.inference.mcmc.jumps import MOST_UNKNOWNS, Jumps
 from distreg.inference.mcmc.leaps import Leaps
 from distreg.inference.mcmc.slides import Slides
+from distreg.inference.mcmc.tails import find_tails
 from distreg.inference.mcmc.termwise import TermMove
 from distreg.inference.mcmc.transitions import JointMove
 from distreg.inference.proposal import ROUGH_SMOOTHING, GuidedWalk, metropolis, proposals
@@ -306,8 +307,8 @@ class Sampler:
         """Have the joint move go far enough to enter a thin tail."""
         self._joint.reach = _EXPLORING_REACH
 
-    def refit(self, b: Array, t: Array) -> None:
-        """Fit the surrogate and the proposals to draws from the chains."""
+    def refit(self, b: Array, t_of_b: Array, t: Array) -> None:
+        """Fit the surrogate and the proposals to some draws from the chains, and to all `t`."""
         centre, visited = b.mean(axis=0), _VISITED_SDS * b.std(axis=0)
         self._rivals = [rival for rival in self._rivals if (np.abs(rival - centre) > visited).any()]
         typical = np.median(t, axis=0)[None]
@@ -331,6 +332,9 @@ class Sampler:
                 for part, transform in self._posterior.priors.transforms
                 if isinstance(transform, Invertible)
             ]
+        self._joint.tails = []
+        if not (self.nearly_gaussian or self._posterior.priors.with_local_scales):
+            self._joint.tails = find_tails(self.surrogate, b, t_of_b, self.rng)
         if self._leaps:
             self._leaps.refit(self.chains, self.surrogate)
             self._only_leaps = self._leaps.sufficient and not (self._rivals or self._centred_walks)

@@ -18,6 +18,7 @@ from distreg.arrays import Array
 from distreg.inference.approximation.surrogate import Surrogate
 from distreg.inference.mcmc.blocked import Move
 from distreg.inference.mcmc.chains import Chains, overwrite
+from distreg.inference.mcmc.tails import Tail
 from distreg.inference.mcmc.work import Work
 from distreg.inference.proposal import metropolis
 from distreg.inference.tuning import Log
@@ -38,6 +39,8 @@ class JointMove(Move):
     ----------
     cycle : int
         The usual move is made once in so many sweeps, and a transition in the others.
+    tails : list of Tail
+        The usual move ends with these. They belong to the whitening of one surrogate.
     """
 
     TUNED = (*Move.TUNED, "_accepted")
@@ -46,6 +49,16 @@ class JointMove(Move):
         super().__init__(posterior, posterior.system(posterior.parameters), sample, rng)
         self.cycle, self._rounds, self._sweeps = 1, 0, 0
         self._accepted = Log()
+        self.tails: list[Tail] = []
+
+    def __call__(self, chains: Chains, joint: Surrogate, tuning_rate: float, alone: bool) -> None:
+        """Make the usual move, as `Move` does, and then go along the `tails`."""
+        super().__call__(chains, joint, tuning_rate, alone)
+        for tail in self.tails:
+            block = self._last
+            assert block is not None
+            z, _ = tail.move(self._posterior, chains, block.conditional, block.z, self._rng)
+            self._last = block._replace(z=z)
 
     def plan_transitions(self, chains: int) -> None:
         """Begin to try them if they would save time, or else judge them by their acceptance."""

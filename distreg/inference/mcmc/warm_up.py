@@ -55,7 +55,7 @@ def _window(run: Run, sampler: Sampler, sweeps: int, bar: tqdm, may_add_moves: b
     # Counted from the end, where the chains have forgotten most of their starts.
     some = slice(None, None, -max(sweeps * len(path.b) // wanted, 1))
     b, t = (np.concatenate(x[:, some]) for x in (path.b, path.t))
-    sampler.refit(b, np.concatenate(path.t))
+    sampler.refit(b, t, np.concatenate(path.t))
     if may_add_moves:
         if sampler.needs_jumps:
             sampler.add_robust_moves(b, t)

@@ -17,6 +17,7 @@ the third. The others are added during warm-up if it struggles, or if a rival mo
 
 If the third is the only one and the rows are costly, `transitions` stand in for it in most sweeps.
 If it takes more than one step, a term with an invertible transform gets `slides` before it.
+If a predictor has a long tail, the joint move ends with a move along it: `tails`.
 If a prior is a mixture of normals, such as Student's t, a Gibbs draw of its weights comes first.
 A wide gaussian regression under shrinkage priors has `regression` in the place of moves 2 to 5.
 """
@@ -332,8 +333,8 @@ class Sampler:
                 for part, transform in self._posterior.priors.transforms
                 if isinstance(transform, Invertible)
             ]
-        self._joint.tails = []
-        if not (self.nearly_gaussian or self._posterior.priors.with_local_scales):
+        # Local scales change the whitening so much that no one profile would serve.
+        if not self._posterior.priors.with_local_scales:
             self._joint.tails = find_tails(self.surrogate, b, t_of_b, self.rng)
         if self._leaps:
             self._leaps.refit(self.chains, self.surrogate)

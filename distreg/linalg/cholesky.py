@@ -11,6 +11,7 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from distreg.arrays import Array
+from distreg.linalg import small
 from distreg.linalg.constraints import Correction, correction
 from distreg.linalg.sparse import eliminate, solve_lower, solve_upper
 from distreg.linalg.symmetric import Layout, Symmetric
@@ -69,13 +70,14 @@ class Cholesky(NamedTuple):
         rows = np.pad(root, ((0, 0), (self.layout.sparse_size, 0)))
         return self.correction.solve(rows.T[None])[0].T
 
-    def _solve_dense(self, x: Array, transposed: bool) -> Array:
-        if not x.size:
-            return x
-        for triangle, each in zip(self.dense.mT, x, strict=True):
-            # By position, since keywords would cost more than the solve: the last says in place.
-            blas.dtrsv(triangle, each, 1, 0, 1, transposed, 0, 1)
-        return x
+    def _solve_dense(self, x: Array, transposed: bool) -> None:
+        """Apply the inverse of the last block, or of its transpose, to the end of `x` in place."""
+        if _is_small(self.layout) and len(x) == len(self.dense):
+            small.solve_each(self.dense, x, transposed)
+        elif (last := x[:, self.layout.pattern.head :]).size:
+            for triangle, each in zip(self.dense.mT, last, strict=True):
+                # By position, since keywords would cost more than the solve. The last is in place.
+                blas.dtrsv(triangle, each, 1, 0, 1, transposed, 0, 1)
 
     def forward_solve(self, x: Array) -> Array:
         """Apply the inverse of L, which takes a gradient to whitened coordinates."""
@@ -84,13 +86,13 @@ class Cholesky(NamedTuple):
             x[:, :split] = x[:, pattern.order]
             solve_lower(*pattern.of_head, self.groups, x.reshape(len(x), -1, 1))
             x[:, split:] -= np.vecmat(x[:, : pattern.head], self.cross)
-        self._solve_dense(x[:, pattern.head :], False)
+        self._solve_dense(x, False)
         return x if self.correction is None else self.correction.solve(x[:, :, None])[:, :, 0]
 
     def unwhiten(self, z: Array) -> Array:
         """Apply the inverse of L', which gives standard normals the posterior's covariance."""
         z = self._uncorrected(z[:, :, None])[:, :, 0]
-        self._solve_dense(z[:, self.layout.pattern.head :], True)
+        self._solve_dense(z, True)
         if self.layout.sparse_size:
             self._unwhiten_head(z.reshape(len(z), -1, 1))
         return z
@@ -127,6 +129,11 @@ class Cholesky(NamedTuple):
         z[:, :split] = z[:, pattern.rank]
 
 
+def _is_small(layout: Layout) -> bool:
+    """Say whether the last block is `small`. Only group effects are worth loading numba for."""
+    return layout.sparse_size > 0 and layout.size - layout.pattern.head <= small.SMALL
+
+
 def factorise(layout: Layout, matrix: Symmetric) -> Cholesky:
     """Factor a matrix, overwriting it."""
     groups, cross, dense = matrix
@@ -135,10 +142,13 @@ def factorise(layout: Layout, matrix: Symmetric) -> Cholesky:
         groups, cross, dense = _eliminate_head(layout, matrix)
         diagonal = layout.pattern.starts[: layout.pattern.head]
         log_determinant = np.log(groups.take(diagonal, axis=1)).sum(axis=1)
-    # The transposed views are in Fortran's order, so LAPACK works in place.
-    for each in dense.mT:
-        if each.size and lapack.dpotrf(each, lower=True, clean=False, overwrite_a=True)[1]:
-            each[:] = np.nan
+    if _is_small(layout):
+        small.factorise_each(dense)
+    else:
+        # The transposed views are in Fortran's order, so LAPACK works in place.
+        for each in dense.mT:
+            if each.size and lapack.dpotrf(each, lower=True, clean=False, overwrite_a=True)[1]:
+                each[:] = np.nan
     log_determinant += np.log(dense.diagonal(axis1=1, axis2=2)).sum(axis=1)
     return Cholesky(layout, groups, cross, dense, log_determinant)
 

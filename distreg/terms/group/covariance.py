@@ -234,7 +234,7 @@ class Covariance:
         for _ in range(q - 1):
             inverse = first + steps @ inverse
         square = inverse.mT @ inverse
-        return square[..., places.repeat(q), np.tile(places, q)], -2 * xp.log(diagonal).sum(-1)
+        return square.reshape((*square.shape[:-2], q * q)), -2 * xp.log(diagonal).sum(-1)
 
     def scales(self, hypers: Any) -> dict[str, Any]:
         """Return the sds and correlations that the summary shows (arrays or variables)."""

@@ -26,8 +26,10 @@ class GroupPrior(TermPrior):
         self.pairs = (np.array([first, second])[:, None] + q * np.arange(levels)[:, None]).reshape(
             2, -1
         )
-        # Where one level's diagonal and pairs are in the inverse covariance.
+        # Where one level's diagonal and pairs are in the inverse covariance; then all levels'.
         self._own_diagonal, self._own_pairs = (q + 1) * np.arange(q), q * first + second
+        self._of_diagonal = np.tile(self._own_diagonal, levels)
+        self._of_pairs = np.tile(self._own_pairs, levels)
 
     def columns(self, values: Array) -> Array:
         return values @ self.covariance.uncentring
@@ -36,8 +38,8 @@ class GroupPrior(TermPrior):
         inverse, log_determinant = self.covariance.inverse(hypers)
         levels = self.shape[0]
         return (
-            np.tile(inverse[:, self._own_diagonal], levels),
-            np.tile(inverse[:, self._own_pairs], levels),
+            inverse.take(self._of_diagonal, axis=1),
+            inverse.take(self._of_pairs, axis=1),
             # The posterior takes half of this.
             levels * log_determinant + 2 * self.covariance.log_centring(hypers),
         )

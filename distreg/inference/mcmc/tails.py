@@ -79,10 +79,8 @@ class Tail:
         rng: np.random.Generator,
     ) -> tuple[Array, Array]:
         """Update the chains in place. Return their new z, and their probabilities of acceptance."""
-        s, new = (
-            z @ self._direction,
-            np.interp(self._cdf[-1] * rng.random(len(z)), self._cdf, _EDGES),
-        )
+        s = z @ self._direction
+        new = np.interp(self._cdf[-1] * rng.random(len(z)), self._cdf, _EDGES)
         moved = z + self._point(new) - self._point(s)
         trial = Chains.at(posterior, conditional.at(moved), chains.t, chains.prior)
         log_correction = self._log_proposal(s) - self._log_proposal(new)

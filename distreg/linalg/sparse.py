@@ -62,6 +62,10 @@ def eliminate(starts: Any, rows: Any, values: Any, head: int, square: Any) -> No
         leader = 0
         for j in range(head):
             first, end = starts[j], starts[j + 1]
+            if leader == j and end == first + 1:  # An effect that meets no other, as most do.
+                x[first] /= np.sqrt(x[first])
+                leader = j + 1
+                continue
             own = x[first:end]
             for earlier in range(leader, j):
                 source = x[starts[earlier + 1] - len(own) : starts[earlier + 1]]

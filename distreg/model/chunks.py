@@ -119,19 +119,26 @@ class Columns:
         values, places = zip(*self.effects(), strict=True)
         self._entries = np.array(places, np.uint32), np.array(values, float)
 
+    @functools.cached_property
+    def _start(self) -> Any:
+        """The offset as `linear_predictor` takes it: None if it is zero, and may be left out."""
+        absent = np.ndim(self.offset) == 0 and self.offset == 0
+        return None if absent and isinstance(self.runs[0][0], Dense) else self.offset
+
     def predictor(self, c: Any) -> Any:
         """Return the linear predictor at each row of coefficients `c`, or at a PyTensor vector."""
         coefficients = [c[..., place] for _, place in self.runs]
         if self.groups and isinstance(c, np.ndarray):
-            eta = np.empty((len(c), self.transposed.shape[1]))
-            eta[:] = linear_predictor([block for block, _ in self.runs], coefficients, self.offset)
+            eta = linear_predictor([block for block, _ in self.runs], coefficients, self._start)
+            if eta.shape != (shape := (len(c), self.transposed.shape[1])):
+                eta = np.full(shape, eta)
             add_gathered(*self._entries, np.ascontiguousarray(c), eta)
             return eta
         for block, place in self.groups:
-            shape = *c.shape[:-1], -1, block.values.shape[1]
-            coefficients.append(c[..., place].reshape(shape))
+            by_level = *c.shape[:-1], -1, block.values.shape[1]
+            coefficients.append(c[..., place].reshape(by_level))
         blocks = [block for block, _ in self.runs + self.groups]
-        return linear_predictor(blocks, coefficients, self.offset)
+        return linear_predictor(blocks, coefficients, self._start)
 
     def effects(self) -> list[tuple[Array, Any]]:
         """List each column of each group term: its values, and each row's coefficient."""

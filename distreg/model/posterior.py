@@ -232,9 +232,14 @@ class Posterior:
             self._systems[parameters] = System(parameters, parts, crossings, self.priors.links)
         return self._systems[parameters]
 
-    def log_non_gaussian(self, b: Array, wrt: tuple[int, ...] = ()) -> tuple[Array, Array]:
-        """Return f(b), and its gradient, which is right only in the parameters `wrt`."""
-        value, gradient = self.likelihood.evaluate(self.priors.transformed(b), wrt)
+    def log_non_gaussian(
+        self, b: Array, wrt: tuple[int, ...] = (), gradient_only: bool = False
+    ) -> tuple[Array, Array]:
+        """Return f(b), and its gradient, which is right only in the parameters `wrt`.
+
+        `gradient_only` is as for `Likelihood.evaluate`.
+        """
+        value, gradient = self.likelihood.evaluate(self.priors.transformed(b), wrt, gradient_only)
         self.priors.apply_chain_rule(b, gradient)
         self.priors.add_explicit(b, value, gradient)
         if len(self.label_constraints):
@@ -248,9 +253,7 @@ class Posterior:
 
     def gradient(self, prior: ConditionalPrior, b: Array, wrt: tuple[int, ...]) -> Array:
         """Return the gradient of the log posterior in b; right only in the parameters `wrt`."""
-        _, gradient = self.likelihood.evaluate(self.priors.transformed(b), wrt, gradient_only=True)
-        self.priors.apply_chain_rule(b, gradient)
-        self.priors.add_explicit(b, np.zeros(len(b)), gradient)
+        _, gradient = self.log_non_gaussian(b, wrt, gradient_only=True)
         return gradient + self.priors.log_density(prior, b)[1]
 
     def expand(self, system: System, b: Array, average: bool, rough: bool = False) -> Expansion:

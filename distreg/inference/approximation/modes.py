@@ -66,13 +66,6 @@ def best_of(modes: list[Mode]) -> Located:
     return Located(best.surrogate, best.t, rivals)
 
 
-def _is_apart(found: Located, b: Array) -> bool:
-    """Say whether `b` is another mode than the one `found`, and not the end of a second climb."""
-    prior = found.surrogate.posterior.priors.given(found.t)
-    z = found.surrogate.whiten(prior, found.surrogate.conditional(prior), b)
-    return not np.linalg.norm(z) < _SAME_MODE_SDS
-
-
 def possible(posterior: Posterior, starts: list[Array]) -> list[Array]:
     """Return the starts at which the data have a density."""
     return [b for b in starts if np.isfinite(posterior.log_non_gaussian(b)[0]).all()]
@@ -97,4 +90,5 @@ def best_mode(posterior: Posterior) -> Located:
     if not others:
         return Located(surrogate, t, [])
     best = best_of([Mode.at(surrogate, t), *others])
-    return best._replace(rivals=[b for b in best.rivals if _is_apart(best, b)])
+    apart = [b for b in best.rivals if not best.surrogate.distance(best.t, b) < _SAME_MODE_SDS]
+    return best._replace(rivals=apart)

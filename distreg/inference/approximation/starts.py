@@ -62,9 +62,7 @@ def _halves(sample: Posterior, mode: Array) -> Iterator[tuple[Array, Array]]:
 
 def _is_within(at_mode: Surrogate, t: Array, b: Array) -> bool:
     """Say whether `b` is no further from a mode than a typical draw of the Gaussian there."""
-    prior = at_mode.posterior.priors.given(t)
-    z = at_mode.whiten(prior, at_mode.conditional(prior), b)
-    return bool(np.square(z).sum() < 1 + z.size)
+    return at_mode.distance(t, b) ** 2 < 1 + at_mode.system.size
 
 
 def _roughly_fitted(posterior: Posterior, b: Array, t: Array, held: Any = slice(0)) -> Array:

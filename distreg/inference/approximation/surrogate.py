@@ -113,6 +113,11 @@ class Surrogate(NamedTuple):
         by_prior = prior.times_precision(gap)[:, index]
         return conditional.factor.forward_solve(by_prior + self._times(gap[:, index]))
 
+    def distance(self, t: Array, b: Array) -> float:
+        """Return the Mahalanobis distance of one row `b` from the Gaussian at one row `t`."""
+        prior = self.posterior.priors.given(t)
+        return float(np.linalg.norm(self.whiten(prior, self.conditional(prior), b)))
+
     def _times(self, x: Array) -> Array:
         return self.system.multiply(self.information, x)
 

@@ -34,8 +34,8 @@ _EDGES = np.linspace(_GRID[0], _GRID[-1], 301)
 _ASCENTS, _FIRST_LENGTH, _SHORTER = 10, 0.8, 0.3
 # q is this power of the profile's height, and so a little wider. Below the floor it is level.
 _TEMPERING, _LOG_FLOOR = 0.8, -20.0
-# So many predictors are screened: those that differ most. One is suspected if the log densities at
-# so many sd on its two sides differ by this much, as they do at a skewness of a third.
+# So many predictors are screened: those that differ most. One is suspected if, at so many sd, the
+# cubic part of the log density parts its two sides by this much, as at a skewness of about 0.4.
 _SCREENED, _SIDE, _LOPSIDED = 24, 3.0, 3.0
 # At most so many are profiled, no two of which have a greater correlation than this.
 _MOST_TAILS, _MOST_CORRELATION = 3, 0.8
@@ -47,6 +47,8 @@ _TRIAL_DRAWS, _LEAST_ACCEPTANCE = 32, 0.4
 _MOST_DENSE = 200
 # The predictors' slopes are differenced over this many sd.
 _DIFFERENCE = 1e-3
+# Two predictors with this correlation are screened as one.
+_SAME_DIRECTION = 0.999
 
 
 class Tail:
@@ -134,7 +136,7 @@ class _Slice:
 def _most_different(units: Array) -> Array:
     """Pick up to `_SCREENED` unit vectors, each as unlike those before it as can be."""
     chosen, likeness = list[int](), np.zeros(len(units))
-    while len(chosen) < _SCREENED and likeness.min(initial=1) < 1 - _DIFFERENCE:
+    while len(chosen) < _SCREENED and likeness.min(initial=1) < _SAME_DIRECTION:
         chosen.append(int(likeness.argmin()))
         likeness = np.maximum(likeness, np.abs(units @ units[chosen[-1]]))
     return units[chosen]
